@@ -1,0 +1,1 @@
+"""What runs jobs: supervisors, MPI launchers and the machines under them."""

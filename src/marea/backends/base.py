@@ -1,0 +1,102 @@
+"""What the server needs of a back end, and what a back end tells it.
+
+Calls return at once and are safe to repeat; answers come as reports. A report may come twice, as
+after a restart, and the server drops what it already knows.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Protocol, TypeAlias
+
+from msgspec import Struct
+
+from marea.model.allocation import Allocation
+from marea.model.job import JobId, JobSpec, JobState, Mechanism
+from marea.model.units import Bytes, Seconds
+
+
+class Order(Struct, frozen=True):
+    """One attempt at a job, to be started."""
+
+    job: JobId
+    attempt: int
+    """From 0; one more after each requeue."""
+    spec: JobSpec
+    allocation: Allocation
+    time_limit: Seconds | None
+    partition: str
+    array: tuple[JobId, int] | None = None
+    """Its array's id, and its index there."""
+
+
+class Report(Struct, frozen=True, tag=True):
+    job: JobId
+
+
+class Stepping(Report, frozen=True):
+    """The job can be resized from now on; or, with a reason, no longer can."""
+
+    blocked_by: str | None = None
+
+
+class Progress(Report, frozen=True):
+    ranks: int
+    step: int
+    total_steps: int | None
+    step_seconds: Seconds
+
+
+class Committed(Report, frozen=True):
+    """The old generation's cores are free, and `generation` has taken over."""
+
+    generation: int
+    time: Seconds
+    mechanism: Mechanism
+    pause: Seconds | None
+    preparation: Seconds
+
+
+class Abandoned(Report, frozen=True):
+    """`generation` is gone, and the job goes on as it was."""
+
+    generation: int
+    reason: str
+    size_unfit: bool = False
+
+
+class Exited(Report, frozen=True):
+    """All of the job's processes are gone."""
+
+    time: Seconds
+    state: JobState
+    exit_code: int | None
+    reason: str | None = None
+    cpu_seconds: Seconds | None = None
+    peak_memory: Bytes | None = None
+
+
+Listener: TypeAlias = Callable[[Report], None]
+
+
+class Backend(Protocol):
+    async def open(self, running: Collection[Order], listener: Listener) -> None:
+        """Take over the jobs that the store calls running, and report what happened meanwhile.
+
+        One that was never launched is launched now; none is launched twice.
+        """
+
+    def start(self, order: Order) -> None: ...
+
+    def resize(
+        self, job: JobId, generation: int, allocation: Allocation, mechanism: Mechanism
+    ) -> None:
+        """Answered by `Committed`, `Abandoned` or `Exited`. Generation numbers only rise."""
+
+    def cancel(self, job: JobId) -> None: ...
+
+    def set_time_limit(self, job: JobId, time_limit: Seconds | None) -> None: ...
+
+    def forget(self, job: JobId) -> None:
+        """The job's end is in the store, so its records here can go."""
+
+    async def close(self) -> None:
+        """Let go of the jobs, which keep running."""

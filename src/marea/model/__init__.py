@@ -1,0 +1,1 @@
+"""The records that every other package shares: jobs, clusters, allocations and units."""

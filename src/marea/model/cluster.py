@@ -1,0 +1,133 @@
+"""A cluster and its site's rules, as read from a cluster file, a slurm.conf or this machine."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from marea.model.units import DAY, Bytes, Seconds
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    name: str
+    cores: int
+    memory: Bytes | None = None
+    """None where unknown: then requests for memory do not constrain this node."""
+    gpus: tuple[tuple[str, int], ...] = ()
+    """Counts by type; a GPU without a type has the type ""."""
+    features: tuple[str, ...] = ()
+    speed: float = 1.0
+    """Of one core, relative to the other nodes."""
+    site: str | None = None
+    idle_watts: float | None = None
+    busy_watts: float | None = None
+    """Between idle and busy, power is linear in the busy cores."""
+    sleep_watts: float | None = None
+    boot_seconds: Seconds | None = None
+
+
+class Billing(Struct, frozen=True, omit_defaults=True):
+    """What one second of each resource adds to a user's usage."""
+
+    cores: float = 1.0
+    memory_gib: float = 0.0
+    gpus: float = 0.0
+    nodes: float = 0.0
+    licenses: dict[str, float] = {}
+    largest_only: bool = False
+    """Bill the dearest of cores, memory, GPUs and nodes, not their sum (Slurm's MAX_TRES)."""
+
+
+class Partition(Struct, frozen=True, omit_defaults=True):
+    name: str
+    nodes: tuple[str, ...]
+    default: bool = False
+    up: bool = True
+    """A partition that is down accepts jobs but starts none."""
+    exclusive: bool = False
+    """Every job takes whole nodes."""
+    default_time: Seconds | None = None
+    """None falls back on `max_time`."""
+    max_time: Seconds | None = None
+    max_cpu_time: Seconds | None = None
+    max_nodes: int | None = None
+    default_memory_per_core: Bytes | None = None
+    billing: Billing | None = None
+    """None takes the scheduler's."""
+
+
+class Account(Struct, frozen=True, omit_defaults=True):
+    """A branch of the fair-share tree. A user who is in none hangs from the root with one share."""
+
+    name: str
+    shares: float = 1.0
+    parent: str | None = None
+    users: dict[str, float] = {}
+    """Each member's shares."""
+
+
+class UserLimits(Struct, frozen=True, omit_defaults=True):
+    """What one user may have at once. None is no limit."""
+
+    running_jobs: int | None = None
+    queued_jobs: int | None = None
+    """Waiting and running together."""
+    cores: int | None = None
+    gpus: int | None = None
+
+
+class Weights(Struct, frozen=True):
+    """Of the priority's factors, each of which runs from 0 to 1."""
+
+    size: float = 1.0
+    age: float = 5.0
+    fair_share: float = 10.0
+
+
+class SchedulerSettings(Struct, frozen=True, omit_defaults=True):
+    policy: str = "elastic"
+    order: str | None = None
+    backfill: str | None = None
+    """`none`, `easy`, `conservative` or `first:K`."""
+    resizing: str | None = None
+    placement: str | None = None
+    """These four each override one choice of the policy."""
+    weights: Weights = Weights()
+    size_factor: Literal["resources", "slurm-small", "slurm-large"] = "resources"
+    """Ours, over every resource; or Slurm's, with and without PriorityFavorSmall."""
+    max_age: Seconds = 7 * DAY
+    fair_share: Literal["tree", "classic"] = "tree"
+    half_life: Seconds = 7 * DAY
+    """Of usage; 0 means that it never decays."""
+    billing: Billing = Billing()
+    loan_discount: float = 0.0
+    """The part of the bill, from 0 to 1, that is waived for what a job was only lent."""
+
+
+class Cluster(Struct, frozen=True, omit_defaults=True):
+    nodes: tuple[Node, ...]
+    partitions: tuple[Partition, ...] = ()
+    """Without any, all nodes form one partition, `all`."""
+    licenses: dict[str, int] = {}
+    accounts: tuple[Account, ...] = ()
+    limits: UserLimits = UserLimits()
+    user_limits: dict[str, UserLimits] = {}
+    """In place of `limits`, for the users named."""
+    scheduler: SchedulerSettings = SchedulerSettings()
+
+    @classmethod
+    def of_cores(cls, cores: int) -> "Cluster":
+        """One node with nothing but cores: all that a log without a cluster file tells."""
+        return cls(nodes=(Node("node", cores),))
+
+    @property
+    def cores(self) -> int:
+        return sum(node.cores for node in self.nodes)
+
+    @property
+    def gpus(self) -> int:
+        return sum(count for node in self.nodes for _, count in node.gpus)
+
+    def all_partitions(self) -> tuple[Partition, ...]:
+        return self.partitions or (
+            Partition("all", tuple(node.name for node in self.nodes), default=True),
+        )

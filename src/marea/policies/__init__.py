@@ -1,0 +1,1 @@
+"""Named policies, assembled from the engine's choices and from entry points."""

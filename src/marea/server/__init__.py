@@ -1,0 +1,1 @@
+"""The engine under the real clock, with its store and its socket."""
