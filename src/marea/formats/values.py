@@ -1,0 +1,134 @@
+"""How Slurm spells a duration, a size, a count and a list of hosts.
+
+Each parser raises `InputError` with the value and the cure; its caller adds the place.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+
+from marea.model.errors import InputError
+from marea.model.units import DAY, GIB, HOUR, KIB, MIB, MINUTE, TIB, Bytes, Seconds
+
+MAX_COUNT = 1_000_000_000
+MAX_HOSTS = 1_000_000
+
+# Digits are bounded so that no value overflows a float or a 64-bit field.
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
+_CLOCK = rf"(?:([0-9]{{1,9}})-)?((?:[0-9]{{1,9}}:){{0,2}})({_NUMBER})"
+_TIME_UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), MINUTE),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), HOUR),
+    **dict.fromkeys(("d", "day", "days"), DAY),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * DAY),
+}
+_SIZE_UNITS = {"b": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB, "p": 1024 * TIB}
+
+
+def quoted(text: str) -> str:
+    """A user's value as a message shows it: short, and without control characters."""
+    return repr(text if len(text) <= 60 else text[:60] + "…")
+
+
+def parse_duration(text: str, bare_unit: Seconds = MINUTE) -> Seconds:
+    """`M`, `M:S`, `H:M:S`, `D-H`, `D-H:M`, `D-H:M:S` or `1h30m`; `UNLIMITED` is infinite."""
+    word = text.strip().lower()
+    if word in ("unlimited", "infinite", "-1"):
+        return math.inf
+    if match := re.fullmatch(_CLOCK, word):
+        days, leading, last = match.groups()
+        fields = [*map(int, leading.split(":")[:-1]), float(last)]
+        if days is not None:
+            units: tuple[Seconds, ...] = (HOUR, MINUTE, 1)[: len(fields)]
+        else:
+            units = (HOUR, MINUTE, 1)[-len(fields) :] if leading else (bare_unit,)
+        # "1.30" may mean an hour and a half: only seconds take a fraction.
+        if units[-1] == 1 or "." not in last:
+            return int(days or 0) * DAY + sum(n * u for n, u in zip(fields, units, strict=True))
+    elif re.fullmatch(rf"(?:{_NUMBER} ?[a-z]++ ?){{1,5}}", word):
+        parts = re.findall(rf"({_NUMBER}) ?([a-z]+)", word)
+        if all(unit in _TIME_UNITS for _, unit in parts):
+            return sum(float(number) * _TIME_UNITS[unit] for number, unit in parts)
+    raise InputError(
+        f"cannot read the duration {quoted(text)}; write MM:SS, HH:MM:SS, D-HH:MM:SS, "
+        "or a number with its unit, as in 90s, 45min or 1.5h"
+    )
+
+
+def parse_memory(text: str, bare_unit: Bytes = MIB) -> Bytes:
+    """`4000`, `512M`, `62.5G`, `48gb` or `1GiB`, all in powers of 1024."""
+    match = re.fullmatch(
+        r"([0-9]{1,18}(?:\.[0-9]{1,12})?) ?(?:([kmgtp])(?:i?b)?|(b))?", text.strip().lower()
+    )
+    if match:
+        unit = _SIZE_UNITS.get(match[2] or match[3], bare_unit)
+        size = math.ceil(float(match[1]) * unit) if "." in match[1] else int(match[1]) * unit
+        if size < 1 << 62:
+            return size
+    raise InputError(f"cannot read the size {quoted(text)}; write it as in 512M, 4G or 1.5T")
+
+
+def parse_count(text: str, least: int = 1) -> int:
+    word = text.strip()
+    if re.fullmatch(r"[-+]?[0-9]{1,10}", word) and least <= int(word) <= MAX_COUNT:
+        return int(word)
+    raise InputError(f"{quoted(text)} is not a whole number from {least:,} to {MAX_COUNT:,}")
+
+
+def parse_gpus(text: str) -> tuple[str, int]:
+    """The type and count of `2`, `a100:2` or `a100`. No type is ""."""
+    kind, _, count = text.strip().rpartition(":")
+    if not kind and not count.isdecimal():
+        kind, count = count, "1"
+    if not re.fullmatch(r"(?:\w[\w.+-]*)?:[0-9]+", f"{kind}:{count}") or not text.strip():
+        raise InputError(
+            f"cannot read the GPUs {quoted(text)}; write a count, or a type and a count, "
+            "as in 2 or a100:2"
+        )
+    return kind, parse_count(count, least=0)
+
+
+def expand_hosts(text: str) -> tuple[str, ...]:
+    """The names in `cn[01-48],r2i[4-7]n[0-8] login`, each once, in the order written."""
+    unreadable = InputError(
+        f"cannot read the host list {quoted(text)}; write it as in node1,node2 or cn[01-48]"
+    )
+    names: list[str] = []
+    for item in re.findall(r"(?:\[[^\[\]]*+\]|[^,\s])++", text):
+        if not re.fullmatch(r"(?:[\w.-]|\[[0-9, -]+\])++", item, re.ASCII) or len(item) > 100_000:
+            raise unreadable
+        if len(names) + _count_hosts(item) > MAX_HOSTS:
+            raise InputError(f"the host list {quoted(text)} has over {MAX_HOSTS:,} names")
+        if "[" not in item:
+            names.append(item)
+            continue
+        # Imported here because it takes longer to load than all else that `submit` needs.
+        from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+        try:
+            names.extend(NodeSet(item.replace(" ", ""), resolver=RESOLVER_NOGROUP))
+        except NodeSetException:
+            raise unreadable from None
+    if not names:
+        raise unreadable
+    return tuple(dict.fromkeys(names))
+
+
+def fold_hosts(names: Iterable[str]) -> str:
+    """The shortest host list of these names, sorted."""
+    distinct = list(dict.fromkeys(names))
+    if len(distinct) < 2:
+        return "".join(distinct)
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+
+    return str(NodeSet.fromlist(distinct, resolver=RESOLVER_NOGROUP))
+
+
+def _count_hosts(item: str) -> float:
+    """Counted before expanding, since `n[1-999999999]` would fill the memory."""
+    count = 1.0
+    for group in re.findall(r"\[(.*?)\]", item):
+        spans = re.findall(r"([0-9]+) *(?:- *([0-9]+))?", group)
+        count *= sum(abs(float(high or low) - float(low)) + 1 for low, high in spans)
+    return count if math.isfinite(count) else math.inf
