@@ -1,0 +1,222 @@
+"""The Standard Workload Format of Chapin et al., as in the Parallel Workloads Archive.
+
+A job's size is the processors that it asked for, else those that it got. Its limit is the time
+that it asked for, else its run time, and it runs no longer than that. Fractions are dropped.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from pathlib import Path
+from typing import TextIO
+
+from marea.formats.log_text import LogText
+from marea.model.errors import InputError
+from marea.model.job import JobSpec, Request
+from marea.model.units import Seconds
+from marea.model.workload import Arrival, Workload
+
+_FIELDS = 18
+_NEEDED_FIELDS = 9
+_LARGEST = 1e18
+_YEAR_1990 = 631_152_000
+"""No log spans twenty years, so a first submit time past this one is an epoch time."""
+_REMEMBERED_ROWS = 1 << 16
+"""Bounds the memory spent on recognising rows that give the same spec."""
+
+
+def read_swf(path: str | Path) -> Workload:
+    return parse_swf(LogText(path))
+
+
+def parse_swf(text: LogText) -> Workload:
+    reader = _Reader(text.name)
+    arrivals = reader.read(text.lines())
+    if not arrivals:
+        raise InputError(
+            f"{text.name}: no job has both a run time (field 4) and processors (field 5 or 8); "
+            "give a log of jobs that ran"
+        )
+    # Two stable sorts of nearly sorted lists cost less than one with a tuple for a key.
+    arrivals.sort(key=attrgetter("label"))
+    arrivals.sort(key=attrgetter("submit"))
+    notes = []
+    if reader.repaired[_NO_LIMIT]:
+        notes.append(
+            "Where the log has no time limit, the run time stands in. Such exact limits make "
+            "backfill work better than it would with users' own."
+        )
+    if not any(arrival.spec.user for arrival in arrivals):
+        notes.append("The log names no users, so fair-share cannot tell jobs apart.")
+    if credit := reader.header.get("acknowledge"):
+        notes.append(f"The log asks for credit to: {credit}")
+    if generator := reader.header.get("generator"):
+        notes.append(f"These jobs are not real. They were generated: {generator}")
+    return Workload(
+        source=Path(text.name).name,
+        arrivals=arrivals,
+        cores=reader.positive("maxprocs") or reader.positive("maxnodes"),
+        epoch=0 if arrivals[0].submit > _YEAR_1990 else reader.positive("unixstarttime"),
+        skipped=dict(+reader.skipped),
+        repaired=dict(+reader.repaired),
+        notes=notes,
+    )
+
+
+_NO_LIMIT = "no time limit: the run time stands in"
+
+
+class _Reader:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.header: dict[str, str] = {}
+        self.skipped: Counter[str] = Counter()
+        self.repaired: Counter[str] = Counter()
+        self._width: int | None = None
+        self._requests: dict[tuple[int, int], Request] = {}
+        self._specs: dict[tuple[int, int, int], JobSpec] = {}
+        self._users: dict[int, str] = {}
+
+    def read(self, lines: Iterable[str]) -> list[Arrival]:
+        """The loop knows the common row: whole numbers, from a job like an earlier one."""
+        arrivals: list[Arrival] = []
+        known: dict[tuple[str, str, str, str], tuple[int, int, int, JobSpec | None]] = {}
+        number, line, overran, unlimited, never_ran, no_size = 0, "", 0, 0, 0, 0
+        for number, line in enumerate(lines, 1):
+            try:
+                f1, f2, f3, f4, f5, _, _, f8, f9, _, _, f12, _ = line.split(None, 12)
+                label, submit, wait, run = int(f1), int(f2), int(f3), int(f4)
+                shape = known.get(key := (f5, f8, f9, f12))
+                if shape is None:
+                    if len(known) > _REMEMBERED_ROWS:
+                        known.clear()
+                    shape = known[key] = self._shape(int(f5), int(f8), int(f9), int(f12))
+                if not -(10**18) < submit + wait + run < 10**18:
+                    raise ValueError
+            except ValueError:
+                if not (row := self._unusual(line, number)):
+                    continue
+                label, submit, wait, run = row[:4]
+                shape = self._shape(row[4], row[7], row[8], row[11])
+            size, limit, user, spec = shape
+            if run <= 0:
+                never_ran += 1
+                continue
+            if spec is None:
+                if size <= 0:
+                    no_size += 1
+                    continue
+                spec = self._spec(size, run, user)
+                unlimited += 1
+            elif run > limit:
+                run = limit
+                overran += 1
+            arrivals.append(Arrival(label, submit, spec, run, submit + wait if wait >= 0 else None))
+        if line and not self._width_of_a_short_log(line):
+            self._unusual(line, number)
+        self.skipped.update({"no run time": never_ran, "no processors": no_size})
+        self.repaired.update({"ran past its limit: cut to it": overran, _NO_LIMIT: unlimited})
+        return arrivals
+
+    def positive(self, key: str) -> int | None:
+        """A header's number. Unknown ones are written as -1, or not at all."""
+        word = self.header.get(key, "").partition(" ")[0].replace(",", "")
+        return int(word) or None if word.isdecimal() and len(word) < 18 else None
+
+    def _shape(
+        self, got: int, asked: int, limit: int, user: int
+    ) -> tuple[int, int, int, JobSpec | None]:
+        size = asked if asked > 0 else got
+        if size > _LARGEST or limit > _LARGEST:
+            raise ValueError
+        return size, limit, user, self._spec(size, limit, user) if size > 0 < limit else None
+
+    def _spec(self, size: int, limit: int, user: int) -> JobSpec:
+        spec = self._specs.get((size, limit, user))
+        if spec is None:
+            request = self._requests.get((size, limit))
+            if request is None:
+                request = self._requests[size, limit] = Request(size, size, limit)
+            name = self._users.get(user)
+            if name is None:
+                name = self._users[user] = str(user) if user >= 0 else ""
+            spec = self._specs[size, limit, user] = JobSpec(request, name)
+        return spec
+
+    def _width_of_a_short_log(self, line: str) -> bool:
+        return len(line.split()) == self._width
+
+    def _unusual(self, line: str, number: int) -> list[int] | None:
+        """The fields of a row with fractions or few fields; None for a comment or a blank."""
+        line = line.strip()
+        if not line or line[0] in ";#":
+            key, _, value = line.lstrip(";# \t").partition(":")
+            if len(self.header) < 1000:
+                self.header.setdefault(key.strip().lower(), " ".join(value.split()))
+            return None
+        words = line.split()
+        if number and self._width is None:
+            self._width = len(words)
+        row = []
+        for place, word in enumerate(words[:12], 1):
+            try:
+                value_ = -1.0 if place in (6, 7, 10, 11) else float(word)
+                if not abs(value_) < _LARGEST / 4:
+                    raise ValueError
+            except ValueError:
+                raise InputError(
+                    f"{self.name}, line {number}: field {place} is {word[:40]!r}, but SWF has a "
+                    "number there; write -1 for the unknown, and start a comment with ;"
+                ) from None
+            row.append(int(value_))
+        if len(words) < _NEEDED_FIELDS:
+            raise InputError(
+                f"{self.name}, line {number}: only {len(words)} of SWF's {_FIELDS} fields; "
+                "if the file was cut short, copy it again or delete this line"
+            )
+        return row + [-1] * (12 - len(row))
+
+
+def write_swf(
+    workload: Workload,
+    out: TextIO,
+    starts: Sequence[Seconds | None] | None = None,
+    cores: int | None = None,
+) -> None:
+    """Writes `workload`, with `starts` (one for each arrival) in place of the logged ones.
+
+    SWF has only numbers: users become numbers in order of appearance, and so do jobs, unless
+    they all have one. A job with a range of sizes is written at its smallest.
+    """
+    arrivals = workload.arrivals
+    header = {
+        "Version": "2.2",
+        "Computer": " ".join(workload.source.split()),
+        "MaxJobs": len(arrivals),
+        "MaxRecords": len(arrivals),
+        "MaxProcs": cores or workload.cores,
+    }
+    origin = int(arrivals[0].submit) if arrivals and workload.epoch == 0 else 0
+    if workload.epoch is not None:
+        header["UnixStartTime"] = int(workload.epoch) + origin
+    out.writelines(f"; {key}: {value}\n" for key, value in header.items() if value is not None)
+    if starts is None:
+        starts = [arrival.logged_start for arrival in arrivals]
+    else:
+        out.write("; Note: The waits are simulated.\n")
+    out.writelines(f"; Note: {' '.join(note.split())}\n" for note in workload.notes)
+    numbered = all(isinstance(arrival.label, int) for arrival in arrivals)
+    names = dict.fromkeys(arrival.spec.user for arrival in arrivals if arrival.spec.user)
+    keep = all(name.isdecimal() for name in names)
+    users = {name: name if keep else str(place) for place, name in enumerate(names, 1)}
+    for place, (arrival, start) in enumerate(zip(arrivals, starts, strict=True), 1):
+        request = arrival.spec.request
+        size = request.min_ranks * request.cores_per_rank
+        wait = -1 if start is None else round(start - arrival.submit)
+        run = max(1, round(arrival.runtime)) if arrival.runtime else -1
+        limit = max(1, round(request.time_limit)) if request.time_limit else -1
+        out.write(
+            f"{arrival.label if numbered else place} {round(arrival.submit) - origin} {wait} {run} "
+            f"{size} -1 -1 {size} {limit} -1 -1 {users.get(arrival.spec.user, -1)} "
+            "-1 -1 -1 -1 -1 -1\n"
+        )
