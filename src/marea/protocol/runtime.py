@@ -1,0 +1,201 @@
+"""What a job's supervisor and rank 0 of each of its generations say to each other.
+
+A message is one line of JSON, whose `type` is the name of a class below. Each carries the number
+of the generation that sends it or is meant by it; either side drops one with another number.
+
+Starting
+    The supervisor listens on one address for the whole job, and gives every rank the variables of
+    `environment()`. When the program makes its `State`, rank 0 connects and says `Hello`. The
+    supervisor closes a connection with a wrong token or another version. A program that makes no
+    `State` never connects.
+
+    Every rank compares its world's size with `RANKS`. If they differ, the launcher does not belong
+    to the MPI library and each process is a world of its own: each connects, says `Hello` and
+    `WrongLauncher`, prints the reason and exits 1, before any step.
+
+Stepping
+    `Entered` says that the program has reached `steps()`, so that it can be resized. `Advanced`
+    follows about once a second, at a step's end. `Left` says that the loop is over. A closed
+    connection means the same. A resize that has not been answered by then never will be: discard
+    the new generation. A rank that raises prints its traceback and aborts its generation.
+
+Hand-over (O is the old generation, N the new, S the supervisor)
+    1. S launches N with `resumed=True`. N runs its set-up.         N: Hello, Ready
+    2. S to O: Pause. O stops at its next step boundary.            O: Paused | Refused | Left
+    3. S to N: Fetch, with `Paused.source`. N copies from O.        N: Filled | Refused
+    4. S records the switch. That is the commit.
+    5. S to O: Retire. O raises `Retired` and exits; S kills it after a deadline.
+    6. S to N: Go; at once or, if `Paused.files_open`, when O has exited. Always after Retire.
+    7. N's `State` returns, and its first step begins.              N: Entered
+
+    On any failure before the commit (N exits, refuses or is too slow; O refuses), S kills N and,
+    if it has sent Pause, sends O `Continue`. That is safe at any moment, even before O has
+    answered. O answers every Pause that it acts on, with the same `resize` number, so that a late
+    answer to an abandoned resize can be told from the answer to the next. After `Refused`, O goes
+    on without waiting, and N exits 1 unless it is killed first.
+
+Restart
+    1. S to O: Pause, with a `checkpoint` path. O writes it there.  O: Paused | Refused | Left
+    2. S to O: Retire (or Continue), and S waits until O has exited.
+    3. S launches N with `resumed=True`.                            N: Hello, Ready
+    4. S to N: Fetch, with `Paused.source`. N reads the checkpoint. N: Filled | Refused
+    5. S records the switch, and sends Go.                          N: Entered
+
+    If N fails before the commit, S kills it and repeats steps 3 to 5 at the old size, on the old
+    cores, under the old generation's number. If that fails too, the job fails. The checkpoint is a
+    folder that appears whole or not at all; S removes it after Go or Continue.
+
+The pause
+    is `Entered.time` of N minus `Paused.time` of O.
+
+Output
+    S reads each generation's standard output and error. Before `Ready`, every rank of a resumed
+    generation flushes both and writes `MARK` to each that is not a plain file; it then prints
+    nothing until Go. So once S has read `Ready.marks` marks, on both streams together, it has read
+    all of the set-up's output, which it drops unless the generation fails (`Refused` is no such
+    failure). S sends Pause or Fetch only then, or a few seconds after `Ready`, since a filter of
+    the user's may swallow marks. S holds what N prints after Go until O's streams have closed.
+
+Without a supervisor
+    A generation that is stepping or paused when its connection closes goes on; one that has not
+    had its Go exits 1.
+"""
+
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+VERSION = 1
+MAX_LINE_BYTES = 1 << 16
+MARK = b"\x1emarea: end of set-up\x1e\n"
+
+ADDRESS = "MAREA_SUPERVISOR"
+"""`unix:PATH`, or `unix:@NAME` in the abstract namespace."""
+TOKEN = "MAREA_TOKEN"
+"""The job's secret. Generations also prove themselves to each other with it."""
+GENERATION = "MAREA_GENERATION"
+RANKS = "MAREA_RANKS"
+RESUMED = "MAREA_RESUMED"
+"""`1` in a generation that takes over from another, else `0`."""
+
+
+def environment(
+    address: str, token: str, generation: int, ranks: int, *, resumed: bool
+) -> dict[str, str]:
+    """The variables that every rank of a generation must be given."""
+    return {
+        ADDRESS: address,
+        TOKEN: token,
+        GENERATION: str(generation),
+        RANKS: str(ranks),
+        RESUMED: str(int(resumed)),
+    }
+
+
+class Message(Struct, frozen=True, tag=True):
+    generation: int
+
+
+class Hello(Message, frozen=True):
+    token: str
+    version: int = VERSION
+
+
+class WrongLauncher(Message, frozen=True):
+    reason: str
+
+
+class Ready(Message, frozen=True):
+    """A resumed generation has finished its set-up, and waits in `State`."""
+
+    marks: int
+
+
+class Entered(Message, frozen=True):
+    """The generation's first step begins."""
+
+    time: float
+    step: int
+    total_steps: int | None
+
+
+class Advanced(Message, frozen=True):
+    step: int
+    """The number of steps done, by all generations."""
+    total_steps: int | None
+    step_seconds: float
+    """The mean since the last such message, without pauses."""
+
+
+class Left(Message, frozen=True):
+    step: int
+
+
+class Paused(Message, frozen=True):
+    """All ranks have stopped before `step`, and their state can be fetched."""
+
+    resize: int
+    step: int
+    time: float
+    """When the last rank ended its last step."""
+    source: str
+    """Where the state is. It means nothing to the supervisor."""
+    files_open: bool
+    """Some rank has a file open for writing, whose buffers the new generation must wait for."""
+
+
+class Filled(Message, frozen=True):
+    """Every new rank has its data, and no longer needs the source."""
+
+
+class Refused(Message, frozen=True):
+    """From the old generation, in answer to Pause; from the new one, in answer to Fetch."""
+
+    resize: int
+    """The number of the new generation."""
+    reason: str
+    """For the user. It names the field, and the step."""
+    step: int | None = None
+    size_unfit: bool = False
+    """The state does not fit the new generation's arrays: do not try this size again."""
+
+
+class Pause(Message, frozen=True):
+    resize: int
+    """The number of the new generation."""
+    checkpoint: str | None = None
+    """For a restart: an absolute path that does not exist, in a folder that does."""
+
+
+class Continue(Message, frozen=True):
+    """The resize is off."""
+
+
+class Retire(Message, frozen=True):
+    """The resize is committed, or the checkpoint is kept: exit."""
+
+
+class Fetch(Message, frozen=True):
+    source: str
+
+
+class Go(Message, frozen=True):
+    """The job is this generation's now."""
+
+
+FromRuntime: TypeAlias = (
+    Hello | WrongLauncher | Ready | Entered | Advanced | Left | Paused | Filled | Refused
+)
+FromSupervisor: TypeAlias = Pause | Continue | Retire | Fetch | Go
+
+
+def encode(message: Message) -> bytes:
+    return msgspec.json.encode(message) + b"\n"
+
+
+_FROM_RUNTIME: "msgspec.json.Decoder[FromRuntime]" = msgspec.json.Decoder(FromRuntime)
+_FROM_SUPERVISOR: "msgspec.json.Decoder[FromSupervisor]" = msgspec.json.Decoder(FromSupervisor)
+decode_from_runtime = _FROM_RUNTIME.decode
+decode_from_supervisor = _FROM_SUPERVISOR.decode
+"""Each reads one line, and raises `msgspec.DecodeError` on anything else."""
