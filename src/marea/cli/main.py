@@ -1,0 +1,92 @@
+"""The `marea` command. Each subcommand is imported only when it is used, to keep start-up short."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from marea.cli.output import harmless
+from marea.model.errors import InputError, suggest
+
+SECTIONS = {
+    "Run jobs": {
+        "submit": "submit:submit",
+        "shell": "shell:shell",
+        "wait": "wait:wait",
+        "run": "run:run",
+    },
+    "Look at the queue": {
+        "queue": "tables:queue",
+        "show": "show:show",
+        "why": "show:why",
+        "logs": "logs:logs",
+        "nodes": "tables:nodes",
+        "shares": "tables:shares",
+        "history": "tables:history",
+    },
+    "Change jobs": {
+        "cancel": "control:cancel",
+        "hold": "control:hold",
+        "release": "control:release",
+        "requeue": "control:requeue",
+        "update": "control:update",
+        "resize": "control:resize",
+    },
+    "Administer": {
+        "server": "server:server",
+        "drain": "control:drain",
+        "resume": "control:resume",
+    },
+    "Study policies": {
+        "simulate": "simulate:simulate",
+        "compare": "compare:compare",
+        "cluster": "cluster:cluster",
+        "generate": "generate:generate",
+    },
+}
+COMMANDS = {name: place for section in SECTIONS.values() for name, place in section.items()}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"there is no command {cmd_name!r}; {suggest(cmd_name, COMMANDS)}")
+        module, _, name = COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(f"marea.cli.{module}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), command.get_short_help_str(formatter.width))
+                        for name in names
+                        if (command := self.get_command(ctx, name))
+                    ]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            lines = map(harmless, str(error).split("\n"))
+            click.echo("marea: " + "\n".join(lines), err=True)
+            ctx.exit(2)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="marea")
+def main() -> None:
+    """A batch queue whose MPI jobs grow, shrink and move while they run.
+
+    \b
+    Try:  marea submit -n 1-4 --malleable -- python heat.py
+          marea queue
+    """
