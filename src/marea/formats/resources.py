@@ -1,0 +1,293 @@
+"""From the options that ask for resources to a `Request`, filling gaps as sbatch does."""
+
+import math
+import re
+from typing import NamedTuple
+
+from marea.formats.features import parse_features
+from marea.formats.settings import Settings
+from marea.formats.values import (
+    expand_hosts,
+    parse_count,
+    parse_duration,
+    parse_gpus,
+    parse_memory,
+    quoted,
+)
+from marea.model.errors import InputError, suggest
+from marea.model.job import Kind, Mechanism, Request
+from marea.model.sizes import MAX_RANKS, allowed_sizes
+from marea.model.units import Seconds, plural
+
+
+class _Gpus(NamedTuple):
+    total: int
+    per_node: int
+    per_rank: int
+    type: str | None
+
+
+class _Shape(NamedTuple):
+    min_ranks: int
+    max_ranks: int
+    sizes: str | None
+    min_nodes: int | None
+    max_nodes: int | None
+    ranks_per_node: int | None
+
+
+def build_request(settings: Settings) -> Request:
+    hosts = settings.get("nodelist", expand_hosts) or ()
+    gpus = _read_gpus(settings)
+    shape, gpus = _share_out_gpus(settings, _read_shape(settings, gpus, len(hosts)), gpus)
+    cores = _cores_per_rank(settings, shape, gpus)
+    memory_per_node = settings.get("mem", parse_memory)
+    memory_per_core = settings.get("mem-per-cpu", parse_memory)
+    if memory_per_core == 0:
+        memory_per_node, memory_per_core = 0, None
+    if (per_gpu := settings.get("mem-per-gpu", parse_memory)) is not None:
+        _need_gpus(settings, "mem-per-gpu", gpus)
+        if gpus.per_node:
+            memory_per_node = per_gpu * gpus.per_node
+        else:
+            memory_per_core = -(-per_gpu * gpus.per_rank // cores)
+    return Request(
+        **shape._asdict(),
+        time_limit=settings.get("time", parse_time_limit),
+        kind=_kind(settings, shape),
+        resize_by=settings.get("resize-by", _parse_mechanism) or Mechanism.HANDOVER,
+        cores_per_rank=cores,
+        exclusive="exclusive" in settings,
+        memory_per_node=memory_per_node,
+        memory_per_core=memory_per_core,
+        gpus_per_node=gpus.per_node,
+        gpus_per_rank=gpus.per_rank,
+        gpu_type=gpus.type,
+        licenses=settings.get("licenses", _parse_licenses) or (),
+        cpu_time_limit=settings.get("cpu-time", parse_time_limit) or None,
+        partitions=settings.get("partition", _parse_names) or (),
+        features=settings.get("constraint", parse_features) or (),
+        only_nodes=hosts,
+        excluded_nodes=settings.get("exclude", expand_hosts) or (),
+    )
+
+
+def parse_time_limit(text: str) -> Seconds:
+    """0 stands for no limit."""
+    seconds = parse_duration(text)
+    return 0 if math.isinf(seconds) else seconds
+
+
+def parse_range(text: str) -> tuple[int, int]:
+    """`4` or `2-8`."""
+    match = re.fullmatch(r" *([0-9]{1,12}) *(?:- *([0-9]{1,12}) *)?", text)
+    if not match:
+        raise InputError(f"cannot read {quoted(text)}; write a count or a range, as in 4 or 2-16")
+    low, high = int(match[1]), int(match[2] or match[1])
+    if low > high:
+        raise InputError(f"the range {low}-{high} runs backwards; write {high}-{low}")
+    if low < 1 or high > MAX_RANKS:
+        raise InputError(f"{text.strip()} is out of range; ask for 1 to {MAX_RANKS:,}")
+    return low, high
+
+
+def _parse_node_counts(text: str) -> range | list[int]:
+    """`2-4`, `1-15:4` or `2,4,8`, ascending."""
+    if "," in text:
+        return sorted({parse_count(count) for count in text.split(",")})
+    span, colon, step = text.partition(":")
+    low, high = parse_range(span)
+    return range(low, high + 1, parse_count(step) if colon else 1)
+
+
+def _read_shape(settings: Settings, gpus: _Gpus, hosts: int) -> _Shape:
+    ranks = settings.get("ntasks", parse_range)
+    nodes = settings.get("nodes", _parse_node_counts)
+    per_node = settings.get("ntasks-per-node", parse_count)
+    per_gpu = settings.get("ntasks-per-gpu", parse_count) or 0
+    if nodes and hosts and nodes[0] > hosts:
+        raise settings.error("nodelist", f"name all of the job's {nodes[0]} nodes, or lower -N")
+    if not nodes and gpus.total and gpus.per_node:
+        nodes = [max(1, gpus.total // gpus.per_node)]
+    if not nodes and hosts and (not ranks or hosts <= ranks[0] == ranks[1]):
+        nodes = [hosts]
+    if gpus.per_node and not per_node:
+        per_node = gpus.per_node // gpus.per_rank if gpus.per_rank else gpus.per_node * per_gpu
+    if gpus.total and not ranks and not per_node and (gpus.per_rank or per_gpu):
+        count = gpus.total * per_gpu or max(1, gpus.total // gpus.per_rank)
+        ranks = count, count
+    if per_gpu and not (gpus.total or gpus.per_node):
+        raise settings.error("ntasks-per-gpu", "it needs --gpus or --gpus-per-node; add one")
+    if ranks:
+        shape = _Shape(*ranks, None, None, None, per_node or None)
+        shape = _fit_ranks_to_nodes(settings, shape, nodes[0], nodes[-1]) if nodes else shape
+    elif nodes or per_node:
+        shape = _ranks_from_nodes(settings, nodes or [1], per_node or None)
+    else:
+        shape = _Shape(1, 1, None, None, None, None)
+    return _apply_sizes(settings, shape)
+
+
+def _fit_ranks_to_nodes(settings: Settings, shape: _Shape, fewest: int, most: int) -> _Shape:
+    low, high = shape.min_ranks, shape.max_ranks
+    blame = "ntasks" if "ntasks" in settings else "gpus"
+    if low < fewest:
+        if low < high:
+            raise settings.error(
+                blame, f"{fewest} nodes need {fewest} ranks; raise the minimum, or give -N a range"
+            )
+        settings.warn(blame, f"{plural(low, 'rank')} cannot fill {fewest} nodes; using {low}")
+        fewest = most = low
+    if shape.ranks_per_node and high > (room := most * shape.ranks_per_node):
+        held = f"{plural(most, 'node')} of {plural(shape.ranks_per_node, 'rank')}"
+        if low > room:
+            raise settings.error(blame, f"{low} ranks do not fit on {held}; raise -N, or lower -n")
+        settings.warn(blame, f"the job is held to {held}, so to at most {room}")
+        high = room
+    return shape._replace(max_ranks=high, min_nodes=fewest, max_nodes=most)
+
+
+def _ranks_from_nodes(settings: Settings, nodes: range | list[int], per_node: int | None) -> _Shape:
+    each = per_node or 1
+    low, high = nodes[0] * each, nodes[-1] * each
+    if high > MAX_RANKS:
+        blame = next(
+            o for o in ("nodes", "ntasks-per-node", "gpus-per-node", "gres") if o in settings
+        )
+        raise settings.error(blame, f"that makes {high:,} ranks; ask for at most {MAX_RANKS:,}")
+    if low == high:
+        return _Shape(low, high, None, nodes[0], nodes[0], per_node)
+    if len(nodes) == nodes[-1] - nodes[0] + 1:
+        sizes = f"multiple:{each}" if each > 1 else None
+    else:
+        sizes = ",".join(str(count * each) for count in nodes)
+    return _Shape(low, high, sizes, nodes[0], nodes[-1], each)
+
+
+def _apply_sizes(settings: Settings, shape: _Shape) -> _Shape:
+    """Narrows the range to the rule's ends, so that its smallest size is one that can run."""
+    low, high = shape.min_ranks, shape.max_ranks
+    sizes = settings.get("sizes", lambda rule: allowed_sizes(low, high, rule))
+    if sizes is None:
+        return shape
+    rule = settings.get("sizes", str)
+    if shape.sizes:
+        sizes = sorted({*sizes}.intersection(allowed_sizes(low, high, shape.sizes)))
+        rule = ",".join(map(str, sizes))
+    if not sizes:
+        raise settings.error("sizes", f"it allows no size from {low} to {high}; widen -n")
+    return shape._replace(min_ranks=sizes[0], max_ranks=sizes[-1], sizes=rule)
+
+
+def _kind(settings: Settings, shape: _Shape) -> Kind:
+    fixed = shape.min_ranks == shape.max_ranks
+    for kind in (Kind.MALLEABLE, Kind.EVOLVING):
+        if kind.value in settings:
+            if fixed:
+                settings.warn(kind.value, "the job has only one size; give a range, as in -n 2-16")
+            return kind
+    if "resize-by" in settings:
+        settings.warn("resize-by", "the job is never resized; add --malleable or --evolving")
+    return Kind.RIGID if fixed else Kind.MOLDABLE
+
+
+def _read_gpus(settings: Settings) -> _Gpus:
+    asked = {
+        option: value
+        for option in ("gpus", "gpus-per-node", "gres", "gpus-per-task")
+        if (value := settings.get(option, _parse_gres if option == "gres" else parse_gpus))
+    }
+    types = {kind: option for option, (kind, count) in asked.items() if kind and count}
+    if len(types) > 1:
+        raise settings.error([*types.values()][1], "a job has GPUs of one type; choose one")
+    counts = {option: count for option, (_, count) in asked.items()}
+    return _Gpus(
+        counts.get("gpus", 0),
+        counts.get("gpus-per-node") or counts.get("gres", 0),
+        counts.get("gpus-per-task", 0),
+        next(iter(types), None),
+    )
+
+
+def _share_out_gpus(settings: Settings, shape: _Shape, gpus: _Gpus) -> tuple[_Shape, _Gpus]:
+    """Leaves GPUs asked for either by node or by rank: the two ways that the scheduler counts."""
+    nodes = shape.min_nodes if shape.min_nodes == shape.max_nodes else None
+    ranks = shape.min_ranks if shape.min_ranks == shape.max_ranks else None
+    if gpus.per_node and gpus.per_rank:
+        if (shape.ranks_per_node or 1) * gpus.per_rank > gpus.per_node:
+            raise settings.error("gpus-per-task", "a node's ranks need more GPUs than it is given")
+        gpus = gpus._replace(per_rank=0)
+    if not (total := gpus.total):
+        return shape, gpus
+    if gpus.per_node or gpus.per_rank:
+        if total == gpus.per_node * (nodes or 0) + gpus.per_rank * (ranks or 0):
+            return shape, gpus
+        raise settings.error("gpus", "it disagrees with the GPUs per node or task; remove it")
+    if nodes and total % nodes == 0:
+        return shape, gpus._replace(per_node=total // nodes)
+    if ranks and total % ranks == 0:
+        return shape, gpus._replace(per_rank=total // ranks)
+    if (shape.min_nodes or 1) == 1 and shape.max_ranks <= (shape.ranks_per_node or MAX_RANKS):
+        if total > 1:
+            settings.warn("gpus", "they do not divide among the ranks, so the job takes one node")
+        return shape._replace(min_nodes=1, max_nodes=1), gpus._replace(per_node=total)
+    raise settings.error(
+        "gpus",
+        f"{plural(total, 'GPU')} cannot be shared evenly among the nodes or the ranks; "
+        "use --gpus-per-node or --gpus-per-task",
+    )
+
+
+def _cores_per_rank(settings: Settings, shape: _Shape, gpus: _Gpus) -> int:
+    per_gpu = settings.get("cpus-per-gpu", parse_count)
+    if per_gpu is None:
+        return settings.get("cpus-per-task", parse_count) or 1
+    _need_gpus(settings, "cpus-per-gpu", gpus)
+    if gpus.per_rank:
+        return per_gpu * gpus.per_rank
+    ranks = shape.ranks_per_node or -(-shape.max_ranks // (shape.max_nodes or 1))
+    if per_gpu * gpus.per_node % ranks:
+        raise settings.error("cpus-per-gpu", "the cores do not divide among the ranks; use -c")
+    return per_gpu * gpus.per_node // ranks
+
+
+def _need_gpus(settings: Settings, option: str, gpus: _Gpus) -> None:
+    if not (gpus.per_node or gpus.per_rank):
+        raise settings.error(option, "the job asks for no GPU; add --gpus, or remove this")
+
+
+def _parse_gres(text: str) -> tuple[str, int]:
+    if text.strip().lower() == "none":
+        return "", 0
+    items = [item.strip().removeprefix("gres/").removeprefix("gres:") for item in text.split(",")]
+    for item in items:
+        if item.partition(":")[0].lower() != "gpu":
+            raise InputError(f"{quoted(item)} is not supported; the one resource is gpu[:TYPE]:N")
+    if len(items) > 1:
+        raise InputError("a job has GPUs of one type; choose one")
+    return parse_gpus(items[0].partition(":")[2] or "1")
+
+
+def _parse_licenses(text: str) -> tuple[tuple[str, int], ...]:
+    counts: dict[str, int] = {}
+    for item in _parse_list(text):
+        match = re.fullmatch(r"([\w.@+-]+)(?:[:*](.*))?", item)
+        if not match or "|" in item:
+            raise InputError(f"cannot read {quoted(item)}; list licences as in matlab,ansys:2")
+        counts[match[1]] = counts.get(match[1], 0) + parse_count(match[2] or "1", least=0)
+    return tuple(sorted((name, count) for name, count in counts.items() if count))
+
+
+def _parse_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _parse_names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_parse_list(text)))
+
+
+def _parse_mechanism(text: str) -> Mechanism:
+    try:
+        return Mechanism(text.strip().lower())
+    except ValueError:
+        raise InputError(f"{quoted(text)} is no mechanism; {suggest(text, Mechanism)}") from None

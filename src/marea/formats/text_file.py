@@ -1,0 +1,29 @@
+"""Reading a small file that a user wrote: a script, a cluster or a workload."""
+
+from pathlib import Path
+
+from marea.model.errors import InputError
+from marea.model.units import Bytes, format_bytes
+
+
+def read_text(path: Path, name: str, limit: Bytes, if_binary: str = "") -> str:
+    """The file with Unix line ends. Messages call it `name`; `if_binary` adds to the cure."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from None
+    if b"\0" in data:
+        raise InputError(f"{name} is not a text file in UTF-8; save it as one{if_binary}")
+    if len(data) > limit:
+        raise InputError(f"{name} is larger than the limit of {format_bytes(limit)}; split it")
+    try:
+        text = data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name}, line {line}: this is not UTF-8; save it as UTF-8") from None
+    if "\r" in text and "\n" not in text:
+        raise InputError(f"{name}, line 1: its lines end in CR alone; save it with Unix line ends")
+    if not text.strip():
+        raise InputError(f"{name} is empty")
+    return text
