@@ -5,6 +5,9 @@ from msgspec import Struct
 from marea.model.job import JobSpec
 from marea.model.units import Seconds
 
+GENERATED = "These jobs are generated, not real"
+"""How the first note of a generated workload begins."""
+
 
 class Arrival(Struct, gc=False):
     """One job of a workload. Readers share equal specs, so that a million of these stay small."""
@@ -36,3 +39,5 @@ class Workload(Struct):
     """Jobs that were kept with a change, counted by that change."""
     notes: list[str] = []
     """Assumptions that a report must state, and the credit that the source asks for."""
+    from_site: bool = False
+    """Its requests name a real site's nodes and partitions, which the replay's cluster may lack."""
