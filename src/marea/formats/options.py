@@ -16,7 +16,7 @@ OPTIONS = (
     Option("ntasks", "n", "N|MIN-MAX", "Ranks; with a range, the scheduler picks the size."),
     Option("malleable", None, None, "Let the scheduler resize the job while it runs."),
     Option("evolving", None, None, "Let the program resize itself, with marea.request()."),
-    Option("sizes", None, "RULE", "Only these sizes: pow2, square, multiple:4, divisor:300, 2,6,8."),
+    Option("sizes", None, "RULE", "One of pow2, square, multiple:4, divisor:300 or 2,6,8."),
     Option("resize-by", None, "MECHANISM", "handover (the default) or restart."),
     Option("time", "t", "TIME", "Limit at the smallest size: MIN, MIN:SEC, H:M:S, D-H or 2h."),
     Option("cpu-time", None, "TIME", "Limit on the CPU time of all the job's processes."),

@@ -67,9 +67,9 @@ def translate_resources(resources: dict[str, Resource], warnings: list[str]) -> 
             yield resource.set("gpus", resource.text)
         elif name == "feature":
             yield resource.set("constraint", resource.text.replace(":", "&"))
-        elif name == "place" and {"excl", "exclhost"} & {*placement}:
-            yield resource.set("exclusive", "")
-        elif name == "naccesspolicy" and resource.text.lower() == "singlejob":
+        elif (name == "place" and {"excl", "exclhost"} & {*placement}) or (
+            name == "naccesspolicy" and resource.text.lower() == "singlejob"
+        ):
             yield resource.set("exclusive", "")
         elif name in _REFUSED:
             raise InputError(f"{resource.place} is not supported: {_REFUSED[name]}")

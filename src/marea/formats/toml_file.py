@@ -1,0 +1,202 @@
+"""A TOML file read key by key, so that every complaint names its line."""
+
+import math
+import re
+import tomllib
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from marea.formats.text_file import read_text
+from marea.formats.values import MAX_COUNT, quoted
+from marea.model.errors import InputError, suggest
+from marea.model.units import Bytes
+
+T = TypeVar("T")
+
+VERSION = 1
+MAX_NUMBER = 1e15
+
+_KeyPath: TypeAlias = tuple[str | int, ...]
+_KEY = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')"""
+_DOTTED = rf"[ \t]*+({_KEY}(?:[ \t]*+\.[ \t]*+{_KEY})*+)[ \t]*+"
+_LANDMARK = re.compile(
+    rf"""^[ \t]*+(\[\[?){_DOTTED}\]\]?[ \t]*+(?:#.*)?$|^{_DOTTED}="""
+    r'''|"""(?s:\\.|.)*?"""|''' + r"""'''(?s:.)*?'''|"(?:\\.|[^"\n])*+"|'[^'\n]*+'|#.*""",
+    re.MULTILINE,
+)
+
+
+class Table:
+    """Keys may be written in any case, and with `-` or `_`."""
+
+    def __init__(
+        self, items: dict[str, object], name: str, lines: dict[_KeyPath, int], path: _KeyPath = ()
+    ) -> None:
+        self.items = items
+        self._name, self._lines, self._path = name, lines, path
+        self._spelt: dict[str, str] = {}
+
+    def expect(self, known: Collection[str]) -> list[str]:
+        """Refuses any other key, and gives those that are present, in the file's order."""
+        by_plain = {_plain(key): key for key in known}
+        for written in self.items:
+            key = by_plain.get(_plain(written))
+            if key is None:
+                cure = suggest(written.lower()[:60], known)
+                raise InputError(f"{self.line(written)}: unknown key {quoted(written)}; {cure}")
+            if self._spelt.setdefault(key, written) != written:
+                raise self.error(written, f"it repeats {self._spelt[key]}; remove one of them")
+        return list(self._spelt)
+
+    def line(self, key: str | None = None) -> str:
+        """As in `cluster.toml, line 3`: of the key, or else of the nearest table around it."""
+        path = self._path if key is None else (*self._path, self._spelt.get(key, key))
+        while path and path not in self._lines:
+            path = path[:-1]
+        return f"{self._name}, line {self._lines.get(path, 1)}"
+
+    def error(self, key: str, message: str) -> InputError:
+        return InputError(
+            f"{self.line(key)}: {key if key.isprintable() else quoted(key)}: {message}"
+        )
+
+    def get(self, key: str, convert: Callable[[object], T]) -> T | None:
+        value = self.items.get(self._spelt.get(key, key))
+        try:
+            return None if value is None else convert(value)
+        except InputError as error:
+            raise self.error(key, str(error)) from None
+
+    def require(self, key: str, convert: Callable[[object], T], example: str) -> T:
+        value = self.get(key, convert)
+        if value is None:
+            raise InputError(f"{self.line()}: {key} is missing; add it, as in {key} = {example}")
+        return value
+
+    def table(self, key: str) -> "Table":
+        """Empty where the key is absent."""
+        written = self._spelt.get(key, key)
+        value = self.items.get(written, {})
+        if not isinstance(value, dict):
+            raise self.error(key, f"it must be one table; write {key} = {{ name = value, … }}")
+        return Table(value, self._name, self._lines, (*self._path, written))
+
+    def tables(self, key: str) -> Iterator["Table"]:
+        """The `[[key]]` tables. A lone `[key]` counts as one."""
+        written = self._spelt.get(key, key)
+        value = self.items.get(written, [])
+        if isinstance(value, dict):
+            yield self.table(key)
+            return
+        if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+            raise self.error(key, f"it must be a list of tables; start each with [[{key}]]")
+        for index, item in enumerate(value):
+            yield Table(item, self._name, self._lines, (*self._path, written, index))
+
+
+def read_toml(path: Path, limit: Bytes, keys: Collection[str]) -> Table:
+    """The top table, which may hold `keys` and `version`."""
+    text = read_text(path, str(path), limit)
+    try:
+        items = tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{path} nests its lists or tables too deeply; flatten them") from None
+    except ValueError as error:
+        raise InputError(_explain_syntax(str(error), path, text)) from None
+    table = Table(items, str(path), _find_lines(text))
+    if (table.get("version", as_count) or VERSION) > VERSION:
+        raise table.error("version", f"this marea reads version {VERSION}; upgrade it")
+    table.expect((*keys, "version"))
+    return table
+
+
+def as_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{_shown(value)} is not text; put it in quotes")
+    if not value.strip():
+        raise InputError("the value is empty; give one, or remove the key")
+    return value.strip()
+
+
+def as_switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{_shown(value)} is not true or false; write one of them, without quotes")
+    return value
+
+
+def as_number(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise InputError(f"{_shown(value)} is not a number; write one, without quotes or a unit")
+    if not 0 <= value <= MAX_NUMBER or math.isnan(value):
+        raise InputError(
+            f"{_shown(value)} is out of range; write a number from 0 to {MAX_NUMBER:g}"
+        )
+    return float(value)
+
+
+def as_count(value: object, least: int = 1) -> int:
+    number = as_number(value)
+    if not (number.is_integer() and least <= number <= MAX_COUNT):
+        raise InputError(f"{_shown(value)} is not a whole number from {least} to {MAX_COUNT:,}")
+    return int(number)
+
+
+def as_list(value: object) -> str:
+    """A TOML list, or one text with commas, as the latter."""
+    return ",".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a table"
+    if isinstance(value, int) and abs(value) > 1 << 64:
+        return "the number"
+    return quoted(value) if isinstance(value, str) else str(value).lower()
+
+
+def _plain(key: str) -> str:
+    return key.lower().replace("-", "_")
+
+
+def _explain_syntax(message: str, path: Path, text: str) -> str:
+    match = re.fullmatch(r"(.*) \(at (?:line ([0-9]+).*|end of document)\)", message, re.DOTALL)
+    if not match:
+        return f"{path} is not TOML: a number is too long; shorten it"
+    lines = text.rstrip().split("\n")
+    number = min(int(match[2] or len(lines)), len(lines))
+    line = lines[number - 1].strip()
+    if re.search("[\u201c\u201d\u2018\u2019]", line):
+        cure = 'replace its typographic quotes with "'
+    elif re.search("overwrite|twice", match[1]):
+        cure = "a key appears once in a table, and each of several tables starts with [[name]]"
+    else:
+        cure = 'write key = value, with text in quotes, as in time = "10:00"'
+    return f"{path}, line {number}: {quoted(line)} is not TOML ({match[1][:80].lower()}); {cure}"
+
+
+def _find_lines(text: str) -> dict[_KeyPath, int]:
+    """Where each table and key of a valid file begins. `tomllib` keeps no positions."""
+    lines: dict[_KeyPath, int] = {}
+    latest: dict[_KeyPath, int] = {}
+    table: _KeyPath = ()
+    line, position = 1, 0
+    for match in _LANDMARK.finditer(text):
+        brackets, header, key = match.groups()
+        if not (header or key):
+            continue
+        line += text.count("\n", position, match.start())
+        position = match.start()
+        path = () if header else table
+        parts = re.findall(_KEY, header or key)
+        for depth, part in enumerate(parts, 1):
+            path = (*path, part.strip("\"'"))
+            lines.setdefault(path, line)
+            if brackets == "[[" and depth == len(parts):
+                latest[path] = latest.get(path, -1) + 1
+            if path in latest:
+                path = (*path, latest[path])
+                lines.setdefault(path, line)
+        if header:
+            table = path
+    return lines
