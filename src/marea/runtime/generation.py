@@ -1,0 +1,199 @@
+"""One generation's side of `marea.protocol.runtime`: taking over, stepping, and giving way."""
+
+import itertools
+import os
+import shutil
+import time
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NoReturn
+
+from mpi4py import MPI
+
+from marea.model.units import plural
+from marea.protocol import runtime as protocol
+from marea.runtime import checkpoint, handover, memory, output
+from marea.runtime.fields import Fields
+from marea.runtime.launch import Launch, Retired
+from marea.runtime.layout import Array
+from marea.runtime.link import Link
+from marea.runtime.manifest import Manifest, Source
+from marea.runtime.pace import Pace
+from marea.runtime.refusal import Refusal
+from marea.runtime.world import World
+
+MAX_REASON_CHARACTERS = 2000
+"""Keeps a refusal within the protocol's longest line."""
+LINGER_SECONDS = 5
+"""After refusing, so that the supervisor reads the reason before it sees the exit."""
+
+
+def check_launcher(launch: Launch) -> None:
+    found = MPI.COMM_WORLD.size
+    if found == launch.ranks:
+        return
+    library = MPI.Get_library_version().splitlines()[0].split(",")[0].strip("\0 ")
+    reason = (
+        f"the launcher does not match the MPI library: it started {plural(launch.ranks, 'rank')}, "
+        f"but the program sees a world of {found}. The program uses {' '.join(library.split())}; "
+        "put that library's mpiexec first on PATH"
+    )
+    Link(launch).send(protocol.WrongLauncher(launch.generation, reason))
+    raise SystemExit(f"marea: {reason}")
+
+
+class Generation:
+    """Every method is collective. Only rank 0 has a link, and uses it inside `World.first`."""
+
+    def __init__(self, launch: Launch, world: World, fields: Fields) -> None:
+        self._number = launch.generation
+        self._token = launch.token
+        self._world = world
+        self._fields = fields
+        self._first_step = 0
+
+        def connect() -> int:
+            self._link = Link(launch)
+            return self._link.supervisor_pid
+
+        memory.let_descendants_read(world.first(connect))
+
+    def take_over(self) -> None:
+        """Fill the fields from the generation before, and return once the job is ours."""
+        self._fields.prepare()
+        self._send(protocol.Ready(self._number, sum(self._world.each(output.mark_end_of_setup))))
+        try:
+            with closing(self._open_source()) as source:
+                self._first_step = source.manifest.step
+                self._world.each(lambda: self._fields.fill(source))
+        except Refusal as refusal:
+            self._refuse(self._number, self._first_step or None, refusal)
+            self._world.first(lambda: self._link.receive(LINGER_SECONDS))
+            _vanish()
+        self._send(protocol.Filled(self._number))
+        if not isinstance(self._world.first(lambda: self._link.receive()), protocol.Go):
+            _vanish()
+
+    def steps(self, total: int | None) -> Iterator[int]:
+        """Rank 0 alone hears the supervisor. At each check it tells the others when the next is."""
+        step = self._first_step
+        pace = Pace(step)
+        word = array("q", [step + 1, False])
+        check_at = step + 1
+        self._send(protocol.Entered(self._number, time.time(), step, total))
+        try:
+            for step in itertools.count(step) if total is None else range(step, total):  # noqa: B020
+                if step == check_at:
+                    stopped = time.time()
+                    pause = None
+                    if self._world.rank == 0:
+                        word[0] = step + pace.steps_to_next_check(step)
+                        if (seconds := pace.due_report(step)) is not None:
+                            self._send(protocol.Advanced(self._number, step, total, seconds))
+                        pause = self._pending_pause()
+                        word[1] = pause is not None
+                    self._world.comm.Bcast(word)
+                    check_at = word[0]
+                    if word[1]:
+                        self._pause(pause, step, stopped)
+                        pace = Pace(step)
+                yield step
+        except GeneratorExit:
+            self._send(protocol.Left(self._number, step + 1))
+            raise
+        self._send(protocol.Left(self._number, max(step, total or 0)))
+
+    def _pending_pause(self) -> protocol.Pause | None:
+        pause = None
+        while (message := self._link.receive(0)) is not None:
+            pause = message if isinstance(message, protocol.Pause) else None
+        return pause
+
+    def _pause(self, heard: protocol.Pause | None, step: int, stopped: float) -> None:
+        """Offer the state; then return to go on, or raise `Retired`."""
+        world = self._world
+        pause = world.first(lambda: heard)
+        assert pause is not None
+        output.flush_streams()
+        with ExitStack() as offers:
+            try:
+                placements = self._fields.pack()
+                manifest = self._fields.describe(step, placements)
+                arrays = [patch.cells for each in placements.values() for patch in each.held]
+                if pause.checkpoint is None:
+                    source = self._offer(manifest, arrays, offers.callback)
+                else:
+                    source = self._save(manifest, arrays, Path(pause.checkpoint))
+                times, files = zip(
+                    *world.each(lambda: (stopped, output.has_files_open())), strict=True
+                )
+            except Refusal as refusal:
+                self._refuse(pause.resize, step, refusal)
+                return
+            self._send(
+                protocol.Paused(self._number, pause.resize, step, max(times), source, any(files))
+            )
+            verdict = world.first(lambda: self._link.receive())
+        if isinstance(verdict, protocol.Retire):
+            raise Retired
+
+    def _offer(
+        self,
+        manifest: Manifest,
+        arrays: list[Array],
+        at_end: Callable[[Callable[[], None]], object],
+    ) -> str:
+        offer: handover.Offer
+
+        def serve() -> handover.Holder:
+            nonlocal offer
+            offer = handover.Offer(arrays, self._token)
+            at_end(offer.close)
+            return offer.holder
+
+        holders = self._world.each(serve)
+        offer.catalogue = handover.Catalogue(manifest, holders)
+        return holders[0].address
+
+    def _save(self, manifest: Manifest, arrays: list[Array], folder: Path) -> str:
+        world = self._world
+        try:
+            files = world.each(lambda: checkpoint.write_rank(folder, world.rank, arrays))
+            world.first(lambda: checkpoint.publish(folder, checkpoint.Index(manifest, files)))
+        except Refusal as refusal:
+            world.first(lambda: shutil.rmtree(checkpoint.draft_of(folder), ignore_errors=True))
+            raise Refusal(f"cannot write the checkpoint {folder}: {refusal}") from None
+        return str(folder)
+
+    def _open_source(self) -> Source:
+        def look_up() -> tuple[str, checkpoint.Index | handover.Catalogue] | None:
+            fetch = self._link.receive()
+            if not isinstance(fetch, protocol.Fetch):
+                return None
+            if os.path.isabs(fetch.source):
+                return fetch.source, checkpoint.read_index(Path(fetch.source))
+            return fetch.source, handover.fetch_catalogue(fetch.source, self._token)
+
+        match self._world.first(look_up):
+            case folder, checkpoint.Index() as index:
+                return checkpoint.Checkpoint(Path(folder), index)
+            case _, handover.Catalogue() as catalogue:
+                return handover.OldGeneration(catalogue, self._token)
+            case _:
+                _vanish()
+
+    def _refuse(self, resize: int, step: int | None, refusal: Refusal) -> None:
+        reason = refusal.reason if step is None else f"at step {step}, {refusal}"
+        reason = reason[:MAX_REASON_CHARACTERS].encode(errors="replace").decode()
+        self._send(protocol.Refused(self._number, resize, reason, step, refusal.size_unfit))
+
+    def _send(self, message: protocol.FromRuntime) -> None:
+        if self._world.rank == 0:
+            self._link.send(message)
+
+
+def _vanish() -> NoReturn:
+    """The job is not ours, so none of the program's `finally` blocks or exit handlers may run."""
+    os._exit(1)

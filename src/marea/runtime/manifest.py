@@ -1,0 +1,44 @@
+"""The description of a paused state, and what a new generation needs of the place that holds it."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from marea.runtime.boxes import Box, Piece
+from marea.runtime.layout import Array, Form
+
+PLAIN = "a plain value"
+"""The layout of a pickle: one row of bytes, which rank 0 holds and every rank wants."""
+
+
+class Field(Struct, frozen=True):
+    form: Form
+    pieces: list[Piece]
+    rebound: bool = False
+    """A plain value is no longer the object that was given to `State`."""
+    overlaps: str | None = None
+    """An earlier field whose memory this one shares."""
+
+
+class Manifest(Struct, frozen=True):
+    step: int
+    fields: dict[str, Field]
+
+
+class Extent(Struct, frozen=True, array_like=True):
+    """Where an array lies, in a process's memory or in a file."""
+
+    offset: int
+    strides: tuple[int, ...]
+
+    def corner(self, box: Box) -> int:
+        return self.offset + sum(i * step for i, step in zip(box.start, self.strides, strict=True))
+
+
+class Source(Protocol):
+    manifest: Manifest
+
+    def read(self, piece: Piece, box: Box, target: Array) -> None:
+        """Copy `box`, counted within `piece`, into `target`."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,29 @@
+"""How fast the steps go, and so how often to look for a resize and to report."""
+
+import time
+
+CHECK_SECONDS = 0.02
+"""Steps shorter than this share one check, which takes some microseconds."""
+MAX_STEPS_PER_CHECK = 16
+"""Bounds the wait for a resize when quick steps give way to slow ones."""
+REPORT_SECONDS = 1.0
+
+
+class Pace:
+    def __init__(self, step: int) -> None:
+        self._checked = self._reported = (step, time.monotonic())
+
+    def steps_to_next_check(self, step: int) -> int:
+        (last_step, then), now = self._checked, time.monotonic()
+        self._checked = (step, now)
+        done = step - last_step
+        fitting = int(CHECK_SECONDS * done / max(now - then, 1e-9))
+        return max(1, min(fitting, 2 * done, MAX_STEPS_PER_CHECK))
+
+    def due_report(self, step: int) -> float | None:
+        """The mean seconds a step since the last report, if it is time for another."""
+        (last_step, then), now = self._reported, time.monotonic()
+        if now - then < REPORT_SECONDS:
+            return None
+        self._reported = (step, now)
+        return (now - then) / (step - last_step)

@@ -1,0 +1,73 @@
+"""The runtime's own talk between ranks, on a communicator that the program never sees.
+
+A resize has two generations on the same cores, so these collectives sleep where MPI would spin.
+"""
+
+import pickle
+import time
+from array import array
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any, TypeVar
+
+from mpi4py import MPI
+
+from marea.runtime.refusal import Refusal
+
+T = TypeVar("T")
+
+LONGEST_NAP_SECONDS = 0.001
+"""Each wait adds up to this much to a pause; a shorter nap takes more from the running ranks."""
+
+
+class World:
+    def __init__(self) -> None:
+        self.comm, request = MPI.COMM_WORLD.Idup()
+        _wait(request)
+        self.rank = self.comm.rank
+        self.size = self.comm.size
+
+    def each(self, work: Callable[[], T]) -> list[T]:
+        """Run `work` on every rank and give all the results; if one fails, all raise `Refusal`."""
+        mine = _attempt(work, self.rank)
+        sizes = array("i", [0] * self.size)
+        _wait(self.comm.Iallgather(array("i", [len(mine)]), sizes))
+        packed = memoryview(bytearray(sum(sizes)))
+        _wait(self.comm.Iallgatherv(mine, [packed, list(sizes), MPI.BYTE]))
+        return [
+            _outcome(packed[end - size : end])
+            for size, end in zip(sizes, accumulate(sizes), strict=True)
+        ]
+
+    def first(self, work: Callable[[], T]) -> T:
+        """Run `work` on rank 0, and give every rank its result or its `Refusal`."""
+        packed = _attempt(work, 0) if self.rank == 0 else b""
+        size = array("q", [len(packed)])
+        _wait(self.comm.Ibcast(size))
+        buffer = packed or bytearray(size[0])
+        _wait(self.comm.Ibcast(buffer))
+        result: T = _outcome(memoryview(buffer))
+        return result
+
+
+def _attempt(work: Callable[[], object], rank: int) -> bytes:
+    # Whatever goes wrong here, the rank must still join the collective, and the job go on.
+    try:
+        return pickle.dumps(work())
+    except Refusal as refusal:
+        return pickle.dumps(refusal)
+    except Exception as error:
+        return pickle.dumps(Refusal(f"{type(error).__name__} on rank {rank}: {error}"))
+
+
+def _outcome(packed: memoryview) -> Any:
+    result = pickle.loads(packed)
+    if isinstance(result, Refusal):
+        raise result
+    return result
+
+
+def _wait(request: MPI.Request) -> None:
+    began = time.monotonic()
+    while not request.Test():
+        time.sleep(min((time.monotonic() - began) / 8, LONGEST_NAP_SECONDS))
