@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TextIO
 
 from marea.formats.log_text import LogText
+from marea.formats.logged import NO_LIMIT, OVERRAN, finish
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, Request
 from marea.model.units import Seconds
-from marea.model.workload import Arrival, Workload
+from marea.model.workload import GENERATED, Arrival, Workload
 
 _FIELDS = 18
 _NEEDED_FIELDS = 9
@@ -32,38 +33,22 @@ def read_swf(path: str | Path) -> Workload:
 def parse_swf(text: LogText) -> Workload:
     reader = _Reader(text.name)
     arrivals = reader.read(text.lines())
-    if not arrivals:
-        raise InputError(
-            f"{text.name}: no job has both a run time (field 4) and processors (field 5 or 8); "
-            "give a log of jobs that ran"
-        )
-    # Two stable sorts of nearly sorted lists cost less than one with a tuple for a key.
     arrivals.sort(key=attrgetter("label"))
-    arrivals.sort(key=attrgetter("submit"))
     notes = []
-    if reader.repaired[_NO_LIMIT]:
-        notes.append(
-            "Where the log has no time limit, the run time stands in. Such exact limits make "
-            "backfill work better than it would with users' own."
-        )
-    if not any(arrival.spec.user for arrival in arrivals):
-        notes.append("The log names no users, so fair-share cannot tell jobs apart.")
     if credit := reader.header.get("acknowledge"):
         notes.append(f"The log asks for credit to: {credit}")
-    if generator := reader.header.get("generator"):
-        notes.append(f"These jobs are not real. They were generated: {generator}")
-    return Workload(
-        source=Path(text.name).name,
-        arrivals=arrivals,
+    if origin := reader.header.get("note", "").partition(GENERATED)[2]:
+        notes.append(GENERATED + origin)
+    in_epoch_time = arrivals and arrivals[0].submit > _YEAR_1990
+    return finish(
+        text.name,
+        arrivals,
+        reader.skipped,
+        reader.repaired,
+        notes,
         cores=reader.positive("maxprocs") or reader.positive("maxnodes"),
-        epoch=0 if arrivals[0].submit > _YEAR_1990 else reader.positive("unixstarttime"),
-        skipped=dict(+reader.skipped),
-        repaired=dict(+reader.repaired),
-        notes=notes,
+        epoch=0 if in_epoch_time else reader.positive("unixstarttime"),
     )
-
-
-_NO_LIMIT = "no time limit: the run time stands in"
 
 
 class _Reader:
@@ -72,7 +57,7 @@ class _Reader:
         self.header: dict[str, str] = {}
         self.skipped: Counter[str] = Counter()
         self.repaired: Counter[str] = Counter()
-        self._width: int | None = None
+        self._narrow_rows: Counter[int] = Counter()
         self._requests: dict[tuple[int, int], Request] = {}
         self._specs: dict[tuple[int, int, int], JobSpec] = {}
         self._users: dict[int, str] = {}
@@ -112,10 +97,10 @@ class _Reader:
                 run = limit
                 overran += 1
             arrivals.append(Arrival(label, submit, spec, run, submit + wait if wait >= 0 else None))
-        if line and not self._width_of_a_short_log(line):
-            self._unusual(line, number)
+        if line.strip():
+            self._check_last(line, number)
         self.skipped.update({"no run time": never_ran, "no processors": no_size})
-        self.repaired.update({"ran past its limit: cut to it": overran, _NO_LIMIT: unlimited})
+        self.repaired.update({OVERRAN: overran, NO_LIMIT: unlimited})
         return arrivals
 
     def positive(self, key: str) -> int | None:
@@ -143,37 +128,42 @@ class _Reader:
             spec = self._specs[size, limit, user] = JobSpec(request, name)
         return spec
 
-    def _width_of_a_short_log(self, line: str) -> bool:
-        return len(line.split()) == self._width
+    def _check_last(self, line: str, number: int) -> None:
+        """A last row without its line end is whole only if it is as wide as the others."""
+        width = len(line.split())
+        if line.lstrip()[0] not in ";#" and width < _FIELDS and self._narrow_rows[width] < 2:
+            raise self._too_few(width, number)
+
+    def _too_few(self, width: int, number: int) -> InputError:
+        return InputError(
+            f"{self.name}, line {number}: only {width} of SWF's {_FIELDS} fields; "
+            "if the file was cut short, copy it again or delete this line"
+        )
 
     def _unusual(self, line: str, number: int) -> list[int] | None:
         """The fields of a row with fractions or few fields; None for a comment or a blank."""
         line = line.strip()
         if not line or line[0] in ";#":
-            key, _, value = line.lstrip(";# \t").partition(":")
+            key, _, text = line.lstrip(";# \t").partition(":")
             if len(self.header) < 1000:
-                self.header.setdefault(key.strip().lower(), " ".join(value.split()))
+                self.header.setdefault(key.strip().lower(), " ".join(text.split()))
             return None
         words = line.split()
-        if number and self._width is None:
-            self._width = len(words)
+        self._narrow_rows[len(words)] += 1
         row = []
         for place, word in enumerate(words[:12], 1):
             try:
-                value_ = -1.0 if place in (6, 7, 10, 11) else float(word)
-                if not abs(value_) < _LARGEST / 4:
+                value = -1.0 if place in (6, 7, 10, 11) else float(word)
+                if not abs(value) < _LARGEST / 4:
                     raise ValueError
             except ValueError:
                 raise InputError(
                     f"{self.name}, line {number}: field {place} is {word[:40]!r}, but SWF has a "
                     "number there; write -1 for the unknown, and start a comment with ;"
                 ) from None
-            row.append(int(value_))
+            row.append(int(value))
         if len(words) < _NEEDED_FIELDS:
-            raise InputError(
-                f"{self.name}, line {number}: only {len(words)} of SWF's {_FIELDS} fields; "
-                "if the file was cut short, copy it again or delete this line"
-            )
+            raise self._too_few(len(words), number)
         return row + [-1] * (12 - len(row))
 
 
@@ -200,11 +190,11 @@ def write_swf(
     if workload.epoch is not None:
         header["UnixStartTime"] = int(workload.epoch) + origin
     out.writelines(f"; {key}: {value}\n" for key, value in header.items() if value is not None)
+    out.writelines(f"; Note: {' '.join(note.split())}\n" for note in workload.notes)
     if starts is None:
         starts = [arrival.logged_start for arrival in arrivals]
     else:
         out.write("; Note: The waits are simulated.\n")
-    out.writelines(f"; Note: {' '.join(note.split())}\n" for note in workload.notes)
     numbered = all(isinstance(arrival.label, int) for arrival in arrivals)
     names = dict.fromkeys(arrival.spec.user for arrival in arrivals if arrival.spec.user)
     keep = all(name.isdecimal() for name in names)

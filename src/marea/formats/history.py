@@ -1,0 +1,72 @@
+"""The output of `marea history --json`, so that a queue's own past can be replayed."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from marea.formats.logged import OVERRAN, finish
+from marea.model.job import JobSpec, Request
+from marea.model.units import Seconds
+from marea.model.workload import Arrival, Workload
+
+
+class _Holding(Struct, gc=False):
+    start: Seconds
+    end: Seconds | None
+    ranks: int
+
+
+class PastJob(Struct, gc=False):
+    """The fields that a replay needs. Any others are left unread."""
+
+    id: int
+    submitted: Seconds
+    started: Seconds | None
+    ended: Seconds | None
+    request: Request
+    array_id: int | None = None
+    array_index: int | None = None
+    name: str = ""
+    user: str = ""
+    account: str | None = None
+    nice: int = 0
+    begin: Seconds | None = None
+    dependency: str | None = None
+    allocations: tuple[_Holding, ...] = ()
+
+
+def history_to_workload(name: str, jobs: list[PastJob]) -> Workload:
+    skipped: Counter[str] = Counter()
+    repaired: Counter[str] = Counter()
+    specs: dict[JobSpec, JobSpec] = {}
+    arrivals = []
+    for job in sorted(jobs, key=lambda job: job.id):
+        request = job.request
+        if job.started is None or job.ended is None:
+            skipped["never started" if job.started is None else "still running"] += 1
+            continue
+        if not 0 < request.min_ranks <= request.max_ranks or request.cores_per_rank < 1:
+            skipped["no processors"] += 1
+            continue
+        runtime, efficiency = job.ended - job.started, None
+        if request.min_ranks < request.max_ranks:
+            last_run = (held for held in job.allocations if held.start >= job.started)
+            work = sum(held.ranks * ((held.end or job.ended) - held.start) for held in last_run)
+            runtime, efficiency = work / request.min_ranks or runtime, 1.0
+        if runtime <= 0:
+            skipped["no run time"] += 1
+            continue
+        if request.time_limit and runtime > request.time_limit:
+            repaired[OVERRAN] += 1
+            runtime = request.time_limit
+        repaired["had a dependency: does not wait for it"] += bool(job.dependency)
+        spec = JobSpec(request, job.user, job.name, job.account, job.nice, begin=job.begin)
+        label = job.id if job.array_id is None else f"{job.array_id}_{job.array_index}"
+        spec = specs.setdefault(spec, spec)
+        arrivals.append(Arrival(label, job.submitted, spec, runtime, job.started, efficiency))
+    notes = []
+    if any(arrival.efficiency for arrival in arrivals):
+        notes.append(
+            "A job with a range of sizes needs the rank-seconds that it used, at any size."
+        )
+    return finish(name, arrivals, skipped, repaired, notes, epoch=0, from_site=True)

@@ -1,0 +1,58 @@
+"""Reads any log or workload, knowing its kind by its content.
+
+Each reader is imported only when its kind turns up, so that a replay pays for just one.
+"""
+
+import re
+from pathlib import Path
+
+from marea.formats.log_text import LogText
+from marea.model.errors import InputError
+from marea.model.workload import Workload
+
+_SWF_HEADER = r"^\s*;\s*(Version|Computer|Max(Jobs|Procs|Nodes))\s*:"
+_SWF_ROW = r"^[ \t]*-?\d[\d.]*+([ \t]++-?\d[\d.]*+){3}"
+_TOML = r"""^[ \t]*(\[\[ *["']?jobs["']? *\]\]|jobs *=)"""
+_JSON = r'^[ \t]*(\{\s*["}]|\[\s*[{\]])'
+
+
+def read_log(path: str | Path) -> Workload:
+    """An SWF log, a dump of sacct, a Batsim workload, or marea's own workload or history."""
+    text = LogText(path)
+    head = text.head
+
+    def find(pattern: str) -> re.Match[str] | None:
+        return re.search(pattern, head, re.MULTILINE | re.IGNORECASE)
+
+    if find(_TOML) or text.name.endswith(".toml"):
+        from marea.formats.workload_file import read_workload
+
+        return read_workload(Path(path))
+    # A fixed-width table of numbers looks like SWF but for its rule of dashes.
+    if (find(_SWF_HEADER) or find(_SWF_ROW)) and not find(r"^ *--+ |\|.*\||^[ \t]*\{"):
+        from marea.formats.swf import parse_swf
+
+        return parse_swf(text)
+
+    from marea.formats.sacct.record import COMMAND
+    from marea.formats.sacct.table import find_table, parse_table
+
+    if table := find_table(head):
+        return parse_table(text, *table)
+    if start := find(_JSON):
+        from marea.formats.json_logs import parse_json_log
+
+        return parse_json_log(text, start.start())
+    if find(_SWF_HEADER):
+        from marea.formats.swf import parse_swf
+
+        return parse_swf(text)
+    if find(r"\A\d[^|\n]*\|"):
+        raise InputError(
+            f"{path}, line 1: this looks like sacct's output without its header, so its columns "
+            f"are unknown; add a first line that names them, or export it again with\n  {COMMAND}"
+        )
+    raise InputError(
+        f"{path}, line 1: this is not an SWF log, a dump of sacct, a Batsim workload, or a marea "
+        f"workload or history; to get a log from Slurm, run\n  {COMMAND}"
+    )

@@ -1,0 +1,24 @@
+"""Reads a cluster from either of the files that may describe one."""
+
+import re
+import warnings
+from pathlib import Path
+
+from marea.formats.cluster_file import read_cluster
+from marea.formats.slurm_conf.reader import read_slurm_conf
+from marea.formats.slurm_conf.syntax import MAX_SIZE
+from marea.formats.text_file import read_text
+from marea.model.cluster import Cluster
+
+
+def read_site(path: str | Path) -> tuple[Cluster, list[str]]:
+    """From a slurm.conf or marea's cluster file, with notes on what was assumed or ignored."""
+    path = Path(path)
+    text = read_text(path, str(path), MAX_SIZE)
+    if re.search(r"^[ \t]*(NodeName|ClusterName)[ \t]*=", text, re.I | re.M):
+        return read_slurm_conf(path)
+    if path.suffix == ".toml" or re.search(r"^[ \t]*(\[|nodes *= *\[)", text, re.M):
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
+            cluster = read_cluster(path)
+        return cluster, [str(doubt.message) for doubt in doubts or ()]
+    return read_slurm_conf(path)

@@ -1,0 +1,1 @@
+"""Slurm's configuration as a cluster. `reader` is the way in."""
