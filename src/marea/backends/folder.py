@@ -1,0 +1,100 @@
+"""A running job's folder: where a back end leaves its charter and finds its supervisor's record.
+
+The back end makes the control socket and hands it, listening, to the supervisor. So a connection
+succeeds exactly while a supervisor lives or is about to, and no job is launched twice.
+"""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from marea.backends.base import Order
+from marea.model.errors import InputError
+from marea.protocol.supervisor import VERSION, Placement, Record
+
+T = TypeVar("T")
+
+
+class Charter(Struct, frozen=True):
+    """All that a supervisor is told."""
+
+    version: int
+    order: Order
+    placement: Placement
+    home: str
+    mark: int
+    """Borne by each of the job's processes; see `processes`."""
+    boot: str
+    """The kernel's id of this boot."""
+
+
+class _Versioned(Struct):
+    version: int
+
+
+class JobFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def read_charter(self) -> Charter | None:
+        return self._read("charter.json", Charter)
+
+    def read_record(self) -> Record | None:
+        """None until the supervisor is about to launch the job."""
+        return self._read("record.json", Record)
+
+    def write_charter(self, charter: Charter) -> None:
+        self._write("charter.json", charter)
+
+    def write_record(self, record: Record) -> None:
+        self._write("record.json", record)
+
+    def listen(self) -> socket.socket:
+        (self.path / "control").unlink(missing_ok=True)
+        with self._control_socket() as (listener, address):
+            listener.bind(address)
+            listener.listen()
+        return listener
+
+    def connect(self) -> socket.socket | None:
+        """None if no supervisor lives."""
+        try:
+            with self._control_socket() as (peer, address):
+                peer.connect(address)
+        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+            return None
+        return peer
+
+    @contextmanager
+    def _control_socket(self) -> Iterator[tuple[socket.socket, str]]:
+        """A socket's path may have 107 bytes, so it is named through the open folder."""
+        folder = os.open(self.path, os.O_PATH)
+        end = socket.socket(socket.AF_UNIX)
+        try:
+            yield end, f"/proc/self/fd/{folder}/control"
+        except OSError:
+            end.close()
+            raise
+        finally:
+            os.close(folder)
+
+    def _read(self, name: str, kind: type[T]) -> T | None:
+        """Raises `msgspec.DecodeError` if the file is damaged."""
+        try:
+            text = (self.path / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        if msgspec.json.decode(text, type=_Versioned).version > VERSION:
+            raise InputError(f"{self.path / name} was written by a newer marea; upgrade this one")
+        return msgspec.json.decode(text, type=kind)
+
+    def _write(self, name: str, content: Struct) -> None:
+        draft = self.path / "draft"
+        draft.write_bytes(msgspec.json.encode(content))
+        draft.replace(self.path / name)

@@ -1,0 +1,101 @@
+"""Which MPI launcher starts a job's ranks, and with what command. Nothing here runs one."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+
+from msgspec import Struct
+
+
+class Family(StrEnum):
+    """A launcher can start only programs whose library is of its own family."""
+
+    MPICH = "MPICH"
+    OPEN_MPI = "Open MPI"
+
+
+class Launcher(Struct, frozen=True):
+    path: str
+    family: Family | None
+
+
+RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID")
+
+STAY_ON_THIS_HOST = {
+    "HYDRA_RMK": "user",
+    "HYDRA_LAUNCHER": "fork",
+    "OMPI_MCA_ras": "^slurm,tm,pbs",
+    "OMPI_MCA_plm": "^slurm,tm",
+    "PRTE_MCA_ras": "^slurm,tm,pbs",
+    "PRTE_MCA_plm": "^slurm,tm",
+}
+"""For a launcher that a script calls by its path, and that so sees our SLURM_ and PBS_ names."""
+
+_LIBRARIES = (
+    (Family.OPEN_MPI, re.compile(rb"lib(mpi|mpi_mpifh)(-\w+)?\.so\.[24]0\b|libopen-pal")),
+    (Family.MPICH, re.compile(rb"lib(mpi|mpich|mpifort|mpichfort)(-\w+)?\.so\.12\b")),
+)
+
+
+def find(program: str, path: str, standins: Path) -> str | None:
+    """The launcher on the job's PATH, else beside the job's Python, else beside marea's."""
+    folders = [folder for folder in path.split(os.pathsep) if Path(folder) != standins]
+    is_python = os.path.basename(program).startswith("python")
+    pythons = [program] if is_python else []
+    pythons += [shutil.which(name, path=path) or "" for name in ("python", "python3")]
+    pythons.append(sys.executable)
+    folders += [os.path.dirname(python) for python in pythons if python]
+    for folder in folders:
+        for name in ("mpiexec", "mpirun"):
+            if found := shutil.which(name, path=folder):
+                return found
+    return None
+
+
+def family_of_launcher(version_text: str) -> Family | None:
+    """From what `mpiexec --version` prints. Intel MPI and MVAPICH derive from MPICH."""
+    if re.search(r"HYDRA|Intel\(R\) MPI", version_text):
+        return Family.MPICH
+    if re.search(r"Open MPI|OpenRTE|open-mpi\.org", version_text):
+        return Family.OPEN_MPI
+    return None
+
+
+def family_of_library(names: bytes) -> Family | None:
+    """From any text that names shared libraries: a memory map, or the head of an executable."""
+    return next((family for family, pattern in _LIBRARIES if pattern.search(names)), None)
+
+
+def mismatch(launcher: Launcher, library: Family) -> str:
+    owner = f"belongs to {launcher.family}" if launcher.family else "tells no process its rank"
+    return (
+        f"the launcher does not match the MPI library: {launcher.path} {owner}, but the program "
+        f"uses {library}, so each rank would run alone; put {library}'s mpiexec first on PATH"
+    )
+
+
+def command(
+    launcher: Launcher, ranks: int, program: Sequence[str], options: Sequence[str] = ()
+) -> list[str]:
+    """The launcher binds nothing, since each rank binds itself."""
+    own = {
+        Family.MPICH: ["-launcher", "fork", "-hosts", "localhost"],
+        Family.OPEN_MPI: ["--oversubscribe", "--bind-to", "none"],
+        None: [],
+    }[launcher.family]
+    return [launcher.path, *own, *options, "-n", str(ranks), *program]
+
+
+def settings(*, oversubscribed: bool, overlapping: bool) -> Mapping[str, str]:
+    """Defaults for both families, which ignore each other's."""
+    chosen = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    if oversubscribed or overlapping:
+        chosen["OMPI_MCA_mpi_yield_when_idle"] = "1"
+    # MPICH always yields a little. Doing more slows large messages, so it is the last resort.
+    if oversubscribed:
+        chosen["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
+    return chosen

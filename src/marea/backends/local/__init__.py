@@ -1,0 +1,1 @@
+"""Runs jobs on this machine, whose shares are the cluster's nodes."""

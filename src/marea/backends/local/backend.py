@@ -1,0 +1,280 @@
+"""The local back end: it starts a supervisor for each job, and turns their records into reports."""
+
+import asyncio
+import os
+import resource
+import shutil
+import signal
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import astuple
+
+from marea.backends import processes
+from marea.backends.base import (
+    Abandoned,
+    Committed,
+    Exited,
+    Listener,
+    Order,
+    Progress,
+    Report,
+    Stepping,
+)
+from marea.backends.channel import Channel
+from marea.backends.folder import Charter, JobFolder
+from marea.backends.local.devices import Devices
+from marea.backends.local.machine import find_gpus
+from marea.backends.local.nursery import Nursery
+from marea.backends.standins.install import install
+from marea.model.allocation import Allocation
+from marea.model.cluster import Cluster
+from marea.model.job import JobId, JobState, Mechanism
+from marea.model.units import Seconds
+from marea.protocol import supervisor as protocol
+from marea.protocol.supervisor import End, FromSupervisor, Placement, Record
+
+MAX_FORKS = 3
+"""A job whose supervisor dies this often before launching it has failed."""
+GREETING_SECONDS = 2.0
+"""How long a starting server waits for live records, before it goes by those on disk."""
+_DECODER: "msgspec.json.Decoder[FromSupervisor]" = msgspec.json.Decoder(FromSupervisor)
+
+
+@dataclass
+class _Job:
+    order: Order
+    folder: JobFolder
+    charter: Charter | None = None
+    record: Record | None = None
+    """The last one that was reported."""
+    requested: protocol.Resize | None = None
+    """A resize that the supervisor has not yet recorded."""
+    channel: Channel[FromSupervisor] | None = None
+    greeted: asyncio.Event = field(default_factory=asyncio.Event)
+    forks: int = 0
+    cancelled: bool = False
+
+    def held(self) -> list[Placement]:
+        first = self.record or self.charter
+        held = [
+            first.placement if first else None,
+            self.record.also_held if self.record else None,
+            self.requested.placement if self.requested else None,
+        ]
+        return [placement for placement in held if placement]
+
+    def send(self, request: protocol.ToSupervisor) -> None:
+        if self.channel:
+            self.channel.send(request)
+
+
+class LocalBackend:
+    def __init__(self, home: Path, cluster: Cluster) -> None:
+        self._home = home.absolute()
+        self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._running: dict[JobId, _Job] = {}
+        self._ended: dict[JobId, _Job] = {}
+        self._burials: set[asyncio.Task[None]] = set()
+        self.reconfigure(cluster)
+
+    def reconfigure(self, cluster: Cluster) -> None:
+        """Running jobs keep what they hold."""
+        gpus = find_gpus() if cluster.gpus else []
+        self._devices = Devices(cluster, os.sched_getaffinity(0), gpus)
+
+    @property
+    def oversubscribed(self) -> bool:
+        """The cluster has more cores than this machine, so ranks are not bound."""
+        return self._devices.oversubscribed
+
+    async def open(self, running: Collection[Order], listener: Listener) -> None:
+        self._listener = listener
+        (self._home / "jobs").mkdir(mode=0o700, parents=True, exist_ok=True)
+        install(self._home / "bin")
+        jobs = [_Job(order, self._folder(order)) for order in running]
+        self._remove_folders_but({job.folder.path for job in jobs})
+        # All that is held must be known before a job that never started is placed.
+        for job in jobs:
+            self._running[job.order.job] = job
+            self._load(job)
+        self._nursery = Nursery(self._home / "supervisors.log")
+        # Each running job takes one socket. Jobs keep the usual limit, which the nursery has.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        for job in jobs:
+            self._follow(job)
+        await self._nursery.warm()
+        if greetings := [asyncio.create_task(job.greeted.wait()) for job in jobs]:
+            for late in (await asyncio.wait(greetings, timeout=GREETING_SECONDS))[1]:
+                late.cancel()
+
+    def start(self, order: Order) -> None:
+        ended = self._ended.get(order.job)
+        if order.job in self._running or (ended and ended.order.attempt >= order.attempt):
+            return
+        self.forget(order.job)
+        job = self._running[order.job] = _Job(order, self._folder(order))
+        self._launch(job)
+
+    def resize(
+        self, job: JobId, generation: int, allocation: Allocation, mechanism: Mechanism
+    ) -> None:
+        if (running := self._running.get(job)) is None:
+            return
+        record = running.record
+        if record and generation <= record.last_requested:
+            if record.outcome and record.outcome.generation == generation:
+                self._report_outcome(job, record.outcome)
+        elif running.requested is None or running.requested.generation < generation:
+            placement = self._place(running, allocation)
+            running.requested = protocol.Resize(generation, placement, mechanism)
+            running.send(running.requested)
+
+    def cancel(self, job: JobId) -> None:
+        if running := self._running.get(job):
+            running.cancelled = True
+            running.send(protocol.Cancel())
+
+    def set_time_limit(self, job: JobId, time_limit: Seconds | None) -> None:
+        if running := self._running.get(job):
+            running.send(protocol.SetTimeLimit(time_limit))
+
+    def forget(self, job: JobId) -> None:
+        if ended := self._ended.pop(job, None):
+            shutil.rmtree(ended.folder.path, ignore_errors=True)
+
+    async def close(self) -> None:
+        for job in self._running.values():
+            if job.channel:
+                job.channel.close()
+        for burial in self._burials:
+            burial.cancel()
+        self._nursery.close()
+
+    def _folder(self, order: Order) -> JobFolder:
+        return JobFolder(self._home / "jobs" / f"{order.job}.{order.attempt}")
+
+    def _remove_folders_but(self, wanted: set[Path]) -> None:
+        for path in set((self._home / "jobs").iterdir()) - wanted:
+            if peer := JobFolder(path).connect():
+                peer.close()
+            else:
+                shutil.rmtree(path, ignore_errors=True)
+
+    def _place(self, job: _Job, allocation: Allocation) -> Placement:
+        others = [p for other in self._running.values() if other is not job for p in other.held()]
+        return self._devices.place(allocation, others, next(iter(job.held()), None))
+
+    def _launch(self, job: _Job) -> None:
+        job.forks += 1
+        placement = self._place(job, job.order.allocation)
+        mark = processes.new_mark()
+        job.charter = Charter(
+            protocol.VERSION, job.order, placement, str(self._home), mark, self._boot
+        )
+        try:
+            job.folder.path.mkdir(mode=0o700, exist_ok=True)
+            job.folder.write_charter(job.charter)
+            with job.folder.listen() as control:
+                self._connect(job)
+                self._nursery.fork(job.folder, control)
+        except OSError as error:
+            self._fail(job, f"cannot start its supervisor: {error}")
+
+    def _connect(self, job: _Job) -> bool:
+        if (peer := job.folder.connect()) is None:
+            return False
+        job.channel = Channel(
+            peer,
+            _DECODER.decode,
+            lambda message: self._hear(job, message),
+            lambda: self._follow(job),
+        )
+        if job.requested:
+            job.send(job.requested)
+        if job.cancelled:
+            job.send(protocol.Cancel())
+        return True
+
+    def _load(self, job: _Job) -> bool:
+        """Report what the job's folder says. False if that is damaged."""
+        try:
+            job.charter = job.charter or job.folder.read_charter()
+            record = job.folder.read_record()
+        except (msgspec.DecodeError, OSError):
+            return False
+        if record:
+            self._accept(job, record)
+        return True
+
+    def _follow(self, job: _Job) -> None:
+        """Listen to the job's supervisor or, if it has none, settle what became of the job."""
+        if self._running.get(job.order.job) is not job or self._connect(job):
+            return
+        readable = self._load(job)
+        if job.record and job.record.end:
+            return
+        if job.charter and job.charter.boot != self._boot:
+            self._fail(job, "the machine restarted while it ran")
+        elif job.record or not readable:
+            burial = asyncio.create_task(self._bury(job))
+            self._burials.add(burial)
+            burial.add_done_callback(self._burials.discard)
+        elif job.cancelled:
+            self._end(job, End(time.time(), JobState.CANCELLED, None))
+        elif job.forks < MAX_FORKS:
+            self._launch(job)
+        else:
+            self._fail(job, f"its supervisor does not start; see {self._home / 'supervisors.log'}")
+
+    async def _bury(self, job: _Job) -> None:
+        wait = 0.01
+        while job.charter and (left := processes.orphans(job.charter.mark)):
+            processes.send(left, signal.SIGKILL)
+            await asyncio.sleep(wait)
+            wait = min(2 * wait, 10)
+        self._fail(
+            job, "its supervisor died, so its processes were ended; the exit code is unknown"
+        )
+
+    def _hear(self, job: _Job, message: FromSupervisor) -> None:
+        job.greeted.set()
+        if isinstance(message, Record):
+            self._accept(job, message)
+        else:
+            self._report(Progress(job.order.job, *astuple(message)))
+
+    def _accept(self, job: _Job, record: Record) -> None:
+        before, job.record = job.record, record
+        if job.requested and job.requested.generation <= record.last_requested:
+            job.requested = None
+        if record.outcome and (before is None or record.outcome != before.outcome):
+            self._report_outcome(job.order.job, record.outcome)
+        if record.end:
+            self._end(job, record.end)
+        elif record.has_stepped and not (
+            before and before.has_stepped and before.blocked_by == record.blocked_by
+        ):
+            self._report(Stepping(job.order.job, record.blocked_by))
+
+    def _report_outcome(self, job: JobId, outcome: protocol.Commit | protocol.Failure) -> None:
+        kind = Committed if isinstance(outcome, protocol.Commit) else Abandoned
+        self._report(kind(job, *astuple(outcome)))
+
+    def _fail(self, job: _Job, reason: str) -> None:
+        self._end(job, End(time.time(), JobState.FAILED, None, reason))
+
+    def _end(self, job: _Job, end: End) -> None:
+        if job.channel:
+            job.channel.close()
+        job.greeted.set()
+        self._ended[job.order.job] = self._running.pop(job.order.job)
+        self._report(Exited(job.order.job, *astuple(end)))
+
+    def _report(self, report: Report) -> None:
+        """Never from within one of the listener's own calls."""
+        asyncio.get_running_loop().call_soon(self._listener, report)

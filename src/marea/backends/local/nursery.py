@@ -1,0 +1,48 @@
+"""The server's end of the warm parent from which supervisors fork."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from marea.backends.folder import JobFolder
+
+
+class Nursery:
+    def __init__(self, log: Path) -> None:
+        self._log = log
+        self._spawn()
+
+    async def warm(self) -> None:
+        """Wait until it has loaded, so that the first job starts as fast as any."""
+        self._requests.setblocking(False)
+        await asyncio.get_running_loop().sock_recv(self._requests, 1)
+        self._requests.setblocking(True)
+
+    def fork(self, folder: JobFolder, control: socket.socket) -> None:
+        request = [os.fsencode(folder.path)], [control.fileno()]
+        try:
+            socket.send_fds(self._requests, *request)
+        except ConnectionError:
+            self.close()
+            self._spawn()
+            socket.send_fds(self._requests, *request)
+
+    def close(self) -> None:
+        """It forks what it was asked for, and exits; its supervisors go on."""
+        self._requests.shutdown(socket.SHUT_WR)
+        self._process.wait()
+        self._requests.close()
+
+    def _spawn(self) -> None:
+        self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs, self._log.open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "marea.backends.supervisor"],
+                stdin=theirs,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )

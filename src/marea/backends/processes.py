@@ -1,0 +1,93 @@
+"""Finds, measures and signals a job's processes, wherever they have gone.
+
+A supervisor is a subreaper, so that even a daemon stays among its descendants. To tell one
+generation from another, and to find a job whose supervisor has died, each process also bears a
+mark: its soft RLIMIT_LOCKS. Linux ignores that limit, and it survives `setsid` and `env -i`.
+"""
+
+import os
+import resource
+import signal
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import psutil
+
+RLIMIT_LOCKS = 10
+SERIALS = 1 << 24
+"""A mark is the job's, a multiple of this, plus the serial number of one of its generations."""
+
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+
+def new_mark() -> int:
+    return (1 + int.from_bytes(os.urandom(5)) // 8) * SERIALS
+
+
+def bear(mark: int) -> None:
+    """Mark this process, and so all that it will start."""
+    # Under a finite hard limit nothing can be marked, and only descent finds a process.
+    with suppress(ValueError):
+        resource.setrlimit(RLIMIT_LOCKS, (mark, resource.getrlimit(RLIMIT_LOCKS)[1]))
+
+
+def mark_of(pid: int) -> int | None:
+    try:
+        return resource.prlimit(pid, RLIMIT_LOCKS)[0]
+    except OSError:
+        return None
+
+
+def descendants(pid: int) -> list[int]:
+    """Parents come before their children."""
+    if not _KERNEL_LISTS_CHILDREN:
+        try:
+            return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+        except psutil.Error:
+            return []
+    # psutil reads every process of the machine to answer, which a busy one makes slow.
+    family = [pid]
+    for parent in family:
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children") as listed:
+                    family += map(int, listed.read().split())
+    return family[1:]
+
+
+def orphans(job_mark: int) -> list[int]:
+    """The living processes of a job that has no supervisor, among all of this machine's."""
+    marked = [pid for pid in psutil.pids() if 0 <= (mark_of(pid) or 0) - job_mark < SERIALS]
+    found = {member for pid in marked for member in (pid, *descendants(pid))}
+    # A server that the job itself started bears its mark.
+    return [pid for pid in found - {os.getpid()} if is_alive(pid)]
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error:
+        return False
+
+
+def send(pids: Iterable[int], number: signal.Signals | int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def bind(pids: Iterable[int], cpus: Iterable[int]) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                os.sched_setaffinity(int(thread), cpus)
+
+
+def total(pids: Iterable[int], measure: Callable[[psutil.Process], float]) -> float:
+    """The sum over those that are still there."""
+    amount = 0.0
+    for pid in pids:
+        with suppress(psutil.Error):
+            amount += measure(psutil.Process(pid))
+    return amount

@@ -1,0 +1,42 @@
+"""Writes the stand-ins into the folder that comes first on every job's PATH."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+LAUNCHERS = ("srun", "mpiexec", "mpirun", "mpiexec.hydra")
+NAMES = (
+    *LAUNCHERS,
+    *("scancel", "scontrol", "sbatch", "salloc", "sattach", "sbcast", "squeue", "sinfo"),
+    *("sacct", "sacctmgr", "sstat", "sprio", "sshare", "sreport", "strigger", "scrontab"),
+    *("qsub", "qdel", "qstat", "qalter", "qhold", "qrls", "qsig", "qrerun", "pbsnodes", "pbsdsh"),
+)
+ADDRESS = "MAREA_JOB_LAUNCHES"
+"""The variable that holds the abstract name of the socket on which a supervisor hears them."""
+
+_BASH = shutil.which("bash")
+SHELL = (_BASH, "-p") if _BASH else ("/bin/sh",)
+"""For wrappers. Unlike dash, `bash -p` passes on every variable, and it reads no BASH_ENV."""
+
+
+def install(folder: Path) -> None:
+    """Running jobs may be using them, so each is replaced whole."""
+    folder.mkdir(exist_ok=True)
+    client = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("client.py"))])
+    for name in NAMES:
+        text = f'#!{" ".join(SHELL)}\nexec {client} "${ADDRESS}" {name} "$@"\n'
+        if (folder / name).exists() and (folder / name).read_text() == text:
+            continue
+        draft = folder / ".draft"
+        draft.write_text(text)
+        draft.chmod(0o755)
+        draft.replace(folder / name)
+
+
+def shell_functions(folder: Path) -> dict[str, str]:
+    """The bodies of functions that keep the stand-ins in front, whatever becomes of PATH."""
+    return {
+        name: f'() {{ {shlex.quote(str(folder / name))} "$@"; }}'
+        for name in ("srun", "mpiexec", "mpirun", "scancel", "scontrol", "sbatch", "qsub", "qdel")
+    }

@@ -1,0 +1,1 @@
+"""The small process that runs one job, and outlives the server."""

@@ -1,0 +1,160 @@
+"""Answers a job's stand-ins; `marea.backends.standins.client` is the other end."""
+
+import asyncio
+import marshal
+import os
+import resource
+import socket
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from marea.backends import patterns, processes
+from marea.backends.standins import commands, options
+from marea.backends.standins.install import LAUNCHERS
+from marea.backends.supervisor import streams
+from marea.backends.supervisor.children import Context
+from marea.backends.supervisor.launch import Launch
+from marea.backends.supervisor.starter import CannotRun
+from marea.model.errors import InputError
+from marea.model.job import JobState
+
+if TYPE_CHECKING:
+    from marea.backends.supervisor.job import Job
+
+_INHERITED_LIMITS = set(range(resource.RLIMIT_RTTIME + 1)) - {processes.RLIMIT_LOCKS}
+_MAREA = [sys.executable, "-P", "-c", "from marea.cli.main import main; main()"]
+
+
+async def answer(job: "Job", peer: socket.socket, pid: int) -> None:
+    with (
+        ExitStack() as stack,
+        peer,
+        suppress(ConnectionError, ProcessLookupError, FileNotFoundError),
+    ):
+        peer.setblocking(False)
+        (name, *arguments), context = await _receive(peer, pid, stack)
+        try:
+            if name in LAUNCHERS:
+                reply = await _launch(job, name, arguments, context, peer, stack)
+            else:
+                reply = _obey(job, name, arguments, context)
+        except InputError as error:
+            streams.tell(context.stderr, f"{name}: {error}\n")
+            job.last_complaint = f"{name}: {error}"
+            reply = error.status if isinstance(error, CannotRun) else 1
+        await asyncio.get_running_loop().sock_sendall(peer, marshal.dumps(reply))
+
+
+async def _receive(peer: socket.socket, pid: int, stack: ExitStack) -> tuple[list[str], Context]:
+    loop = asyncio.get_running_loop()
+    await streams.ready(peer.fileno(), writing=False)
+    size, descriptors, _, _ = socket.recv_fds(peer, 4, 3)
+    for descriptor in descriptors:
+        stack.callback(os.close, descriptor)
+    request = b""
+    while (missing := int.from_bytes(size, "big") - len(request)) > 0:
+        if not (more := await loop.sock_recv(peer, missing)):
+            break
+        request += more
+    if missing or len(descriptors) != 3:
+        raise ConnectionError
+    command, variables, umask = marshal.loads(request)
+    pairs = [os.fsdecode(entry).partition("=") for entry in variables.split(b"\0")]
+    context = Context(
+        os.readlink(f"/proc/{pid}/cwd"),
+        {name: value for name, _, value in pairs if name},
+        umask,
+        stdin=descriptors[0],
+        stdout=descriptors[1],
+        stderr=descriptors[2],
+        limits={kind: resource.prlimit(pid, kind) for kind in _INHERITED_LIMITS},
+    )
+    return [os.fsdecode(word) for word in command], context
+
+
+async def _launch(
+    job: "Job",
+    name: str,
+    arguments: list[str],
+    context: Context,
+    peer: socket.socket,
+    stack: ExitStack,
+) -> int | list[str]:
+    asked = options.parse(name, arguments, context.environment.get("PBS_NODEFILE", ""))
+    if asked.asks_version and name == "srun":
+        streams.tell(context.stdout, "marea's stand-in for srun\n")
+        return 0
+    if asked.asks_version:
+        return [job.starter.find_launcher("", context), "--version"]
+    launch = Launch(job, asked, _redirect(job, asked, context, stack))
+    loop = asyncio.get_running_loop()
+
+    def pass_on_signals() -> None:
+        try:
+            numbers = peer.recv(64)
+        except ConnectionError:
+            numbers = b""
+        for number in numbers if not job.ending else ():
+            launch.signal(number)
+        if not numbers:
+            loop.remove_reader(peer.fileno())
+            if not job.ending:
+                launch.kill()
+
+    loop.add_reader(peer.fileno(), pass_on_signals)
+    try:
+        return await launch.run()
+    finally:
+        loop.remove_reader(peer.fileno())
+
+
+def _redirect(
+    job: "Job", asked: options.LaunchOptions, context: Context, stack: ExitStack
+) -> Context:
+    folder = os.path.join(context.folder, asked.folder) if asked.folder else context.folder
+    opened: dict[Path, int] = {}
+
+    def open_file(pattern: str, *, reading: bool = False) -> int:
+        if "%t" in pattern:
+            raise InputError(f"marea cannot give each rank a file of its own, as {pattern} asks")
+        name = os.devnull if pattern == "none" else os.path.join(folder, pattern)
+        path = patterns.expand(name, job.charter.order)
+        if reading or path not in opened:
+            descriptor = (
+                streams.open_input(path)
+                if reading
+                else streams.open_output(path, append=asked.append)
+            )
+            stack.callback(os.close, descriptor)
+            if reading:
+                return descriptor
+            opened[path] = descriptor
+        return opened[path]
+
+    error = asked.error or asked.output
+    return replace(
+        context,
+        folder=folder,
+        environment={**context.environment, "PWD": folder} if asked.folder else context.environment,
+        stdin=open_file(asked.input, reading=True) if asked.input else context.stdin,
+        stdout=open_file(asked.output) if asked.output else context.stdout,
+        stderr=open_file(error) if error else context.stderr,
+    )
+
+
+def _obey(job: "Job", name: str, arguments: list[str], context: Context) -> int | list[str]:
+    match commands.translate(name, arguments, job.charter.order):
+        case commands.CancelSelf():
+            job.stop(JobState.CANCELLED, f"it cancelled itself with {name}")
+        case commands.ListNodes(nodes):
+            nodes = nodes or ",".join(share.node for share in job.record.placement.allocation)
+            if "[" in nodes:
+                return [sys.executable, "-m", "ClusterShell.CLI.Nodeset", "-e", "-S", "\\n", nodes]
+            streams.tell(context.stdout, nodes.replace(",", "\n") + "\n")
+        case commands.RunMarea(words):
+            return [*_MAREA, *words]
+    return 0

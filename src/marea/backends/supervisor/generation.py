@@ -1,0 +1,101 @@
+"""One run of the MPI launcher, and all that its rank 0 has said."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from marea.backends import launchers, processes
+from marea.backends.channel import Channel
+from marea.backends.launchers import Launcher
+from marea.backends.supervisor import ranks
+from marea.backends.supervisor.children import Child
+from marea.backends.supervisor.streams import Relay
+from marea.model.units import Seconds
+from marea.protocol import runtime
+
+
+class Generation:
+    def __init__(
+        self,
+        number: int,
+        size: int,
+        child: Child,
+        launcher: Launcher | None,
+        roll: Path,
+        relay: Relay | None,
+    ) -> None:
+        """One rank needs no `launcher`, and only a resumed generation has a `relay`."""
+        self.number = number
+        self.size = size
+        self.child = child
+        self.launcher = launcher
+        self.roll = roll
+        self.relay = relay
+        self.setup_seconds: Seconds = 0.0
+        """From its launch until it could step, or take over."""
+        self.channel: Channel[runtime.FromRuntime] | None = None
+        self.ready: runtime.Ready | None = None
+        self.entered: runtime.Entered | None = None
+        self.advanced: runtime.Advanced | None = None
+        self.paused: runtime.Paused | None = None
+        self.refused: runtime.Refused | None = None
+        self.filled = False
+        self.left = False
+        self.mismatch: str | None = None
+        self._launched = time.monotonic()
+
+    @property
+    def ended(self) -> bool:
+        return self.child.status is not None
+
+    @property
+    def stepping(self) -> bool:
+        return self.entered is not None and not self.left and not self.ended
+
+    def send(self, kind: Callable[..., runtime.FromSupervisor], *fields: object) -> None:
+        if self.channel:
+            self.channel.send(kind(self.number, *fields))
+
+    def hear(self, message: runtime.FromRuntime) -> None:
+        if isinstance(message, runtime.Ready | runtime.Entered) and not self.setup_seconds:
+            self.setup_seconds = time.monotonic() - self._launched
+        match message:
+            case runtime.WrongLauncher():
+                self.mismatch = self.mismatch or message.reason
+            case runtime.Ready():
+                self.ready = message
+            case runtime.Entered():
+                self.entered = message
+            case runtime.Advanced():
+                self.advanced = message
+            case runtime.Paused():
+                self.paused = message
+            case runtime.Refused():
+                self.refused = message
+            case runtime.Filled():
+                self.filled = True
+            case runtime.Left():
+                self.left = True
+
+    def rank_pids(self) -> list[int]:
+        """Without the launcher's own processes, which most signals would kill."""
+        if self.launcher is None:
+            return [] if self.ended else [self.child.process.pid]
+        family = set(self.child.family())
+        return [pid for _, pid in ranks.read_roll(self.roll) if pid in family]
+
+    def check_library(self) -> bool:
+        """Compare the MPI library that a rank has loaded with the launcher. False if none has."""
+        assert self.launcher is not None
+        for rank, head in ranks.read_roll(self.roll)[:2]:
+            for pid in (head, *processes.descendants(head)):
+                try:
+                    library = launchers.family_of_library(Path(f"/proc/{pid}/maps").read_bytes())
+                except OSError:
+                    continue
+                if library is None:
+                    continue
+                if rank == ranks.UNKNOWN_RANK or self.launcher.family not in (library, None):
+                    self.mismatch = launchers.mismatch(self.launcher, library)
+                return True
+        return False

@@ -1,0 +1,308 @@
+"""A supervisor's life: launch the job, obey the server, end everything, record the end."""
+
+import asyncio
+import os
+import signal
+import socket
+import time
+import traceback
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+from msgspec.structs import replace
+
+from marea.backends import environment, patterns, processes
+from marea.backends.channel import Channel
+from marea.backends.folder import Charter, JobFolder
+from marea.backends.standins import install
+from marea.backends.standins.options import LaunchOptions
+from marea.backends.supervisor import calls, script, streams
+from marea.backends.supervisor.changes import Changes
+from marea.backends.supervisor.children import Child, Children, Context
+from marea.backends.supervisor.launch import Launch
+from marea.backends.supervisor.limits import Limits, memory_limit
+from marea.backends.supervisor.resize import Resizing
+from marea.backends.supervisor.runtimes import Door, Runtimes
+from marea.backends.supervisor.starter import CannotRun, Starter, locate
+from marea.model.errors import InputError
+from marea.model.job import JobState, Kind
+from marea.protocol import supervisor as protocol
+from marea.protocol.supervisor import End, Failure, Record, ToSupervisor
+
+STOP_GRACE_SECONDS = 5.0
+"""From TERM to KILL, for a job that is cancelled or over a limit."""
+LEFTOVER_GRACE_SECONDS = 1.0
+"""Likewise for what a finished job has left behind."""
+_DECODER: "msgspec.json.Decoder[ToSupervisor]" = msgspec.json.Decoder(ToSupervisor)
+
+
+def supervise(path: Path, control: socket.socket) -> NoReturn:
+    folder = JobFolder(path)
+    charter = folder.read_charter()
+    assert charter is not None
+
+    async def live() -> NoReturn:
+        await Job(charter, folder, control).run()
+        # Taking the interpreter apart would cost more than all the rest of a short job.
+        os._exit(0)
+
+    asyncio.new_event_loop().run_until_complete(live())
+
+
+class Job:
+    def __init__(self, charter: Charter, folder: JobFolder, control: socket.socket) -> None:
+        spec = charter.order.spec
+        assert spec.launch is not None
+        self.charter = charter
+        self.folder = folder
+        self.record = Record(protocol.VERSION, os.getpid(), charter.placement)
+        self.script = spec.launch.script or ""
+        self.resizable = spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING)
+        self.sizes = [charter.placement.ranks]
+        """All that it has had."""
+        self.launches: list[Launch] = []
+        self.arriving = 0
+        """The launches that wait to start."""
+        self.ending = False
+        self.last_complaint: str | None = None
+        """Of a stand-in: the likely cause if the script then fails."""
+        self.changes = Changes()
+        self.children = Children(charter.mark, self.changes)
+        self._standins = Path(charter.home, "bin")
+        self.starter = Starter(folder.path, self._standins, self.children, self.changes)
+        self.runtimes = Runtimes(self)
+        warning = spec.launch.warning_signal
+        self.limits = Limits(
+            spec.request, self.stop, (warning.seconds_before, self._warn) if warning else None
+        )
+        self._submitted = spec.launch
+        self._control = control
+        self._servers: list[Channel[ToSupervisor]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._shell: Child | None = None
+        self._stderr: int | None = None
+        self._status: int | None = None
+        self._verdict: tuple[JobState, str | None] | None = None
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._control.setblocking(False)
+        loop.add_reader(self._control.fileno(), self._accept)
+        loop.add_signal_handler(
+            signal.SIGTERM, self.stop, JobState.FAILED, "its supervisor was told to stop"
+        )
+        self._background(self._run_script())
+        await self.changes.until(lambda: self.ending)
+        await self.children.end_all(STOP_GRACE_SECONDS if self._verdict else LEFTOVER_GRACE_SECONDS)
+        await self.changes.until(lambda: not self._tasks, STOP_GRACE_SECONDS)
+        state, reason = self._verdict or self._judge()
+        if self._verdict and self._stderr is not None:
+            because = f": {reason}" if reason else ""
+            streams.tell(
+                self._stderr, f"marea: job {self.charter.order.job} {_FATES[state]}{because}\n"
+            )
+        usage = self.limits.cpu_seconds(), self.limits.peak_memory()
+        self._publish(end=End(time.time(), state, self._status, reason, *usage))
+
+    def stop(self, state: JobState, reason: str | None) -> None:
+        """End the job for this cause, unless it is ending already."""
+        if not self.ending:
+            self._verdict = state, reason
+            self.ending = True
+            self.changes.announce()
+
+    def note_change(self) -> None:
+        """A launch, or what its program is doing, has changed."""
+        self.changes.announce()
+        if self.resizable and not self.ending and not self.record.also_held:
+            blocked_by = self._blocked_by()
+            stepping = any(launch.current and launch.current.stepping for launch in self.launches)
+            was = self.record.has_stepped, self.record.blocked_by
+            if (stepping or self.record.has_stepped) and was != (True, blocked_by):
+                self._publish(has_stepped=True, blocked_by=blocked_by)
+
+    def commit(self, request: protocol.Resize) -> None:
+        self.sizes.append(request.placement.ranks)
+        self._publish(
+            generation=request.generation,
+            placement=request.placement,
+            also_held=self.record.placement,
+        )
+
+    def report(self, message: protocol.FromSupervisor) -> None:
+        for server in list(self._servers):
+            server.send(message)
+
+    async def _run_script(self) -> None:
+        try:
+            # Once this is written, no server launches the job again.
+            self.folder.write_record(self.record)
+            context = self._open_context()
+            self._update_memory_limit()
+            self.limits.set_time_limit(self.charter.order.time_limit)
+            self._status = await self._run_in(context)
+        except (InputError, OSError) as error:
+            self._status = error.status if isinstance(error, CannotRun) else 1
+            self.stop(JobState.FAILED, str(error))
+        self.ending = True
+
+    async def _run_in(self, context: Context) -> int:
+        command = list(self._submitted.command)
+        if self._submitted.script is not None:
+            path = self.folder.path / "script"
+            path.write_text(self.script)
+            functions = install.shell_functions(self._standins)
+            exported = {f"BASH_FUNC_{name}%%": body for name, body in functions.items()}
+            context = replace(context, environment={**context.environment, **exported})
+            command = script.command(self.script, path, command, functions)
+        elif os.path.basename(command[0]) in install.LAUNCHERS:
+            self.script = " ".join(command)
+        else:
+            return await Launch(self, LaunchOptions(command), context).run()
+        locate(command[0], context)
+        if self.ending:
+            return 128 + signal.SIGTERM
+        shell = self._shell = self.starter.spawn(command, context, self.record.placement.cpus)
+        await self.changes.until(lambda: shell.status is not None)
+        assert shell.status is not None
+        return shell.status
+
+    def _open_context(self) -> Context:
+        order, submitted = self.charter.order, self._submitted
+        if not os.path.isdir(submitted.workdir):
+            raise InputError(f"the working folder {submitted.workdir} does not exist")
+        variables = environment.of_job(
+            order, self.record.placement, Path(self.charter.home), self._write_nodefile()
+        )
+        door = Door(lambda peer, pid: self._background(calls.answer(self, peer, pid)))
+        variables[install.ADDRESS] = door.name
+        if submitted.umask is not None:
+            os.umask(submitted.umask)
+        append = submitted.append or order.attempt > 0
+        output = patterns.expand(submitted.output, order)
+        error = patterns.expand(submitted.error, order) if submitted.error else output
+        stdout = self._stderr = streams.open_output(output, append=append)
+        if error != output:
+            self._stderr = streams.open_output(error, append=append)
+        stdin = streams.open_input(patterns.expand(submitted.input or os.devnull, order))
+        return Context(submitted.workdir, variables, submitted.umask, stdin, stdout, self._stderr)
+
+    def _write_nodefile(self) -> Path:
+        path = self.folder.path / "nodes"
+        path.write_text(environment.nodefile_text(self.record.placement))
+        return path
+
+    def _judge(self) -> tuple[JobState, str | None]:
+        if self._status == 0:
+            return JobState.COMPLETED, None
+        assert self._status is not None
+        reason = f"it exited with code {self._status}"
+        with suppress(ValueError):
+            reason += f", as after {signal.Signals(self._status - 128).name}"
+        return (
+            JobState.FAILED,
+            f"{reason} ({self.last_complaint})" if self.last_complaint else reason,
+        )
+
+    def _warn(self) -> None:
+        warning = self._submitted.warning_signal
+        assert warning is not None
+        number = signal.Signals[f"SIG{warning.name}"]
+        if warning.script_only and self._shell:
+            processes.send([self._shell.process.pid] if self._shell.status is None else [], number)
+            return
+        for launch in self.launches:
+            if launch.current:
+                processes.send(launch.current.rank_pids(), number)
+
+    def _accept(self) -> None:
+        # What an earlier server asked for belongs in the record that the next one gets.
+        for earlier in list(self._servers):
+            earlier.drain()
+        with suppress(BlockingIOError):
+            peer, _ = self._control.accept()
+            server = Channel(
+                peer, _DECODER.decode, self._obey, lambda: self._servers.remove(server)
+            )
+            self._servers.append(server)
+            server.send(self.record)
+
+    def _obey(self, request: ToSupervisor) -> None:
+        match request:
+            case protocol.Cancel():
+                self.stop(JobState.CANCELLED, None)
+            case protocol.SetTimeLimit(seconds):
+                self.limits.set_time_limit(seconds)
+            case protocol.Resize(generation) if generation > self.record.last_requested:
+                self._begin_resize(request)
+
+    def _blocked_by(self) -> str | None:
+        if not self.resizable:
+            return "it was not submitted as malleable"
+        if len(self.launches) > 1:
+            return "it is running several launches at once"
+        if not self.launches:
+            return "its script is between launches"
+        (launch,) = self.launches
+        if not launch.follows_job:
+            return "its launch names its own number of ranks"
+        if not (launch.current and launch.current.stepping):
+            return "its program is outside steps()"
+        return None
+
+    def _begin_resize(self, request: protocol.Resize) -> None:
+        busy = "another resize is under way" if self.record.also_held else None
+        if obstacle := "the job is ending" if self.ending else busy or self._blocked_by():
+            failure = Failure(request.generation, obstacle)
+            self._publish(last_requested=request.generation, outcome=failure)
+            return
+        self.launches[0].resizing = True
+        self._publish(last_requested=request.generation, also_held=request.placement)
+        self._background(self._resize(self.launches[0], request))
+
+    async def _resize(self, launch: Launch, request: protocol.Resize) -> None:
+        outcome = await Resizing(self, launch, request).run()
+        if isinstance(outcome, protocol.Commit):
+            with suppress(OSError):
+                self._write_nodefile()
+            # The script, and whatever else it has started, leave the cores that are given back.
+            ranks = launch.current.child.family() if launch.current else []
+            others = set(self.children.everyone()).difference(ranks)
+            processes.bind(others, request.placement.cpus or os.sched_getaffinity(0))
+        launch.resizing = False
+        self._publish(also_held=None, outcome=outcome)
+        self.note_change()
+
+    def _update_memory_limit(self) -> None:
+        request, record = self.charter.order.spec.request, self.record
+        self.limits.memory = memory_limit(request, record.placement, record.also_held)
+
+    def _publish(self, **changes: object) -> None:
+        self.record = replace(self.record, **changes)
+        self._update_memory_limit()
+        # A full disk must not end the job, and a server that is listening is told anyway.
+        with suppress(OSError):
+            self.folder.write_record(self.record)
+        self.report(self.record)
+
+    def _background(self, work: Coroutine[Any, Any, None]) -> None:
+        def done(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if error := task.exception():
+                traceback.print_exception(error)
+                self.stop(JobState.FAILED, f"its supervisor failed: {error!r}")
+            self.changes.announce()
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(done)
+
+
+_FATES = {
+    JobState.CANCELLED: "was cancelled",
+    JobState.TIMEOUT: "was stopped",
+    JobState.FAILED: "failed",
+}

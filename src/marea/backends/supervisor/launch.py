@@ -1,0 +1,201 @@
+"""One `srun` line of a job: a command, and the generations that run it one after another."""
+
+import os
+import signal
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from marea.backends import environment, processes
+from marea.backends.launchers import Launcher
+from marea.backends.standins.options import LaunchOptions
+from marea.backends.supervisor import seats, streams
+from marea.backends.supervisor.children import Context
+from marea.backends.supervisor.generation import Generation
+from marea.backends.supervisor.starter import CannotRun, Plan
+from marea.protocol import runtime
+from marea.protocol.supervisor import Placement
+
+if TYPE_CHECKING:
+    from marea.backends.supervisor.job import Job
+
+INSIDE_A_LAUNCH = runtime.GENERATION
+FIRST_LOOK_SECONDS = 0.02
+LAST_LOOK_SECONDS = 5.0
+"""Ranks are searched for their MPI library at intervals that grow from the one to the other."""
+
+
+class Launch:
+    def __init__(self, job: "Job", options: LaunchOptions, context: Context) -> None:
+        self.options = options
+        self.context = context
+        self.token = os.urandom(16).hex()
+        self.current: Generation | None = None
+        self.incoming: Generation | None = None
+        self.follows_job = True
+        """It has all of the job's ranks, however many those are."""
+        self.seats: list[seats.Seat] = []
+        self.gpus: list[str] = []
+        self.resizing = False
+        self.stopped = False
+        self._first: Generation | None = None
+        self._job = job
+        self._launcher: Launcher | None = None
+        stdin = context.stdin
+        self._input_offset = os.lseek(stdin, 0, os.SEEK_CUR) if streams.is_file(stdin) else None
+
+    @property
+    def first_setup_seconds(self) -> float:
+        return self._first.setup_seconds if self._first else 0.0
+
+    async def run(self) -> int:
+        """The exit status of the last generation. Raises InputError if there can be no first."""
+        job = self._job
+        job.arriving += 1
+        job.changes.announce()
+        try:
+            await job.changes.until(lambda: self.stopped or job.ending or self._may_start())
+        finally:
+            job.arriving -= 1
+        if self.stopped or job.ending:
+            return 128 + signal.SIGTERM
+        job.launches.append(self)
+        try:
+            return await self._run_generations()
+        finally:
+            job.launches.remove(self)
+            job.note_change()
+
+    def signal(self, number: int) -> None:
+        """Pass on a signal that the stand-in got."""
+        if number not in (signal.SIGUSR1, signal.SIGUSR2):
+            self.stopped = True
+            self._job.changes.announce()
+        if self.current:
+            pids = self.current.rank_pids()
+            processes.send(
+                self.current.child.family() if self.stopped and not pids else pids, number
+            )
+
+    def kill(self) -> None:
+        self.stopped = True
+        self._job.changes.announce()
+        if self.current:
+            processes.send(self.current.child.family(), signal.SIGKILL)
+
+    async def start(self, number: int, placement: Placement, *, resumed: bool) -> Generation:
+        job = self._job
+        self.seats, gpus = self._choose(placement)
+        self.gpus = gpus or []
+        size = len(self.seats)
+        if size > 1 and self._launcher is None:
+            self._launcher = await job.starter.launcher_for(self.options.command, self.context)
+        if self.stopped or job.ending:
+            raise CannotRun("the launch was stopped", 128 + signal.SIGTERM)
+        variables = self._variables(placement, size, gpus)
+        variables |= runtime.environment(
+            job.runtimes.address, self.token, number, size, resumed=resumed
+        )
+        context = replace(self.context, environment=variables)
+        plan = Plan(
+            number, self.options.command, placement, self.seats, job.resizable, self.options.label
+        )
+        launcher = self._launcher if size > 1 else None
+        if not resumed:
+            return job.starter.start(plan, launcher, context, None)
+        relay = streams.Relay(context, job.changes)
+        try:
+            with ExitStack() as stack:
+                stack.callback(relay.close_inlets)
+                stdin = self._input_again()
+                stack.callback(os.close, stdin)
+                return job.starter.start(plan, launcher, replace(context, stdin=stdin), relay)
+        except (CannotRun, OSError):
+            await relay.finish()
+            raise
+
+    async def dispose(self, generation: Generation) -> None:
+        """Kill what is left of a generation, and pass on the last of its output."""
+        # At a job's end all processes get their time to answer TERM.
+        if not (self._job.ending and generation is self.current):
+            await self._job.children.kill(generation.child)
+        if generation.relay:
+            await generation.relay.finish()
+        self._job.runtimes.drain()
+        if generation.channel:
+            generation.channel.close()
+
+    async def _run_generations(self) -> int:
+        job = self._job
+        self.follows_job = seats.follows_job(self.options, job.sizes, job.script)
+        self.current = await self.start(job.record.generation, job.record.placement, resumed=False)
+        self._first = self.current
+        job.note_change()
+        await self._watch_library(self.current)
+        await job.changes.until(self._is_over)
+        last = self.current
+        await self.dispose(last)
+        if last.mismatch:
+            raise CannotRun(last.mismatch, 1)
+        assert last.child.status is not None
+        return last.child.status
+
+    def _is_over(self) -> bool:
+        assert self.current is not None
+        return not self.resizing and (self.current.ended or self.current.mismatch is not None)
+
+    async def _watch_library(self, first: Generation) -> None:
+        """A program that imports marea checks its own world; any other is checked from outside."""
+        wait = FIRST_LOOK_SECONDS
+        while first.launcher and wait < LAST_LOOK_SECONDS:
+            settled = await self._job.changes.until(lambda: first.ended or first.channel, wait)
+            if settled or first.check_library():
+                return
+            wait *= 1.05
+
+    def _may_start(self) -> bool:
+        job = self._job
+        if job.record.also_held:
+            return False
+        # A launch from within another would wait for ever for its parent's cores.
+        if not self.options.exclusive or INSIDE_A_LAUNCH in self.context.environment:
+            return True
+        self.follows_job = seats.follows_job(self.options, job.sizes, job.script)
+        wanted, gpus = self._choose(job.record.placement)
+        busy = {core for other in job.launches for seat in other.seats for core in seat.cores}
+        busy_gpus = {gpu for other in job.launches for gpu in other.gpus}
+        free = all(busy.isdisjoint(seat.cores) for seat in wanted)
+        return free and busy_gpus.isdisjoint(gpus or ())
+
+    def _choose(self, placement: Placement) -> tuple[list[seats.Seat], list[str] | None]:
+        others = [launch for launch in self._job.launches if launch is not self]
+        ranks = placement.ranks if self.follows_job else self.options.ranks
+        chosen = seats.choose(placement, ranks, self.options, [s for o in others for s in o.seats])
+        busy_gpus = [gpu for other in others for gpu in other.gpus]
+        return chosen, seats.choose_gpus(placement, len(chosen), self.options, busy_gpus)
+
+    def _variables(self, placement: Placement, size: int, gpus: list[str] | None) -> dict[str, str]:
+        variables = dict(self.context.environment)
+        # What the script has changed stays; what it only inherited is brought up to date.
+        first = environment.of_size(self._job.charter.placement)
+        for name, value in environment.of_size(placement).items():
+            if variables.get(name) == first.get(name):
+                variables[name] = value
+        variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), str(size))
+        if gpus is not None:
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        if cores := self.options.cores_per_rank:
+            variables = environment.with_threads(variables, cores)
+            variables["SLURM_CPUS_PER_TASK"] = str(cores)
+        elif size > placement.ranks:
+            variables = environment.with_threads(variables, max(1, placement.cores // size))
+        return variables | self.options.variables
+
+    def _input_again(self) -> int:
+        """A new generation runs the set-up again, so it reads an input file again too."""
+        if self._input_offset is None:
+            return os.open(os.devnull, os.O_RDONLY)
+        descriptor = os.open(f"/proc/self/fd/{self.context.stdin}", os.O_RDONLY)
+        os.lseek(descriptor, self._input_offset, os.SEEK_SET)
+        return descriptor

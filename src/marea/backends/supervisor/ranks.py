@@ -1,0 +1,76 @@
+"""The short shell script that each rank runs first.
+
+It binds the rank, and gives it the SLURM_ and PBS_ variables that the launcher must not see. It
+works alike under every launcher, and no launcher gets to read the program's arguments.
+"""
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from marea.backends.launchers import RANK_VARIABLES
+from marea.backends.supervisor.seats import Seat
+from marea.protocol.supervisor import Placement
+
+UNKNOWN_RANK = "?"
+
+
+def rank_variables(placement: Placement, seats: Sequence[Seat]) -> list[dict[str, str]]:
+    seen: Counter[int] = Counter()
+    variables = []
+    for rank, seat in enumerate(seats):
+        variables.append(
+            {
+                "SLURM_PROCID": str(rank),
+                "SLURM_LOCALID": str(seen[seat.node]),
+                "SLURM_NODEID": str(seat.node),
+                "SLURMD_NODENAME": placement.allocation[seat.node].node,
+            }
+        )
+        seen[seat.node] += 1
+    return variables
+
+
+def cpus_of(placement: Placement, seats: Sequence[Seat]) -> list[int]:
+    cores = sorted({core for seat in seats for core in seat.cores})
+    return [placement.cpus[core] for core in cores] if placement.cpus else []
+
+
+def script(
+    command: Sequence[str],
+    hidden: Mapping[str, str],
+    placement: Placement,
+    seats: Sequence[Seat],
+    roll: Path,
+    taskset: str | None,
+) -> bytes:
+    """Each rank adds a line to `roll`: its rank, and its process id."""
+    rank = f"'{UNKNOWN_RANK}'"
+    for name in reversed(RANK_VARIABLES):
+        rank = f"${{{name}:-{rank}}}"
+    lines = [
+        f"marea_rank={rank}",
+        f'echo "$marea_rank $$" >>{shlex.quote(str(roll))}',
+        _export(hidden),
+        "case $marea_rank in",
+    ]
+    for number, own in enumerate(rank_variables(placement, seats)):
+        cpus = ",".join(map(str, cpus_of(placement, [seats[number]])))
+        binding = shlex.join([taskset, "-c", cpus]) if taskset and cpus else ""
+        lines.append(f"{number}) {_export(own)}; set -- {binding} ;;")
+    lines += ["esac", f'exec "$@" {shlex.join(command)}', ""]
+    return os.fsencode("\n".join(lines))
+
+
+def read_roll(roll: Path) -> list[tuple[str, int]]:
+    try:
+        lines = roll.read_text().splitlines()
+    except FileNotFoundError:
+        return []
+    return [(line.split()[0], int(line.split()[1])) for line in lines]
+
+
+def _export(variables: Mapping[str, str]) -> str:
+    return shlex.join(["export", *(f"{name}={value}" for name, value in variables.items())])

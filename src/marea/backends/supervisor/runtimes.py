@@ -1,0 +1,102 @@
+"""The socket on which the programs of a job reach its supervisor."""
+
+import asyncio
+import os
+import socket
+import struct
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from marea.backends.channel import Channel
+from marea.backends.supervisor.generation import Generation
+from marea.protocol import runtime
+from marea.protocol.supervisor import Steps
+
+if TYPE_CHECKING:
+    from marea.backends.supervisor.job import Job
+
+
+class Door:
+    """A socket for the job's own user. Its name is abstract, so no path limits or outlives it."""
+
+    def __init__(self, welcome: Callable[[socket.socket, int], None]) -> None:
+        """`welcome` gets each connection, and its caller's process id."""
+        self.name = f"marea-{os.urandom(12).hex()}"
+        self._welcome = welcome
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        self._listener.bind(f"\0{self.name}")
+        self._listener.listen(socket.SOMAXCONN)
+        asyncio.get_running_loop().add_reader(self._listener.fileno(), self.admit)
+
+    def admit(self) -> None:
+        while True:
+            try:
+                peer, _ = self._listener.accept()
+            except BlockingIOError:
+                return
+            pid, uid, _ = struct.unpack(
+                "iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            )
+            if uid == os.getuid():
+                self._welcome(peer, pid)
+            else:
+                peer.close()
+
+
+class Runtimes:
+    def __init__(self, job: "Job") -> None:
+        self._job = job
+        self._callers: list[_Caller] = []
+        self._door = Door(self._welcome)
+        self.address = f"unix:@{self._door.name}"
+
+    def drain(self) -> None:
+        """Hear all that has been said, before an exit is judged."""
+        self._door.admit()
+        for caller in list(self._callers):
+            caller.channel.drain()
+
+    def _welcome(self, peer: socket.socket, _pid: int) -> None:
+        self._callers = [caller for caller in self._callers if not caller.channel.closed]
+        self._callers.append(_Caller(self._job, peer))
+
+
+class _Caller:
+    def __init__(self, job: "Job", peer: socket.socket) -> None:
+        self._job = job
+        self._generation: Generation | None = None
+        self.channel = Channel(peer, runtime.decode_from_runtime, self._hear, self._part)
+
+    def _hear(self, message: runtime.FromRuntime) -> None:
+        generation = self._generation
+        if generation is None:
+            self._greet(message)
+        elif message.generation != generation.number:
+            return
+        elif generation.channel is self.channel or isinstance(message, runtime.WrongLauncher):
+            generation.hear(message)
+            if isinstance(message, runtime.Advanced):
+                pace = message.step, message.total_steps, message.step_seconds
+                self._job.report(Steps(generation.size, *pace))
+        elif isinstance(message, runtime.Ready):
+            # A second program in the same launch, which would wait for ever for a state.
+            self.channel.close()
+        self._job.note_change()
+
+    def _greet(self, hello: runtime.FromRuntime) -> None:
+        if isinstance(hello, runtime.Hello) and hello.version == runtime.VERSION:
+            for launch in self._job.launches:
+                for generation in (launch.incoming, launch.current):
+                    if generation and (launch.token, generation.number) == (
+                        hello.token,
+                        hello.generation,
+                    ):
+                        self._generation = generation
+                        generation.channel = generation.channel or self.channel
+                        return
+        self.channel.close()
+
+    def _part(self) -> None:
+        if self._generation and self._generation.channel is self.channel:
+            self._generation.left = True
+            self._job.note_change()

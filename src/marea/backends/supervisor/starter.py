@@ -1,0 +1,162 @@
+"""Starts generations: finds the program and its launcher, and gives the ranks their variables."""
+
+import errno
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from marea.backends import environment, launchers
+from marea.backends.launchers import Family, Launcher
+from marea.backends.standins.install import SHELL
+from marea.backends.supervisor import ranks
+from marea.backends.supervisor.changes import Changes
+from marea.backends.supervisor.children import Child, Children, Context
+from marea.backends.supervisor.generation import Generation
+from marea.backends.supervisor.seats import Seat
+from marea.backends.supervisor.streams import Relay
+from marea.model.errors import InputError
+from marea.protocol.supervisor import Placement
+
+VERSION_SECONDS = 20.0
+"""A launcher on a cold network file system is slow even to say what it is."""
+ELF_HEAD_BYTES = 1 << 20
+"""An executable names its libraries near its start."""
+_TASKSET = shutil.which("taskset") or shutil.which("taskset", path=os.defpath)
+_LABEL = {Family.MPICH: ["-prepend-pattern", "%r: "], Family.OPEN_MPI: ["--tag-output"], None: []}
+
+
+class CannotRun(InputError):
+    """With the exit status that a shell gives for the same cause."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Plan(Struct, frozen=True):
+    number: int
+    command: Sequence[str]
+    placement: Placement
+    seats: Sequence[Seat]
+    resizable: bool
+    label: bool
+
+
+def locate(program: str, context: Context) -> str:
+    """The file that a shell would run."""
+    if not os.path.isdir(context.folder):
+        raise CannotRun(f"the working folder {context.folder} does not exist", 1)
+    folders = [""] if os.sep in program else os.get_exec_path(context.environment)
+    paths = [os.path.join(context.folder, folder, program) for folder in folders]
+    for path in paths:
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    if os.sep in program and os.path.exists(paths[0]):
+        raise CannotRun(f"cannot run {program}: it is not executable; try chmod +x", 126)
+    here = os.path.isfile(os.path.join(context.folder, program))
+    where = f"in {context.folder}" if os.sep in program else "on the job's PATH"
+    cure = f"; write ./{program} for the file in the job's folder" if here else ""
+    raise CannotRun(f"command not found: {program} is not {where}{cure}", 127)
+
+
+class Starter:
+    def __init__(self, folder: Path, standins: Path, children: Children, changes: Changes) -> None:
+        self._folder = folder
+        self._standins = standins
+        self._children = children
+        self._changes = changes
+        self._families: dict[str, Family | None] = {}
+        self._started = 0
+
+    def find_launcher(self, program: str, context: Context) -> str:
+        path = context.environment.get("PATH", os.defpath)
+        if found := launchers.find(program, path, self._standins):
+            return found
+        raise CannotRun(
+            "several ranks need MPI, but there is no mpiexec on the job's PATH or beside Python; "
+            "load your MPI module, or install marea[mpich]",
+            127,
+        )
+
+    async def launcher_for(self, command: Sequence[str], context: Context) -> Launcher:
+        program = locate(command[0], context)
+        path = self.find_launcher(program, context)
+        if path not in self._families:
+            self._families[path] = await self._ask_family(path, context)
+        launcher = Launcher(path, self._families[path])
+        library = _linked_library(program)
+        if library and launcher.family not in (library, None):
+            raise CannotRun(launchers.mismatch(launcher, library), 1)
+        return launcher
+
+    def start(
+        self, plan: Plan, launcher: Launcher | None, context: Context, relay: Relay | None
+    ) -> Generation:
+        locate(plan.command[0], context)
+        self._started += 1
+        roll = self._folder / f"ranks.{self._started}"
+        shared = not plan.placement.cpus or len(set(plan.seats)) < len(plan.seats)
+        variables = {
+            **launchers.settings(oversubscribed=shared, overlapping=plan.resizable),
+            **context.environment,
+        }
+        if launcher is None:
+            command = list(plan.command)
+            variables |= ranks.rank_variables(plan.placement, plan.seats)[0]
+        else:
+            hidden = _take_scheduler_variables(variables)
+            script = roll.with_suffix(f"{roll.suffix}.sh")
+            text = ranks.script(plan.command, hidden, plan.placement, plan.seats, roll, _TASKSET)
+            script.write_bytes(text)
+            options = _LABEL[launcher.family] if plan.label else []
+            command = launchers.command(launcher, len(plan.seats), [*SHELL, str(script)], options)
+        if relay:
+            context = replace(context, stdout=relay.stdout, stderr=relay.stderr)
+        cpus = ranks.cpus_of(plan.placement, plan.seats)
+        child = self.spawn(command, replace(context, environment=variables), cpus)
+        return Generation(plan.number, len(plan.seats), child, launcher, roll, relay)
+
+    def spawn(self, command: Sequence[str], context: Context, cpus: Sequence[int]) -> Child:
+        try:
+            return self._children.spawn(command, context, cpus)
+        except FileNotFoundError:
+            locate(command[0], context)
+            raise CannotRun(
+                f"cannot run {command[0]}: the interpreter in its first line does not exist", 127
+            ) from None
+        except OSError as error:
+            if error.errno == errno.ENOEXEC:
+                return self.spawn(
+                    ["/bin/sh", locate(command[0], context), *command[1:]], context, cpus
+                )
+            raise CannotRun(f"cannot run {command[0]}: {error.strerror}", 126) from None
+
+    async def _ask_family(self, path: str, context: Context) -> Family | None:
+        variables = dict(context.environment)
+        _take_scheduler_variables(variables)
+        with open(os.memfd_create("version"), "r+", errors="replace") as answer:
+            out = answer.fileno()
+            asking = replace(context, environment=variables, stdin=0, stdout=out, stderr=out)
+            child = self.spawn([path, "--version"], asking, ())
+            await self._changes.until(lambda: child.status is not None, VERSION_SECONDS)
+            await self._children.kill(child)
+            answer.seek(0)
+            return launchers.family_of_launcher(answer.read(1 << 16))
+
+
+def _take_scheduler_variables(variables: dict[str, str]) -> Mapping[str, str]:
+    names = [name for name in variables if name.startswith(environment.SCHEDULER_PREFIXES)]
+    return {name: variables.pop(name) for name in names}
+
+
+def _linked_library(program: str) -> Family | None:
+    try:
+        with open(program, "rb") as file:
+            head = file.read(ELF_HEAD_BYTES)
+    except OSError:
+        return None
+    return launchers.family_of_library(head) if head.startswith(b"\x7fELF") else None

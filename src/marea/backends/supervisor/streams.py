@@ -1,0 +1,142 @@
+"""A job's files for input and output, and the relay that keeps its generations' output in order."""
+
+import asyncio
+import fcntl
+import os
+import select
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from marea.backends.supervisor.changes import Changes
+from marea.backends.supervisor.children import Context
+from marea.model.errors import InputError
+from marea.protocol.runtime import MARK
+
+KEPT_SETUP_BYTES = 1 << 16
+"""The end of a set-up's output, which holds the traceback if there is one."""
+HELD_BYTES = 1 << 20
+"""What a new generation can print without waiting, while the old one exits."""
+
+
+def open_input(path: Path) -> int:
+    return _open(path, os.O_RDONLY, "read the input file")
+
+
+def open_output(path: Path, *, append: bool) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
+    return _open(path, flags, "write the output file")
+
+
+def _open(path: Path, flags: int, purpose: str) -> int:
+    try:
+        # A FIFO without a partner would block the supervisor.
+        descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    except OSError as error:
+        cause = error.strerror if path.parent.exists() else f"there is no folder {path.parent}"
+        raise InputError(f"cannot {purpose} {path}: {cause}") from None
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def is_file(descriptor: int) -> bool:
+    return stat.S_ISREG(os.fstat(descriptor).st_mode)
+
+
+def tell(descriptor: int, text: str) -> None:
+    """A note from marea among the job's output. It is cut short rather than waited for."""
+    data = os.fsencode(text)
+    with suppress(OSError):
+        while data and _is_writable(descriptor):
+            data = data[os.write(descriptor, data[: select.PIPE_BUF]) :]
+
+
+async def ready(descriptor: int, *, writing: bool) -> None:
+    loop = asyncio.get_running_loop()
+    event = asyncio.Event()
+    (loop.add_writer if writing else loop.add_reader)(descriptor, event.set)
+    try:
+        await event.wait()
+    finally:
+        (loop.remove_writer if writing else loop.remove_reader)(descriptor)
+
+
+def _is_writable(descriptor: int) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLOUT)
+    return bool(poll.poll(0))
+
+
+class Relay:
+    """The output of a resumed generation: first swallowed, then held, then passed on."""
+
+    def __init__(self, destination: Context, changes: Changes) -> None:
+        self._changes = changes
+        self._loop = asyncio.get_running_loop()
+        # One pipe serves both streams where they meet again, which keeps their order.
+        joined = os.path.sameopenfile(destination.stdout, destination.stderr)
+        targets = [destination.stdout] if joined else [destination.stdout, destination.stderr]
+        pipes = [os.pipe() for _ in targets]
+        self.stdout, self.stderr = pipes[0][1], pipes[-1][1]
+        self._targets = {pipe[0]: target for pipe, target in zip(pipes, targets, strict=True)}
+        self._setup = dict.fromkeys(self._targets, b"")
+        self._copies: list[asyncio.Task[None]] = []
+        self.marks = 0
+        for source in self._targets:
+            os.set_blocking(source, False)
+            with suppress(OSError):
+                fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, HELD_BYTES)
+            self._loop.add_reader(source, self._swallow, source)
+
+    def close_inlets(self) -> None:
+        """Once the generation has its own copies."""
+        for inlet in {self.stdout, self.stderr}:
+            os.close(inlet)
+
+    def hold(self) -> str:
+        """End the set-up, and give what it printed."""
+        for source in self._targets:
+            for _ in range(HELD_BYTES // KEPT_SETUP_BYTES):
+                self._swallow(source)
+            self._loop.remove_reader(source)
+        return os.fsdecode(b"".join(self._setup.values()))
+
+    def release(self) -> None:
+        self._copies = [asyncio.create_task(self._copy(*pair)) for pair in self._targets.items()]
+        self._targets = {}
+
+    async def finish(self) -> None:
+        """After the generation's last process has gone."""
+        await asyncio.gather(*self._copies)
+        for source in self._targets:
+            self._loop.remove_reader(source)
+            os.close(source)
+        self._targets = {}
+
+    def _swallow(self, source: int) -> None:
+        try:
+            data = os.read(source, KEPT_SETUP_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
+            self._loop.remove_reader(source)
+        text = self._setup[source] + data
+        self.marks += text.count(MARK)
+        self._setup[source] = text.replace(MARK, b"")[-KEPT_SETUP_BYTES:]
+        self._changes.announce()
+
+    async def _copy(self, source: int, target: int) -> None:
+        # A pipe that is ready takes PIPE_BUF bytes without blocking; a file takes any number.
+        size = HELD_BYTES if is_file(target) else select.PIPE_BUF
+        # A failed write closes the source, and so reaches the program as it would have.
+        with suppress(OSError):
+            while True:
+                await ready(source, writing=False)
+                if not (data := os.read(source, HELD_BYTES)):
+                    break
+                rest = memoryview(data.replace(MARK, b""))
+                while rest:
+                    if not _is_writable(target):
+                        await ready(target, writing=True)
+                    rest = rest[os.write(target, rest[:size]) :]
+        os.close(source)

@@ -1,0 +1,109 @@
+"""What a back end and a job's supervisor say to each other, one line of JSON at a time.
+
+The supervisor answers every connection, and every change, with its whole `Record`, which it has
+first written to disk. So a listener that missed something, or a server that was not running,
+learns all from the latest one. Requests are safe to repeat.
+"""
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from marea.model.allocation import Allocation, count_ranks
+from marea.model.job import JobState, Mechanism
+from marea.model.units import Bytes, Seconds
+
+VERSION = 1
+
+
+class Placement(Struct, frozen=True):
+    """An allocation, with the very cores and GPUs."""
+
+    allocation: Allocation
+    cpus: tuple[int, ...]
+    """One for each core, in rank order; none where the machine has too few to bind anything."""
+    gpus: tuple[str, ...] = ()
+    """As `CUDA_VISIBLE_DEVICES` names them."""
+
+    @property
+    def ranks(self) -> int:
+        return count_ranks(self.allocation)
+
+    @property
+    def cores(self) -> int:
+        return sum(share.cores for share in self.allocation)
+
+
+class Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Resize(Message, frozen=True):
+    generation: int
+    placement: Placement
+    mechanism: Mechanism
+
+
+class Cancel(Message, frozen=True):
+    pass
+
+
+class SetTimeLimit(Message, frozen=True):
+    seconds: Seconds | None
+
+
+class Commit(Struct, frozen=True, tag=True):
+    generation: int
+    time: Seconds
+    mechanism: Mechanism
+    pause: Seconds | None
+    preparation: Seconds
+
+
+class Failure(Struct, frozen=True, tag=True):
+    generation: int
+    reason: str
+    size_unfit: bool = False
+
+
+class End(Struct, frozen=True):
+    time: Seconds
+    state: JobState
+    exit_code: int | None
+    reason: str | None = None
+    cpu_seconds: Seconds | None = None
+    peak_memory: Bytes | None = None
+
+
+class Record(Message, frozen=True):
+    """All that a server must know of a launched job."""
+
+    version: int
+    pid: int
+    """The supervisor's."""
+    placement: Placement
+    generation: int = 0
+    """The one that holds `placement`. Both change at the commit."""
+    also_held: Placement | None = None
+    """During a resize: the new generation's until the commit, then the old one's until it exits."""
+    last_requested: int = 0
+    """The highest generation that was asked for."""
+    outcome: Commit | Failure | None = None
+    """Of the last resize that has one. No other is asked for until the server has stored it."""
+    has_stepped: bool = False
+    blocked_by: str | None = None
+    """Why a job that has stepped cannot be resized now."""
+    end: End | None = None
+
+
+class Steps(Message, frozen=True):
+    """How fast the program advances. This is not recorded."""
+
+    ranks: int
+    step: int
+    total_steps: int | None
+    step_seconds: Seconds
+
+
+ToSupervisor: TypeAlias = Resize | Cancel | SetTimeLimit
+FromSupervisor: TypeAlias = Record | Steps
