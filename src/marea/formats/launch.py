@@ -10,6 +10,9 @@ from marea.formats.values import quoted
 from marea.model.errors import InputError
 from marea.model.job import Launch, WarningSignal
 
+DEFAULT_OUTPUTS = ("marea-%j.out", "marea-%A_%a.out")
+"""Of a job, and of one in an array."""
+
 _ALWAYS_EXPORTED = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TZ", "MAREA_HOME")
 """What a login would give a job that exports nothing, and the way back to its server."""
 
@@ -26,8 +29,7 @@ def build_launch(
         if re.search(r"^~|\$[\w{(]", settings.get(option, str) or ""):
             settings.warn(option, "no shell reads this path, so ~ and $ stay as they are")
     workdir = folder / (settings.get("chdir", str) or "")
-    default_output = "marea-%A_%a.out" if "array" in settings else "marea-%j.out"
-    output = settings.get("output", str) or default_output
+    output = settings.get("output", str) or DEFAULT_OUTPUTS["array" in settings]
     error = settings.get("error", str)
     exported = settings.get("export", lambda text: _export(text, environment))
     return Launch(

@@ -1,5 +1,6 @@
 """PBS's `-l` lists: PBS Pro's `select=` and `place=`, Torque's `nodes=`, and job-wide limits."""
 
+import difflib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ _SHAPES = ("select", "nodes", "procs", "mppwidth", "ncpus")
 _OF_A_CHUNK = ("ncpus", "mpiprocs", "ompthreads", "mem", "ngpus", "host", "vnode")
 _OF_A_JOB = (*_SHAPES, "walltime", "cput", "mem", "pmem", "ngpus", "gpus", "place", "feature")
 _GPU_MODES = ("shared", "default", "exclusive", "exclusive_process", "exclusive_thread", "reseterr")
+_ALONE = {"excl", "exclhost", "singlejob"}
 _REFUSED = {
     "gres": "ask for GPUs with ngpus= or gpus=, and for licences with #MAREA --licenses",
     "mppnppn": "ask for nodes=N:ppn=N",
@@ -67,9 +69,7 @@ def translate_resources(resources: dict[str, Resource], warnings: list[str]) -> 
             yield resource.set("gpus", resource.text)
         elif name == "feature":
             yield resource.set("constraint", resource.text.replace(":", "&"))
-        elif (name == "place" and {"excl", "exclhost"} & {*placement}) or (
-            name == "naccesspolicy" and resource.text.lower() == "singlejob"
-        ):
+        elif name in ("place", "naccesspolicy") and _ALONE & {*resource.text.lower().split(":")}:
             yield resource.set("exclusive", "")
         elif name in _REFUSED:
             raise InputError(f"{resource.place} is not supported: {_REFUSED[name]}")
@@ -155,8 +155,6 @@ def _alike_parts(resource: Resource) -> tuple[int, list[str], dict[str, str]]:
 
 def _pass_over(name: str, known: tuple[str, ...], place: str, warnings: list[str]) -> None:
     """Sites add resources of their own, so only a near miss of a standard one is an error."""
-    import difflib
-
     if name not in ("vmem", "pvmem", "pcput", "nice") and difflib.get_close_matches(
         name, known, cutoff=0.85
     ):

@@ -12,7 +12,7 @@ from marea.formats.options import OPTIONS
 from marea.formats.other_options import OTHER_OPTIONS
 from marea.formats.settings import Setting
 from marea.formats.submission import assemble_spec
-from marea.formats.toml_file import Table, as_number, as_switch, as_text, read_toml
+from marea.formats.toml_file import Table, as_count, as_number, as_switch, as_text, read_toml
 from marea.formats.values import parse_duration
 from marea.model.errors import InputError
 from marea.model.job import JobSpec
@@ -34,7 +34,8 @@ def read_workload(
 
     A job's label is its place in the file. Its `begin` is on the workload's clock.
     """
-    tables = list(read_toml(path, MAX_WORKLOAD_BYTES, ("jobs",)).tables("jobs"))
+    file = read_toml(path, MAX_WORKLOAD_BYTES, ("jobs", "cores"))
+    tables = list(file.tables("jobs"))
     if not tables:
         raise InputError(f"{path} has no jobs; start each with a line [[jobs]]")
     folder = path.absolute().parent
@@ -54,7 +55,7 @@ def read_workload(
     _renumber_dependencies(arrivals, tables)
     for message in doubts.values():
         warnings.warn(message, stacklevel=2)
-    return Workload(path.name, arrivals)
+    return Workload(path.name, arrivals, cores=file.get("cores", as_count))
 
 
 def _read_spec(

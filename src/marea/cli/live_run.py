@@ -1,0 +1,172 @@
+"""Playing a workload on a real server: each job is submitted at its time, and followed."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from marea.formats.launch import DEFAULT_OUTPUTS
+from marea.model.errors import InputError
+from marea.model.job import JobId, JobSpec, JobState
+from marea.model.units import Seconds
+from marea.model.workload import Arrival, Workload
+from marea.protocol.client import Client
+from marea.protocol.records import JobRecord, NodeRecord, Outcome, Prospect, Receipt, job_label
+from marea.protocol.requests import Cancel, ListNodes, ListQueue, Preview, Submit, Wait
+from marea.simulation.results import Change, Run, Summary, summarize
+
+POLL_SECONDS = 0.25
+POLL_SHARE = 0.05
+"""Of the time, at most, goes into watching, which takes cores from the jobs being timed."""
+
+STALL_SECONDS = 2.0
+"""With nothing running and nothing to come, a job that has waited this long will never start."""
+
+
+class LiveJob(Struct):
+    """One job of the workload, or one of an array."""
+
+    arrival: Arrival
+    place: int
+    """Among the workload's arrivals, from 1."""
+    record: JobRecord
+    stalled_by: str | None = None
+
+    @property
+    def label(self) -> str:
+        """Its place in the file, which is the same under every policy."""
+        index = self.record.array_index
+        return str(self.arrival.label) + ("" if index is None else f"_{index}")
+
+    @property
+    def reason(self) -> str | None:
+        return f"it could never start: {self.stalled_by}" if self.stalled_by else self.record.reason
+
+
+class LiveRun:
+    def __init__(self, workload: Workload, client: Client, policy: str, folder: Path) -> None:
+        """Jobs that name no output file write into `folder`."""
+        self.policy = policy
+        self.nodes = {n.name: n.cores for n in client.ask(ListNodes(), list[NodeRecord])}
+        self.jobs: dict[str, LiveJob] = {}
+        """By the server's name for each."""
+        self.to_come = deque(workload.arrivals)
+        self._workload, self._client, self._folder = workload, client, folder
+        self._ids: list[JobId] = []
+        self._unfinished: dict[str, int] = {}
+        self._check()
+        self.epoch = time.time()
+
+    def play(self) -> Iterator[list[LiveJob]]:
+        """Runs to the end. After each look at the queue, gives the jobs that it saw."""
+        stirred = next_look = self.epoch
+        while self.to_come or self._unfinished:
+            while self.to_come and self.epoch + self.to_come[0].submit <= time.time():
+                self._submit(self.to_come.popleft())
+            if (now := time.time()) >= next_look:
+                seen = self._look()
+                if self.to_come or any(_may_change(job.record, now) for job in seen):
+                    stirred = now
+                elif now - stirred > STALL_SECONDS:
+                    self._cancel_stalled(seen)
+                yield seen
+                next_look = now + max(POLL_SECONDS, (time.time() - now) / POLL_SHARE)
+            due = self.epoch + self.to_come[0].submit if self.to_come else next_look
+            time.sleep(max(0.0, min(due, next_look) - time.time()))
+
+    def summary(self) -> Summary:
+        """A job that never started counts as skipped."""
+        runs = [run for job in self.jobs.values() if (run := self._measure(job))]
+        return summarize(runs, sum(self.nodes.values()), skipped=len(self.jobs) - len(runs))
+
+    def _check(self) -> None:
+        """Refuses now what the server would refuse in mid-run."""
+        for arrival in {id(a.spec): a for a in reversed(self._workload.arrivals)}.values():
+            try:
+                self._client.ask(Preview(replace(arrival.spec, dependencies=())), Prospect)
+            except InputError as error:
+                raise self._refusal(arrival, error) from None
+
+    def _refusal(self, arrival: Arrival, error: InputError) -> InputError:
+        source, name = self._workload.source, arrival.spec.name
+        return InputError(f"{source}, job {arrival.label} ({name}): {error}")
+
+    def _submit(self, arrival: Arrival) -> None:
+        try:
+            receipt = self._client.ask(Submit(self._for_server(arrival.spec)), Receipt)
+        except InputError as error:
+            raise self._refusal(arrival, error) from None
+        self._ids.append(receipt.id)
+        array = arrival.spec.array
+        for index in array.indices if array else (None,):
+            label = job_label(receipt.id, receipt.id if array else None, index)
+            self._unfinished[label] = len(self._ids)
+
+    def _for_server(self, spec: JobSpec) -> JobSpec:
+        assert spec.launch
+        environment = {**spec.launch.environment, "MAREA_HOME": str(self._client.home.folder)}
+        output = spec.launch.output
+        if output in DEFAULT_OUTPUTS:
+            output = f"{str(self._folder).replace('%', '%%')}/{output}"
+        return replace(
+            spec,
+            launch=replace(spec.launch, environment=environment, output=output),
+            begin=None if spec.begin is None else self.epoch + spec.begin,
+            dependencies=tuple(
+                replace(term, jobs=tuple(self._ids[place - 1] for place in term.jobs))
+                for term in spec.dependencies
+            ),
+        )
+
+    def _look(self) -> list[LiveJob]:
+        records = self._client.ask(ListQueue(), list[JobRecord])
+        if ended := self._unfinished.keys() - {record.label for record in records}:
+            records += self._client.ask(Wait(tuple(ended)), list[JobRecord])
+        seen = []
+        for record in sorted(records, key=lambda record: record.id):
+            # A job may submit others to this server; they are not the workload's.
+            if place := self._unfinished.get(record.label):
+                arrival = self._workload.arrivals[place - 1]
+                job = self.jobs.setdefault(record.label, LiveJob(arrival, place, record))
+                job.record = record
+                seen.append(job)
+                if record.over:
+                    del self._unfinished[record.label]
+        return seen
+
+    def _cancel_stalled(self, waiting: list[LiveJob]) -> None:
+        """Spares those that wait for another of them, whose end may be all that they need."""
+        places = {job.place for job in waiting}
+        stalled = [
+            job
+            for job in waiting
+            if not any(places.intersection(term.jobs) for term in job.arrival.spec.dependencies)
+        ]
+        for job in stalled:
+            job.stalled_by = job.record.reason
+        if stalled:
+            self._client.ask(Cancel(tuple(job.record.label for job in stalled)), Outcome)
+
+    def _measure(self, job: LiveJob) -> Run | None:
+        record = job.record
+        if record.started is None or record.ended is None or not record.allocations:
+            return None
+        first, *later = record.allocations
+        return Run(
+            replace(job.arrival, submit=record.submitted - self.epoch),
+            start=record.started - self.epoch,
+            end=record.ended - self.epoch,
+            ranks=first.ranks,
+            cores=first.cores,
+            resizes=tuple(
+                Change(held.start - self.epoch, held.ranks, held.cores) for held in later
+            ),
+            state=record.state,
+        )
+
+
+def _may_change(record: JobRecord, now: Seconds) -> bool:
+    return record.state is not JobState.PENDING or (record.begin or 0) > now

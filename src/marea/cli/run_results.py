@@ -1,0 +1,212 @@
+"""What `marea run` prints at its end: the measures and each job's outcome, policy by policy."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+import msgspec
+from msgspec import Struct
+from rich.console import Console
+from rich.text import Text
+
+from marea.cli.live_run import LiveJob, LiveRun
+from marea.cli.live_view import badge, chart
+from marea.cli.output import harmless, print_json, print_table
+from marea.model.job import JobState
+from marea.model.units import Seconds, plural
+from marea.simulation.results import Summary
+
+MAX_LISTED_JOBS = 40
+TAIL_BYTES = 4096
+
+
+class JobResult(Struct):
+    """Times are seconds after the start of the run."""
+
+    job: str
+    name: str
+    state: JobState
+    reason: str | None
+    exit_code: int | None
+    submit: Seconds
+    start: Seconds | None
+    end: Seconds | None
+    ranks: list[int]
+    """At the start, and after each resize."""
+    output: str
+    last_line: str | None
+    output_sha256: str | None
+
+
+class Result(Struct):
+    run: LiveRun
+    summary: Summary
+    jobs: list[JobResult]
+
+    @property
+    def seconds(self) -> Seconds:
+        return max(job.end or 0.0 for job in self.jobs)
+
+
+def collect(run: LiveRun) -> Result:
+    """Reads the jobs' output now, since the next policy's run may write over it."""
+    jobs = sorted(run.jobs.values(), key=lambda job: (job.arrival.label, job.record.id))
+    return Result(run, run.summary(), [_job_result(job, run.epoch) for job in jobs])
+
+
+def print_document(results: Sequence[Result], folder: Path) -> None:
+    documents = [
+        {
+            "policy": result.run.policy,
+            **msgspec.structs.asdict(result.summary),
+            "cores": sum(result.run.nodes.values()),
+            "output_folder": str(folder),
+            "job_results": result.jobs,
+        }
+        for result in results
+    ]
+    if len(results) == 1:
+        print_json(documents[0])
+    else:
+        print_json({"policies": documents, "same_output": not _differing(results)})
+
+
+def print_results(results: Sequence[Result], folder: Path) -> None:
+    console = Console(highlight=False)
+    span = max(result.seconds for result in results)
+    for result in results:
+        console.print(Text(f"\n{result.run.policy}", "bold"))
+        console.print(chart(result.run, result.seconds, span, console.width))
+    click.echo()
+    _print_jobs(results)
+    click.echo()
+    _print_measures(results)
+    click.echo()
+    for line in _verdicts(results):
+        click.echo(harmless(line))
+    click.echo(f"The jobs' output is in {harmless(_where_output_went(results, folder))}")
+
+
+def _print_jobs(results: Sequence[Result]) -> None:
+    letters = {job.label: badge(job).plain for job in results[0].run.jobs.values()}
+    several = len(results) > 1
+    rows = []
+    for same_job in list(zip(*(r.jobs for r in results), strict=True))[:MAX_LISTED_JOBS]:
+        title = [letters[same_job[0].job], f"{same_job[0].job} {same_job[0].name[:24]}"]
+        for result, job in zip(results, same_job, strict=True):
+            ranks = [*map(str, job.ranks)]
+            ranks = ranks if len(ranks) <= 7 else [*ranks[:3], "…", *ranks[-2:]]
+            times = [None if t is None else _seconds(t - job.submit) for t in (job.start, job.end)]
+            line = job.last_line and job.last_line[:100]
+            rows.append([*title, *[result.run.policy] * several, "→".join(ranks), *times, line])
+            title = ["", ""]
+    header = ["", "JOB", *["POLICY"] * several, "RANKS", ">WAIT", ">TURNAROUND", "LAST OUTPUT"]
+    print_table(header, rows)
+    if (more := len(results[0].jobs) - MAX_LISTED_JOBS) > 0:
+        click.echo(f"… and {more:,} more, which --json lists")
+
+
+def _print_measures(results: Sequence[Result]) -> None:
+    measures = (
+        ("jobs", "jobs", "{:,}".format),
+        ("mean wait", "mean_wait", _seconds),
+        ("longest wait", "max_wait", _seconds),
+        ("mean turnaround", "mean_turnaround", _seconds),
+        ("mean bounded slowdown", "mean_bounded_slowdown", "{:.2f}".format),
+        ("makespan", "makespan", _seconds),
+        ("utilization", "utilization", "{:.0%}".format),
+        ("resizes", "resizes", "{:,}".format),
+    )
+    rows = []
+    for label, field, write in measures:
+        values = [getattr(result.summary, field) for result in results]
+        rows.append([label, *(None if value is None else write(value) for value in values)])
+    cores = plural(sum(results[0].run.nodes.values()), "core")
+    print_table([f"Measured on {cores}", *(f">{result.run.policy}" for result in results)], rows)
+
+
+def _verdicts(results: Sequence[Result]) -> list[str]:
+    failures = [
+        f"Job {job.job} ({job.name}) did not complete under {result.run.policy}: "
+        f"{job.reason or job.state}" + (f"; see {job.output}" if job.last_line else "")
+        for result in results
+        for job in result.jobs
+        if job.state is not JobState.COMPLETED
+    ]
+    if failures:
+        more = len(failures) - 10
+        return failures[:10] + [f"… and {more:,} more did not complete."] * (more > 0)
+    first, *others = results
+    lines = []
+    for other in others:
+        before, after = first.summary.mean_turnaround, other.summary.mean_turnaround
+        if before and after:
+            lines.append(
+                f"Mean turnaround is {abs(after / before - 1):.0%} "
+                f"{'lower' if after < before else 'higher'} under {other.run.policy} "
+                f"than under {first.run.policy}."
+            )
+    if differing := _differing(results):
+        listed = ", ".join(differing[:10]) + ", …" * (len(differing) > 10)
+        lines.append(
+            f"The output differs between policies for {plural(len(differing), 'job')}: {listed}."
+        )
+    elif others:
+        lines.append("Each job's output is the same, byte for byte, under every policy.")
+    return lines
+
+
+def _differing(results: Sequence[Result]) -> list[str]:
+    """An output that cannot be read is not known to be the same."""
+    return [
+        same_job[0].job
+        for same_job in zip(*(result.jobs for result in results), strict=True)
+        if len(results) > 1
+        and (len(digests := {job.output_sha256 for job in same_job}) > 1 or None in digests)
+    ]
+
+
+def _where_output_went(results: Sequence[Result], folder: Path) -> str:
+    paths = (Path(job.output) for result in results for job in result.jobs)
+    folders = [*dict.fromkeys(folder if folder in path.parents else path.parent for path in paths)]
+    return ", ".join(map(str, folders[:3])) + ", …" * (len(folders) > 3)
+
+
+def _job_result(job: LiveJob, epoch: Seconds) -> JobResult:
+    record = job.record
+    output = Path(record.workdir, record.output)
+    last_line, digest = _read_output(output) if record.started is not None else (None, None)
+    return JobResult(
+        job=job.label,
+        name=record.name,
+        state=record.state,
+        reason=job.reason,
+        exit_code=record.exit_code,
+        submit=record.submitted - epoch,
+        start=None if record.started is None else record.started - epoch,
+        end=None if record.ended is None else record.ended - epoch,
+        ranks=[holding.ranks for holding in record.allocations],
+        output=str(output),
+        last_line=last_line,
+        output_sha256=digest,
+    )
+
+
+def _read_output(path: Path) -> tuple[str | None, str | None]:
+    """Its last line and its digest. A job may have named a device, or removed the file."""
+    try:
+        if not path.is_file():
+            return None, None
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            file.seek(-min(TAIL_BYTES, file.tell()), os.SEEK_CUR)
+            lines = file.read().decode(errors="replace").strip().splitlines()
+    except OSError:
+        return None, None
+    return lines[-1] if lines else None, digest
+
+
+def _seconds(seconds: Seconds) -> str:
+    return f"{seconds:,.1f} s"
