@@ -1,0 +1,197 @@
+"""The ledger of a cluster that is one node with nothing but cores, where counts say it all."""
+
+import math
+from collections.abc import Iterable
+
+from marea.model.allocation import Allocation, Share, count_ranks
+from marea.model.cluster import Cluster
+from marea.model.job import Mechanism
+from marea.model.units import Seconds
+from marea.scheduling.demand import Shape, Spot, billing_rate
+from marea.scheduling.job import Job, Reservation
+from marea.scheduling.stock import Profile, Stock
+
+REMEMBERED = 100_000
+"""Spots that are kept for the next job of the same shape and size."""
+
+
+def is_only_cores(cluster: Cluster) -> bool:
+    node = cluster.nodes[0]
+    plain = node.memory is None and not node.gpus and not cluster.licenses
+    return plain and len(cluster.nodes) == 1 and not cluster.partitions
+
+
+class CoreLedger:
+    def __init__(self, cluster: Cluster) -> None:
+        self._node = cluster.nodes[0]
+        self.cores = Stock(self._node.cores)
+        self._vacant = self._node.cores
+        self._lent = 0
+        """Cores above their jobs' bases, once the resizes under way are done."""
+        self._promised = 0
+        """Cores of bases that their jobs do not hold yet."""
+        self._drained = False
+        self._spots: dict[tuple[Shape, int], Spot] = {}
+
+    def spot(self, job: Job, ranks: int) -> Spot:
+        demand = job.cohort.demand
+        shape = demand.shapes[0]
+        spot = self._spots.get((shape, ranks))
+        if spot is None:
+            if len(self._spots) >= REMEMBERED:
+                self._spots.clear()
+            cores = self._node.cores if shape.exclusive else ranks * shape.cores_per_rank
+            memory = shape.memory_per_node + ranks * shape.memory_per_rank
+            allocation = (Share(self._node.name, ranks, cores, memory or None),)
+            rate = billing_rate(allocation, shape.billing, demand.request)
+            spot = self._spots[shape, ranks] = Spot(shape, ranks, cores, allocation, rate)
+        return spot
+
+    def timeline(self, now: Seconds) -> "CoreTimeline":
+        return CoreTimeline(self, now)
+
+    def fit(self, job: Job, ranks: int) -> Spot | None:
+        spot = self._spot_for(job, ranks)
+        return spot if spot.cores <= self.cores.free else None
+
+    def claim(self, job: Job, base: Spot | None, due: Seconds) -> None:
+        if job.elastic:
+            self._count(job, -1)
+        elif not job.spot:
+            self._promised += (base.cores if base else 0) - (job.base.cores if job.base else 0)
+        if job.base:
+            self.cores.take(-job.base.cores, job.due)
+        job.base, job.due = base, due
+        if base:
+            self.cores.take(base.cores, due)
+        if job.elastic:
+            self._count(job, +1)
+
+    def hold(self, job: Job, spot: Spot | None) -> None:
+        if job.elastic:
+            self._count(job, -1)
+            job.spot, job.elastic.next = spot, None
+            self._count(job, +1)
+        else:
+            taken = (spot.cores if spot else 0) - (job.spot.cores if job.spot else 0)
+            self._vacant -= taken
+            self._promised -= taken if job.base else 0
+            job.spot = spot
+
+    def is_vacant(self, job: Job) -> bool:
+        assert job.base
+        return job.base.cores <= self._vacant + (job.spot.cores if job.spot else 0)
+
+    def is_overclaimed(self, job: Job) -> bool:
+        return self.cores.free < 0
+
+    def room(self, job: Job) -> int:
+        assert job.base
+        own = job.spot if job.spot and job.spot.ranks > job.base.ranks else job.base
+        if self._drained:
+            return own.ranks
+        if own.shape.exclusive:
+            return job.sizes[-1]
+        return own.ranks + max(0, self._vacant - self._promised) // own.shape.cores_per_rank
+
+    def overdraft(self, job: Job) -> int:
+        assert job.base
+        short = self._lent - self.cores.free
+        if short <= 0 or job.base.shape.exclusive:
+            return 0
+        return min(job.ranks - job.base.ranks, -(-short // job.base.shape.cores_per_rank))
+
+    def reshape(self, job: Job, ranks: int) -> Spot:
+        return self.spot(job, ranks)
+
+    def move(self, job: Job, spot: Spot) -> Mechanism:
+        assert job.elastic
+        self._count(job, -1)
+        job.elastic.next = spot
+        self._count(job, +1)
+        return job.spec.request.resize_by
+
+    def part(self, job: Job, spot: Spot, ranks: int) -> Spot:
+        return self.spot(job, ranks)
+
+    def join(self, job: Job, extra: Spot) -> Spot:
+        assert job.base
+        return self.spot(job, job.base.ranks + extra.ranks)
+
+    def spot_of(self, job: Job, allocation: Allocation) -> Spot:
+        spot = self.spot(job, count_ranks(allocation))
+        cores = sum(share.cores for share in allocation)
+        rate = billing_rate(allocation, spot.shape.billing, job.spec.request)
+        return Spot(spot.shape, spot.ranks, cores, allocation, rate)
+
+    def drain(self, nodes: Iterable[str], drained: bool) -> None:
+        if self._node.name in nodes:
+            self._drained = drained
+
+    def in_service(self, job: Job) -> bool:
+        return not self._drained
+
+    def shortage(self, job: Job) -> str | None:
+        return "cores" if job.cores > self.cores.free else None
+
+    def stands_in_way(self, holder: Job, job: Job, resource: str) -> bool:
+        return True
+
+    def _spot_for(self, job: Job, ranks: int) -> Spot:
+        spot = self.spot(job, ranks)
+        if job.enlarges and spot.shape.exclusive:
+            return Spot(spot.shape, ranks, 0)  # it has the whole node already
+        return spot
+
+    def _count(self, job: Job, sign: int) -> None:
+        """Add a resizable job to the ground's figures, or take it out."""
+        assert job.elastic
+        base = job.base.cores if job.base else 0
+        held = final = job.spot.cores if job.spot else 0
+        if job.elastic.next:
+            final = job.elastic.next.cores
+            held = max(held, final)
+        self._vacant -= sign * held
+        if base > held:
+            self._promised += sign * (base - held)
+        elif final > base:
+            self._lent += sign * (final - base)
+
+
+class CoreTimeline(Profile):
+    def __init__(self, ledger: CoreLedger, now: Seconds) -> None:
+        super().__init__(ledger.cores, now)
+        self._spot_for = ledger._spot_for
+
+    def fit(self, job: Job, ranks: int) -> Spot | None:
+        end = self.now + job.cohort.duration
+        if not self.has(job.cores, end):
+            return None
+        spot = self._spot_for(job, ranks)
+        return spot if spot.cores == job.cores or self.has(spot.cores, end) else None
+
+    def reserve(self, job: Job, after: Seconds) -> Reservation | None:
+        spot, duration = self._spot_for(job, job.sizes[0]), job.cohort.duration
+        start = self.earliest(spot.cores, duration, after)
+        if start == math.inf:
+            return None
+        self.book(spot.cores, start, start + duration)
+        return Reservation(start, start + duration, spot)
+
+    def advance(self, job: Job, reservation: Reservation) -> Reservation:
+        cores, duration = reservation.spot.cores, reservation.end - reservation.start
+        start = self.earliest(cores, duration, self.now, held_from=reservation.start)
+        if start == reservation.start:
+            return reservation
+        # Where the old and the new booking overlap, nothing changes.
+        self.book(cores, start, min(start + duration, reservation.start))
+        self.book(-cores, max(start + duration, reservation.start), reservation.end)
+        return Reservation(start, start + duration, reservation.spot)
+
+    def occupy(self, job: Job, reservation: Reservation, sign: int = 1) -> None:
+        self.book(sign * reservation.spot.cores, reservation.start, reservation.end)
+
+    def restore(self, jobs: Iterable[Job]) -> bool:
+        kept = [job.reservation for job in jobs if job.reservation]
+        self.book_all([(one.spot.cores, one.start, one.end) for one in kept])
+        return not self.overbooked()

@@ -1,0 +1,101 @@
+"""A request as one cluster can meet it."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from marea.model.allocation import Allocation
+from marea.model.cluster import Billing, Partition
+from marea.model.job import Request
+from marea.model.units import DAY, GIB, Bytes, Seconds
+
+UNLIMITED: Seconds = 365 * DAY
+"""How long a job without a limit is planned for. Were it infinite, such jobs could pass a waiting
+one for ever."""
+
+
+class Shape(Struct, eq=False):
+    """What a job takes of each node that it uses, in one partition, at any size."""
+
+    partition: Partition
+    billing: Billing
+    cores_per_rank: int
+    memory_per_rank: Bytes
+    memory_per_node: Bytes
+    all_memory: bool
+    gpus_per_rank: int
+    gpus_per_node: int
+    gpu_type: str | None
+    exclusive: bool
+    min_nodes: int | None
+    max_nodes: int | None
+    hosts: list[tuple[int, int, Sequence[int]]]
+    """(ranks that fit on one, its cores, which nodes) for each class of node that can take a rank,
+    roomiest first."""
+
+    def spread(self, ranks: int) -> tuple[int | None, int] | None:
+        """How `ranks` must lie: on how many nodes (None: any number), each with room for how many.
+
+        None if the partition cannot hold them even when it is empty.
+        """
+        if self.min_nodes is None:
+            least = -(-ranks // self.max_nodes) if self.max_nodes else 1
+            room = sum(most * len(nodes) for most, _, nodes in self.hosts if most >= least)
+            return (None, least) if room >= ranks else None
+        available = 0
+        for most, _, nodes in self.hosts:
+            available += len(nodes)
+            count = max(min(self.min_nodes, ranks), -(-ranks // most))
+            if count <= min(available, self.max_nodes or available):
+                return count, -(-ranks // count)
+        return None
+
+    def fewest_nodes(self, ranks: int) -> int:
+        return max(min(self.min_nodes or 1, ranks), -(-ranks // self.hosts[0][0]))
+
+    def fewest_cores(self, ranks: int) -> int:
+        whole = min(cores for _, cores, _ in self.hosts) if self.exclusive else 0
+        return max(ranks * self.cores_per_rank, whole * self.fewest_nodes(ranks))
+
+    def fewest_gpus(self, ranks: int) -> int:
+        return ranks * self.gpus_per_rank + self.fewest_nodes(ranks) * self.gpus_per_node
+
+
+class Spot(Struct, eq=False):
+    """Resources that a job holds or could hold. Only the ledger that made it can read the rest."""
+
+    shape: Shape
+    ranks: int
+    cores: int
+    allocation: Allocation = ()
+    """Named only once the spot is taken, as is its rate."""
+    rate: float = 0.0
+    """What a second of it is billed."""
+
+
+class Demand(Struct, eq=False):
+    """A request with its defaults filled in."""
+
+    request: Request
+    shapes: tuple[Shape, ...]
+    """One for each partition that could run it."""
+    partition: str
+    """The first of those, in whose line it stands."""
+    sizes: Sequence[int]
+    """Those that it allows and that the cluster could hold, ascending."""
+    time_limit: Seconds | None
+    cores: int
+    """The fewest that it can start on."""
+    size_factor: float
+
+
+def billing_rate(allocation: Allocation, billing: Billing, request: Request) -> float:
+    parts = (
+        billing.cores * sum(share.cores for share in allocation),
+        billing.memory_gib * sum(share.memory or 0 for share in allocation) / GIB,
+        billing.gpus * sum(count for share in allocation for _, count in share.gpus),
+        billing.nodes * len(allocation),
+    )
+    licenses = sum(billing.licenses.get(name, 0) * count for name, count in request.licenses)
+    return (max(parts) if billing.largest_only else math.fsum(parts)) + licenses

@@ -1,0 +1,362 @@
+"""The engine: events and the time go in, actions come out. It reads no clock, file or socket."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from marea.model.cluster import Cluster
+from marea.model.errors import InputError
+from marea.model.job import JobId, JobSpec, JobState, Request
+from marea.model.sizes import describe_sizes
+from marea.model.units import Seconds
+from marea.scheduling import events
+from marea.scheduling.actions import Action
+from marea.scheduling.catalogue import REMEMBERED, Catalogue
+from marea.scheduling.choices import Policy
+from marea.scheduling.core_ledger import CoreLedger, is_only_cores
+from marea.scheduling.demand import UNLIMITED
+from marea.scheduling.dispatch import Dispatch
+from marea.scheduling.explain import explain
+from marea.scheduling.fair_share import FairShare
+from marea.scheduling.forecast import Forecast
+from marea.scheduling.gates import Gates
+from marea.scheduling.job import Cohort, Job
+from marea.scheduling.ledger import Ledger
+from marea.scheduling.loans import RESIZABLE, Loans
+from marea.scheduling.outlook import Explanation, Outlook, Standing
+from marea.scheduling.plan import Plan
+from marea.scheduling.queue import Queue
+from marea.scheduling.quotas import Quotas
+
+LEARNING_VERSION = 1
+
+
+class Learning(msgspec.Struct):
+    """What outlives an engine, as it is stored."""
+
+    version: int
+    time: Seconds = 0.0
+    usage: list[tuple[str, str, float]] = []
+    learners: dict[str, Any] = {}
+
+
+def _ledger(cluster: Cluster, policy: Policy) -> Ledger:
+    if is_only_cores(cluster):
+        return CoreLedger(cluster)
+    from marea.scheduling.node_ledger import NodeLedger  # NumPy is slow to load
+
+    return NodeLedger(cluster, policy.placement)
+
+
+class Engine:
+    def __init__(self, cluster: Cluster, policy: Policy) -> None:
+        self.cluster, self.policy = cluster, policy
+        self.jobs: dict[JobId, Job] = {}
+        """Those that wait or run."""
+        self.next_wakeup: Seconds = math.inf
+        """When to call `schedule` again, if no event comes first."""
+        self.catalogue, self.ledger = Catalogue(cluster), _ledger(cluster, policy)
+        self.queue, self.quotas, self._fair_share = Queue(), Quotas(cluster), FairShare(cluster)
+        self.gates = Gates(self.queue, self.jobs)
+        self.dispatch = Dispatch(
+            self.ledger,
+            self.queue,
+            self.gates,
+            self.quotas,
+            self._fair_share,
+            cluster.scheduler.loan_discount,
+        )
+        self.loans = Loans(self.dispatch, self.catalogue, policy.resizing.lends)
+        self.plan = Plan(policy, self.dispatch, self.loans, cluster)
+        self._cohorts: dict[tuple[object, ...], Cohort] = {}
+        self._unclaimed_learning: dict[str, Any] = {}
+        self._changed = False
+        """Whether the policy has anything new to consider."""
+        self._handlers: dict[type, Callable[[Any, Job, Seconds], None]] = {
+            events.Ended: self._ended,
+            events.Held: self._held,
+            events.Released: self._released,
+            events.Updated: self._updated,
+            events.Narrowed: self._narrowed,
+            events.Resizable: self._resizable,
+            events.Progressed: self._progressed,
+            events.Resized: self._resized,
+            events.ResizeFailed: self._resize_failed,
+        }
+
+    def handle(self, event: events.Event, now: Seconds) -> None:
+        if type(event) is events.Submitted:
+            self._submitted(event, now)
+        elif type(event) is events.Drained:
+            self._drained(event, now)
+        elif job := self.jobs.get(event.job):  # type: ignore[union-attr]
+            if handler := self._handlers.get(type(event)):
+                handler(event, job, now)
+        elif type(event) is events.Adopted:
+            self._adopted(event, now)
+
+    def schedule(self, now: Seconds) -> list[Action]:
+        """One pass: start what fits, protect who is next, lend out the rest."""
+        plan, policy, loans, dispatch = self.plan, self.policy, self.loans, self.dispatch
+        if now >= self.next_wakeup or now >= self.gates.next_opening:
+            self.gates.open_due(now)
+            loans.expire(now)
+            self._changed = True
+        if self._changed:
+            self._changed = False
+            self.begin(now)
+            plan.wakeup = math.inf
+            policy.backfill.admit(plan)
+            if loans.borrowers:
+                loans.reset_aims()
+                policy.resizing.resize(plan)
+            for rule in policy.rules:
+                rule.apply(plan)
+        wakeup = plan.wakeup
+        if loans.borrowers or loans.promised:
+            loans.settle(now)
+            wakeup = min(wakeup, loans.next_deadline)
+        if self.gates.next_opening < wakeup:
+            wakeup = self.gates.next_opening
+        self.next_wakeup = wakeup
+        actions, dispatch.actions = dispatch.actions, []
+        return actions
+
+    def begin(self, now: Seconds) -> None:
+        """Bring the plan up to this moment."""
+        dues = self.plan.stock.dues
+        if dues and dues[0] <= now:
+            self.dispatch.extend_overdue(now)
+        if self.loans.floors.enlargements:
+            self.loans.floors.refresh(now)
+        self.plan.begin(now)
+
+    def forecast(self, now: Seconds, limit: int = 1000) -> dict[JobId, Outlook]:
+        """Every waiting job, in order, with an expected start for the first `limit`."""
+        return Forecast(self, now).outlooks(limit)
+
+    def explain(self, job: JobId, now: Seconds) -> Explanation:
+        return explain(self, self.jobs[job], now)
+
+    def preview(self, spec: JobSpec, now: Seconds) -> Outlook:
+        """What a job would face if it were submitted now, and its dependencies were met."""
+        trial = min(0, min(self.jobs, default=0)) - 1
+        self.handle(events.Submitted(trial, replace(spec, dependencies=())), now)
+        outlook = Forecast(self, now).outlook_of(self.jobs[trial])
+        self.handle(events.Ended(trial, None), now)
+        return outlook
+
+    def standings(self, now: Seconds) -> list[Standing]:
+        return self._fair_share.standings(now)
+
+    def save_learning(self, now: Seconds) -> bytes:
+        learnt = {learner.name: learner.save() for learner in self.policy.learners}
+        usage = self._fair_share.save(now)
+        learning = Learning(LEARNING_VERSION, now, usage, self._unclaimed_learning | learnt)
+        return msgspec.json.encode(learning)
+
+    def load_learning(self, data: bytes, now: Seconds) -> None:
+        """What another policy learnt is kept, for the day that it is chosen again."""
+        if msgspec.json.decode(data)["version"] > LEARNING_VERSION:
+            raise InputError("the stored usage was written by a newer marea; upgrade this one")
+        learning = msgspec.json.decode(data, type=Learning)
+        self._fair_share.load(learning.usage, learning.time, now)
+        self._unclaimed_learning = learning.learners
+        for learner in self.policy.learners:
+            if learner.name in learning.learners:
+                learner.load(learning.learners.pop(learner.name))
+
+    def _cohort(self, spec: JobSpec, request: Request, array: JobId | None) -> Cohort:
+        if array is not None and not (spec.array and spec.array.throttle):
+            array = None
+        key = (request, spec.user, spec.account, spec.nice, array)
+        cohort = self._cohorts.get(key)
+        if cohort is None:
+            if len(self._cohorts) >= REMEMBERED + len(self.queue.heads):
+                self._cohorts = {key: one for key, one in self._cohorts.items() if one.last}
+            demand = self.catalogue.resolve(request)
+            member = self._fair_share.association(spec.user, spec.account)
+            duration = demand.time_limit or UNLIMITED
+            cohort = Cohort(demand, spec.user, member, spec.nice, array, duration)
+            self._cohorts[key] = cohort
+            self.plan.restricted |= array is not None
+        return cohort
+
+    def _stray_cohort(self, spec: JobSpec) -> Cohort:
+        """For a job that this cluster would refuse, but an earlier one accepted."""
+        request = Request(time_limit=spec.request.time_limit)
+        demand = replace(self.catalogue.smallest(), request=request)
+        demand.time_limit = request.time_limit or None
+        member = self._fair_share.association(spec.user, None)
+        return Cohort(demand, spec.user, member, spec.nice, None, demand.time_limit or UNLIMITED)
+
+    def _submitted(self, event: events.Submitted, now: Seconds) -> None:
+        spec, refusal = event.spec, None
+        if event.job in self.jobs:
+            return
+        since = now if event.since is None else event.since
+        try:
+            cohort = self._cohort(spec, spec.request, event.array)
+            job = Job(event.job, spec, cohort, since, cohort.demand.sizes, cohort.demand.cores)
+            if self.quotas.active:
+                (self.quotas.check_size if event.known else self.quotas.check)(job)
+        except InputError as error:
+            if not event.known:
+                raise
+            job, refusal = Job(event.job, spec, self._stray_cohort(spec), since, (1,), 1), error
+        self.jobs[job.id], job.since, self._changed = job, since, True
+        if self.quotas.active:
+            self.quotas.count_queued(job, +1)
+        if refusal:
+            self.gates.refusals[job] = str(refusal)
+        if refusal or spec.hold or spec.dependencies or spec.begin is not None:
+            self.gates.enter(job, event.ended, now)
+        else:
+            self.queue.add(job)
+
+    def _adopted(self, event: events.Adopted, now: Seconds) -> None:
+        spec, ledger = event.spec, self.ledger
+        try:
+            cohort = self._cohort(spec, spec.request, event.array)
+        except InputError:
+            cohort = self._stray_cohort(spec)
+        demand = cohort.demand
+        job = Job(event.job, spec, cohort, event.submitted, demand.sizes, demand.cores)
+        self.jobs[job.id], self._changed = job, True
+        job.started, job.paused = event.started, event.paused
+        self.quotas.count_queued(job, +1)
+        base = spot = ledger.spot_of(job, event.allocation)
+        if demand.request.kind in RESIZABLE and spot.ranks in demand.sizes:
+            floor = demand.sizes[0] if self.policy.resizing.lends else spot.ranks
+            self.loans.enrol(job, floor, now)
+            base = ledger.part(job, spot, floor)
+        self.dispatch.admit(job, base, self.dispatch.limit_end(job, now))
+        self.dispatch.run(job, spot, event.started, now)
+        if job.elastic:
+            self.loans.adopt(job, event.resizing_to, now)
+        self.next_wakeup = now
+
+    def _ended(self, event: events.Ended, job: Job, now: Seconds) -> None:
+        self._changed = True
+        if job.base:
+            if job.spot:
+                for learner in self.policy.learners:
+                    learner.observe(event, job, now)
+            if job.elastic or not job.spot:
+                self.loans.forget(job)
+            self.dispatch.dismiss(job, now)
+        elif job in self.gates.waiting:
+            self.gates.leave(job)
+        else:
+            self.queue.remove(job)
+        del self.jobs[job.id]
+        if self.quotas.active:
+            self.quotas.count_queued(job, -1)
+        if job.id in self.gates.watchers and event.state not in (None, JobState.PENDING):
+            self.gates.note(job.id, event.state, now)
+
+    def _held(self, event: events.Held, job: Job, now: Seconds) -> None:
+        if job.spot:
+            return
+        if job not in self.gates.waiting:
+            self._withdraw(job, now)
+            self.gates.waiting[job], job.place = None, 0
+        self.gates.held.add(job)
+
+    def _released(self, event: events.Released, job: Job, now: Seconds) -> None:
+        if job in self.gates.held:
+            self.gates.held.remove(job)
+            self.gates.retry(job, now)
+            self._changed = True
+
+    def _updated(self, event: events.Updated, job: Job, now: Seconds) -> None:
+        if job.spot:
+            limit = self.catalogue.resolve(event.spec.request).time_limit
+            job.cohort = replace(job.cohort, demand=replace(job.cohort.demand, time_limit=limit))
+            job.spec, self._changed = event.spec, True
+            self.ledger.claim(job, job.base, self.dispatch.limit_end(job, now))
+        else:
+            self._change_waiting(job, event.spec, job.narrowed, now)
+
+    def _narrowed(self, event: events.Narrowed, job: Job, now: Seconds) -> None:
+        low, high = narrowed = event.min_ranks, event.max_ranks
+        sizes = (
+            job.elastic.options if job.elastic else self.catalogue.resolve(job.spec.request).sizes
+        )
+        if not any(low <= size <= high for size in sizes):
+            raise InputError(
+                f"job {job.id} cannot have {low if low == high else f'{low} to {high}'} ranks; "
+                f"its sizes are {describe_sizes(sizes)}"
+            )
+        if not job.spot:
+            self._change_waiting(job, job.spec, narrowed, now)
+        elif job.elastic:
+            job.narrowed, self._changed = narrowed, True
+            self.loans.narrow(job, now)
+        elif not low <= job.ranks <= high:
+            raise InputError(
+                f"job {job.id} runs at a fixed size; only a job submitted with --malleable can be "
+                "resized once it has started"
+            )
+
+    def _resizable(self, event: events.Resizable, job: Job, now: Seconds) -> None:
+        if job.elastic and job.spot:
+            self.loans.set_ready(job, event.ready, now)
+            self._changed |= now != job.started or not event.ready
+
+    def _progressed(self, event: events.Progressed, job: Job, now: Seconds) -> None:
+        if job.spot:
+            for learner in self.policy.learners:
+                learner.observe(event, job, now)
+            self._changed |= job.elastic is not None and now != job.elastic.changed
+
+    def _resized(self, event: events.Resized, job: Job, now: Seconds) -> None:
+        if job.elastic and job.elastic.next:
+            for learner in self.policy.learners:
+                learner.observe(event, job, now)
+            # A resize that took no time cannot have outdated the pass that ordered it.
+            self._changed |= now != job.elastic.changed or job.narrowed is not None
+            self.loans.resized(job, event.pause, now)
+
+    def _resize_failed(self, event: events.ResizeFailed, job: Job, now: Seconds) -> None:
+        if job.elastic and job.elastic.next:
+            self.loans.failed(job, event.reason, event.size_unfit, now)
+            self._changed = True
+
+    def _drained(self, event: events.Drained, now: Seconds) -> None:
+        self.ledger.drain(event.nodes, event.drained)
+        self.plan.reconsider()
+        self.loans.revoke_all(now)
+        self.plan.restricted = self._changed = True
+
+    def _withdraw(self, job: Job, now: Seconds) -> None:
+        """Take a job that has not started out of the queue."""
+        if job.base:
+            self.loans.revoke(job, now)
+        self.queue.remove(job)
+        self._changed = True
+
+    def _change_waiting(
+        self, job: Job, spec: JobSpec, narrowed: tuple[int, int] | None, now: Seconds
+    ) -> None:
+        request = spec.request
+        if narrowed:
+            low, high = max(narrowed[0], request.min_ranks), min(narrowed[1], request.max_ranks)
+            request = replace(request, min_ranks=low, max_ranks=high)
+        cohort = self._cohort(spec, request, job.cohort.throttled_array)
+        demand = cohort.demand
+        self.quotas.check_size(Job(job.id, spec, cohort, now, demand.sizes, demand.cores))
+        gated = job in self.gates.waiting
+        if not gated:
+            self._withdraw(job, now)
+        job.spec, job.narrowed, job.cohort = spec, narrowed, cohort
+        job.sizes, job.cores, self._changed = demand.sizes, demand.cores, True
+        if gated or (spec.begin or now) > now:
+            self.gates.waiting[job] = None
+            self.gates.refusals.pop(job, None)
+            self.gates.retry(job, now)
+        else:
+            self.queue.add(job)

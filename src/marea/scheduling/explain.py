@@ -1,0 +1,196 @@
+"""Why a job waits, or has the size that it has, in plain sentences."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from marea.model.sizes import describe_sizes
+from marea.model.units import Seconds, format_bytes, format_duration, plural
+from marea.scheduling.demand import UNLIMITED
+from marea.scheduling.forecast import DEEPEST, Forecast
+from marea.scheduling.job import Job
+from marea.scheduling.outlook import Explanation, Outlook
+from marea.scheduling.smaller import smaller_requests
+
+if TYPE_CHECKING:
+    from marea.scheduling.engine import Engine
+
+NAMED = 4
+"""Jobs that a sentence lists before it only counts."""
+
+_TERMS = {
+    "after": "start",
+    "afterany": "end",
+    "afterok": "complete",
+    "afternotok": "end without completing",
+}
+
+
+def explain(engine: "Engine", job: Job, now: Seconds) -> Explanation:
+    forecast = Forecast(engine, now)
+    if job.spot:
+        return Explanation(list(_running(engine, forecast, job, now)))
+    outlook = forecast.outlook_of(job)
+    if job in engine.gates.waiting:
+        return Explanation(list(_gated(engine, job, now)), outlook)
+    parts = engine.policy.order.parts(job, engine.plan)
+    if job.base:
+        shrinking = [one for one in engine.plan.borrowers.values() if _has_loan(one)]
+        sentences = [
+            f"Its cores are promised to it. It starts as soon as {_jobs(shrinking)} "
+            f"{'has' if len(shrinking) == 1 else 'have'} given back what was lent."
+            if shrinking
+            else "Its cores are promised to it, and it is about to start."
+        ]
+    else:
+        sentences = list(_queued(engine, forecast, job, outlook, now))
+    if parts:
+        terms = " + ".join(
+            f"{value:.4g} for {name.replace('_', '-')}" for name, value in parts.items()
+        )
+        sentences.append(f"Its priority is {sum(parts.values()):.5g}: {terms}.")
+    return Explanation(sentences, outlook, parts)
+
+
+def _gated(engine: "Engine", job: Job, now: Seconds) -> Iterator[str]:
+    gates = engine.gates
+    if refusal := gates.refusals.get(job):
+        yield f"The cluster has changed since it was accepted, and now {refusal}."
+    if job in gates.held:
+        yield f"It is held; `marea release {job.id}` lets it go."
+    if job.spec.begin is not None and job.spec.begin > now:
+        yield f"It may not begin for another {format_duration(job.spec.begin - now)}."
+    condition = gates.conditions.get(job)
+    if condition and condition.hopeless:
+        for number, (other, state) in condition.broken.items():
+            yield (
+                f"Its dependency can never be met: it needs job {other} to "
+                f"{_TERMS[condition.dependencies[number].kind]}, but that job ended as {state}."
+            )
+        yield f"`marea cancel {job.id}` removes it."
+    elif condition and not condition.met:
+        terms = zip(condition.dependencies, condition.awaited, strict=True)
+        waits = [f"{_ids(sorted(ids))} to {_TERMS[term.kind]}" for term, ids in terms if ids]
+        yield f"It waits for {(' or ' if job.spec.any_dependency else ' and ').join(waits)}."
+
+
+def _queued(
+    engine: "Engine", forecast: Forecast, job: Job, outlook: Outlook, now: Seconds
+) -> Iterator[str]:
+    if obstacle := forecast.obstacle(job):
+        yield {
+            "nodes drained": "Too many of the nodes that it could use are drained.",
+            "partition down": f"Partition {job.cohort.demand.partition} is down.",
+        }.get(obstacle) or f"It waits because {engine.quotas.obstacle(job, job.sizes[0])}."
+        return
+    partition = job.cohort.demand.partition
+    earlier = forecast.order[: forecast.order.index(job)]
+    ahead = [
+        o for o in earlier if o.cohort.demand.partition == partition and not forecast.obstacle(o)
+    ]
+    if ahead:
+        verb = "is" if len(ahead) == 1 else "are"
+        yield f"In partition {partition}, {_jobs(ahead)} {verb} ahead of it."
+    else:
+        yield f"It is next in partition {partition}."
+    if resource := engine.ledger.shortage(job):
+        running = sorted(engine.dispatch.admitted.values(), key=lambda one: one.due)
+        holders = [one for one in running if engine.ledger.stands_in_way(one, job, resource)]
+        held = ", ".join(_holder(one, now) for one in holders[:NAMED])
+        more = f" and {len(holders) - NAMED:,} more" if len(holders) > NAMED else ""
+        yield f"It needs {_need(job, resource)}, and too few are free. They are held by {held}{more}."
+    elif not engine.policy.backfill.jumps and ahead:
+        yield "There is room for it now, but this policy lets no job jump."
+    elif blocking := [one for one, at in forecast.booked if at.start < now + job.cohort.duration]:
+        yield f"There is room for it now, but it would delay {_jobs(blocking)}."
+    if outlook.expected_start is not None:
+        wait = format_duration(outlook.expected_start - now)
+        if job.reservation:
+            yield f"It has a reservation in {wait}, which it keeps whoever outranks it."
+        elif outlook.expected_start > now:
+            yield (
+                f"It is expected to start in {wait}, if the jobs before it run to their limits and "
+                "none that outranks it arrives."
+            )
+    elif len(earlier) < DEEPEST:
+        yield "Its start cannot be estimated, because it waits for a job with no time limit."
+    else:
+        yield "It is too far down the queue for its start to be estimated."
+    can_jump = engine.policy.backfill.jumps or not ahead
+    if can_jump and not job.enlarges and (flags := smaller_requests(engine, job)):
+        yield f"It would start now with {' or with '.join(flags)}."
+
+
+def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> Iterator[str]:
+    state = job.elastic
+    assert job.spot
+    ranks = plural(job.spot.ranks, "rank")
+    if not state:
+        yield f"It runs on {ranks}, and keeps that size: it was not submitted as malleable."
+        return
+    loan = job.spot.ranks - state.floor
+    yield f"It runs on {ranks}" + (f", of which {loan} on loan." if loan > 0 else ".")
+    if job.narrowed:
+        low, high = job.narrowed
+        yield f"It is kept at {low if low == high else f'{low} to {high}'}, as was asked."
+    if state.next:
+        late = ", and is overdue" if state.pinned else ""
+        yield f"It is being resized to {state.next.ranks}, because {state.motive}{late}."
+    elif state.failure:
+        wait = format_duration(max(0.0, engine.loans.deadlines[job] - now))
+        yield f"Its last resize failed ({state.failure}), and none is tried for {wait}."
+    elif not state.ready:
+        yield "It cannot be resized now, because its program is not in `steps()`."
+    elif state.enlargement:
+        yield f"Its request for {plural(state.enlargement.sizes[0], 'more rank')} waits its turn."
+        yield from _queued(
+            engine, forecast, state.enlargement, forecast.outlook_of(state.enlargement), now
+        )
+    elif state.defaulted:
+        yield "It was late in giving back a loan, and so is lent no more."
+    elif job.ranks == state.options[-1]:
+        yield "That is its largest size."
+    elif verdict := engine.policy.resizing.why_not_larger(job, engine.plan):
+        yield f"It is not made larger, because {verdict}."
+    submitted = engine.catalogue.resolve(job.spec.request).sizes
+    if len(state.options) < len(submitted):
+        unfit = sorted(set(submitted) - set(state.options))
+        yield f"Its program cannot run on {describe_sizes(unfit)} ranks, so that is not tried again."
+
+
+def _has_loan(job: Job) -> bool:
+    return bool(job.spot and job.base and job.spot.ranks > job.base.ranks)
+
+
+def _need(job: Job, resource: str) -> str:
+    shape, ranks = job.cohort.demand.shapes[0], job.sizes[0]
+    if resource == "cores":
+        return plural(job.cores, "core")
+    if resource == "GPUs":
+        return plural(shape.fewest_gpus(ranks), f"{shape.gpu_type or ''} GPU".strip())
+    if resource == "memory":
+        amount = shape.memory_per_node + shape.memory_per_rank
+        each = "a rank" if shape.memory_per_rank else "a node"
+        return f"nodes with {format_bytes(amount)} of memory {each}" if amount else "nodes' memory"
+    if resource == "nodes":
+        count = plural(shape.fewest_nodes(ranks), "node")
+        return f"{count} to itself" if shape.exclusive else f"its cores together on {count}"
+    name = resource.removesuffix(" licences")
+    return plural(dict(job.spec.request.licenses)[name], f"{name} licence")
+
+
+def _holder(job: Job, now: Seconds) -> str:
+    left = job.due - now
+    until = "no time limit" if left > UNLIMITED / 2 else f"{format_duration(left)} left"
+    return f"job {job.id} ({', '.join(filter(None, (job.spec.user, until)))})"
+
+
+def _jobs(jobs: Sequence[Job]) -> str:
+    return _ids([job.id for job in jobs])
+
+
+def _ids(ids: Sequence[int]) -> str:
+    words = [str(one) for one in ids[:NAMED]]
+    if len(ids) == 1:
+        return f"job {words[0]}"
+    last = f"{len(ids) - NAMED:,} more" if len(ids) > NAMED else words.pop()
+    return f"jobs {', '.join(words)} and {last}"

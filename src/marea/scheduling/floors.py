@@ -1,0 +1,134 @@
+"""How many ranks a resizable job owns. Fewer are its own to choose; for more it must queue."""
+
+from bisect import bisect_left, bisect_right
+
+from msgspec.structs import replace
+
+from marea.model.units import Seconds
+from marea.scheduling.demand import Spot
+from marea.scheduling.dispatch import Dispatch
+from marea.scheduling.job import Job
+
+
+class Floors:
+    def __init__(self, dispatch: Dispatch, lends: bool) -> None:
+        self._dispatch, self._ledger, self.lends = dispatch, dispatch.ledger, lends
+        self.enlargements: dict[Job, None] = {}
+
+    def wanted(self, job: Job) -> tuple[int, int]:
+        """The smallest and the largest size that the job should have."""
+        assert job.elastic
+        options = job.elastic.options
+        low, high = job.narrowed or (options[0], options[-1])
+        within = options[bisect_left(options, low) : bisect_right(options, high)]
+        return (within[0], within[-1]) if within else (job.elastic.floor, options[-1])
+
+    def limit_sizes(self, job: Job) -> None:
+        state = job.elastic
+        assert state
+        high = max(self.wanted(job)[1], state.floor) if self.lends else state.floor
+        first, last = bisect_left(state.options, state.floor), bisect_right(state.options, high)
+        job.sizes = state.options[first:last] or (state.floor,)
+
+    def follow_range(self, job: Job, now: Seconds) -> None:
+        """Give up what the job no longer wants to own, and ask for what it lacks."""
+        state = job.elastic
+        assert state
+        assert job.base
+        low, high = self.wanted(job)
+        if (
+            state.enlargement
+            and not state.pinned
+            and state.enlargement.sizes[0] == low - state.floor
+        ):
+            return self.limit_sizes(job)  # it keeps its place in the queue
+        self.withdraw(job)
+        keep = low if self.lends else high
+        if keep < state.floor and not (state.next or state.pinned):
+            self._set(job, keep, self._ledger.part(job, job.base, keep), now)
+        elif low > state.floor and not (state.pinned or state.former_base):
+            self._ask(job, low - state.floor, now)
+        return self.limit_sizes(job)
+
+    def grant(self, job: Job, extra: Spot, now: Seconds) -> None:
+        """The job's enlargement has been admitted."""
+        state = job.elastic
+        assert state
+        assert state.enlargement
+        del self.enlargements[state.enlargement]
+        state.enlargement, state.former_base = None, job.base
+        self._set(job, state.floor + extra.ranks, self._ledger.join(job, extra), now)
+        state.target = max(state.target, state.floor)
+
+    def take_back(self, job: Job, now: Seconds) -> None:
+        state = job.elastic
+        assert state
+        assert state.former_base
+        base, state.former_base = state.former_base, None
+        self._set(job, base.ranks, base, now)
+        self.follow_range(job, now)
+
+    def withdraw(self, job: Job) -> None:
+        """Take the job's enlargement, if it has one, out of the queue."""
+        assert job.elastic
+        if enlargement := job.elastic.enlargement:
+            job.elastic.enlargement = None
+            del self.enlargements[enlargement]
+            self._dispatch.queue.remove(enlargement)
+
+    def pin(self, job: Job, pinned: bool, now: Seconds) -> None:
+        """Plan all that the job holds as its own; or, again, only its floor."""
+        state = job.elastic
+        assert state
+        assert job.spot
+        state.pinned = pinned
+        base = state.next if state.next and state.next.ranks > job.spot.ranks else job.spot
+        if not pinned:
+            base = self._ledger.part(job, base, state.floor)
+        self._ledger.claim(job, base, job.due)
+        self.follow_range(job, now)
+
+    def exclude(self, job: Job, ranks: int, now: Seconds) -> None:
+        """The job, which is pinned, cannot run at this size."""
+        state = job.elastic
+        assert state
+        assert job.base
+        state.options = tuple(size for size in state.options if size != ranks)
+        if state.floor == ranks:
+            above = (size for size in state.options if size > ranks)
+            self._set(job, min(next(above, job.ranks), job.ranks), job.base, now)
+        self.follow_range(job, now)
+
+    def holds_base(self, job: Job) -> bool:
+        """Whether the job already runs on all of its base."""
+        assert job.base
+        assert job.spot
+        held = {share.node: share.ranks for share in job.spot.allocation}
+        return all(share.ranks <= held.get(share.node, 0) for share in job.base.allocation)
+
+    def refresh(self, now: Seconds) -> None:
+        """An enlargement lasts as long as its job has left."""
+        for enlargement in self.enlargements:
+            assert enlargement.enlarges
+            enlargement.cohort.duration = enlargement.enlarges.due - now
+
+    def _ask(self, job: Job, ranks: int, now: Seconds) -> None:
+        assert job.elastic
+        assert job.base
+        shape = job.base.shape
+        cohort = replace(job.cohort, last=None, throttled_array=None)
+        cohort.duration = max(job.due - now, 1.0)
+        cores = 0 if shape.exclusive else ranks * shape.cores_per_rank
+        enlargement = Job(job.id, job.spec, cohort, now, (ranks,), cores, since=now, enlarges=job)
+        job.elastic.enlargement = enlargement
+        self.enlargements[enlargement] = None
+        self._dispatch.queue.add(enlargement)
+
+    def _set(self, job: Job, floor: int, base: Spot, now: Seconds) -> None:
+        assert job.elastic
+        job.elastic.floor = floor
+        self._ledger.claim(job, base, job.due)
+        self._dispatch.quotas.count(job, floor)
+        if self._dispatch.billing:
+            self._dispatch.bill(job, now)
+        self.limit_sizes(job)

@@ -1,0 +1,115 @@
+"""The engine's record of a job. Policies read it; only the engine writes it."""
+
+from collections.abc import Sequence
+from typing import Optional
+
+from msgspec import Struct
+
+from marea.model.job import JobId, JobSpec
+from marea.model.units import Seconds
+from marea.scheduling.actions import Motive
+from marea.scheduling.demand import Demand, Spot
+from marea.scheduling.fair_share import Association
+
+
+class Cohort(Struct, eq=False):
+    """Jobs that differ only in when they came. They start in that order, so a pass need look only
+    at the first of each cohort, however deep the queue."""
+
+    demand: Demand
+    user: str
+    association: Association
+    nice: int
+    throttled_array: JobId | None
+    duration: Seconds
+    """What each is planned for: the time limit, unless the policy plans on predictions."""
+    last: Optional["Job"] = None
+
+
+class Reservation(Struct, frozen=True):
+    start: Seconds
+    end: Seconds
+    spot: Spot
+
+
+class Elasticity(Struct, eq=False):
+    """The part of a job that changes as it is resized."""
+
+    options: Sequence[int]
+    """The sizes that it was submitted with, less those at which its program cannot run."""
+    floor: int
+    """The ranks that the queue has granted it. Any more are a loan."""
+    target: int
+    """The size that it is heading for."""
+    motive: Motive | None = None
+    next: Spot | None = None
+    """Where a resize that is under way takes it."""
+    changed: Seconds = 0.0
+    """When it started, or its latest resize began."""
+    ready: bool = False
+    """Its program is in `steps()`."""
+    pinned: bool = False
+    """Its loan cannot be called in for now, and so is planned as held until its limit."""
+    defaulted: bool = False
+    """It once kept a loan too long, and borrows no more."""
+    failures: int = 0
+    """Resizes that have failed in a row."""
+    failure: str | None = None
+    """Why the latest did, until it may be tried again."""
+    enlargement: Optional["Job"] = None
+    """Its request for a higher floor, which waits in the queue like a job."""
+    former_base: Spot | None = None
+    """Its base before an enlargement that has not yet been carried out."""
+    resize_seconds: Seconds = 0.0
+    """How long its latest resize took, from the order to the first step after it."""
+
+
+class Job(Struct, eq=False):
+    id: JobId
+    spec: JobSpec
+    cohort: Cohort
+    submitted: Seconds
+    sizes: Sequence[int]
+    """Those that it may have now, ascending."""
+    cores: int
+    """The fewest that it can start on."""
+    narrowed: tuple[int, int] | None = None
+    """The part of its range that its user keeps it in."""
+    since: Seconds = 0.0
+    """When it took its place in the queue, free of holds and dependencies."""
+    place: int = 0
+    """Rises with `since`. 0 while it is not in the queue."""
+    ahead: Optional["Job"] = None
+    behind: Optional["Job"] = None
+    """Its neighbours in its cohort."""
+    reservation: Reservation | None = None
+    """One that it keeps from pass to pass, and that only moves earlier."""
+    base: Spot | None = None
+    """What the plan counts as its own, from its admission until `due`."""
+    due: Seconds = 0.0
+    spot: Spot | None = None
+    """What it runs on: its base and its loan."""
+    started: Seconds | None = None
+    paused: Seconds = 0.0
+    rate: float = 0.0
+    """What each second adds to its user's usage."""
+    elastic: Elasticity | None = None
+    """None for a job that cannot be resized, and for any job until it is admitted."""
+    enlarges: Optional["Job"] = None
+    """If this is not a job but an enlargement, whose."""
+
+    @property
+    def ranks(self) -> int:
+        """Its size, once any resize under way is done; 0 until it starts."""
+        spot = (self.elastic and self.elastic.next) or self.spot
+        return spot.ranks if spot else 0
+
+    @property
+    def movable(self) -> bool:
+        """Whether its size can be chosen now: it is about to start, or ready for a resize."""
+        state = self.elastic
+        return bool(state and (not self.spot or (state.ready and not (state.next or state.pinned))))
+
+    @property
+    def time_limit(self) -> Seconds | None:
+        return self.cohort.demand.time_limit

@@ -1,0 +1,89 @@
+"""What the engine needs of the books in which it keeps resources.
+
+There are two sets of figures. The *plan* counts each job's base: a job is admitted when its base
+fits there. The *ground* counts what processes really hold, loans included: an admitted job starts
+when its base is vacant there.
+"""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from marea.model.allocation import Allocation
+from marea.model.job import Mechanism
+from marea.model.units import Seconds
+from marea.scheduling.demand import Spot
+from marea.scheduling.job import Job, Reservation
+from marea.scheduling.stock import Stock
+
+
+class Timeline(Protocol):
+    """One pass's scratch copy of the plan over time."""
+
+    def fit(self, job: Job, ranks: int) -> Spot | None:
+        """A spot that is free from now for as long as the job is planned."""
+
+    def reserve(self, job: Job, after: Seconds) -> Reservation | None:
+        """Book the job's first chance at its smallest size. None if it has none."""
+
+    def advance(self, job: Job, reservation: Reservation) -> Reservation:
+        """Move a booked reservation as early as it will go."""
+
+    def occupy(self, job: Job, reservation: Reservation, sign: int = 1) -> None:
+        """Book it; with a `sign` of −1, lift it."""
+
+    def restore(self, jobs: Iterable[Job]) -> bool:
+        """Book the reservations that these jobs keep. False if they no longer all fit."""
+
+
+class Ledger(Protocol):
+    cores: Stock
+    """Those in no job's base."""
+
+    def timeline(self, now: Seconds) -> Timeline: ...
+
+    def fit(self, job: Job, ranks: int) -> Spot | None:
+        """A spot that is in no job's base now."""
+
+    def claim(self, job: Job, base: Spot | None, due: Seconds) -> None:
+        """Make this the job's base, in place of any other."""
+
+    def hold(self, job: Job, spot: Spot | None) -> None:
+        """The job runs on this and nothing else; any resize is over."""
+
+    def is_vacant(self, job: Job) -> bool:
+        """Whether no other job runs on the job's base."""
+
+    def is_overclaimed(self, job: Job) -> bool:
+        """Whether some of the job's base is in another's too."""
+
+    def room(self, job: Job) -> int:
+        """The most ranks that the job could have now, taking nothing that is held or promised."""
+
+    def overdraft(self, job: Job) -> int:
+        """The ranks of its loan that lie on others' bases, beyond what resizes under way free."""
+
+    def reshape(self, job: Job, ranks: int) -> Spot:
+        """Its base and, up to `ranks`, its loan and what room there is; contested ranks last."""
+
+    def move(self, job: Job, spot: Spot) -> Mechanism:
+        """A resize begins: the job holds its old spot and this one. Returns how it must be done."""
+
+    def part(self, job: Job, spot: Spot, ranks: int) -> Spot:
+        """So many ranks of a spot."""
+
+    def join(self, job: Job, extra: Spot) -> Spot:
+        """Its base and an enlargement's spot, as one."""
+
+    def spot_of(self, job: Job, allocation: Allocation) -> Spot:
+        """What a job that was found running holds."""
+
+    def drain(self, nodes: Iterable[str], drained: bool) -> None: ...
+
+    def in_service(self, job: Job) -> bool:
+        """Whether enough nodes that the job can use are neither drained nor down."""
+
+    def shortage(self, job: Job) -> str | None:
+        """What keeps it from fitting now: cores, memory, GPUs, nodes, or a licence's name."""
+
+    def stands_in_way(self, holder: Job, job: Job, resource: str) -> bool:
+        """Whether `holder` has some of a resource that `shortage` named, where `job` could run."""

@@ -1,0 +1,168 @@
+"""A cluster's nodes as arrays, with a row for each resource, and the arithmetic of ranks on them."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marea.model.allocation import Allocation, Share
+from marea.model.cluster import Cluster
+from marea.scheduling.demand import Shape, Spot
+
+Ints: TypeAlias = NDArray[np.int64]
+
+CORES, MEMORY, FIRST_GPU = 0, 1, 2
+
+UNKNOWN_MEMORY = 1 << 52
+"""Stands for a node's memory where that is not known, so that any request fits."""
+
+REMEMBERED = 2_000
+"""Shapes whose arrays are kept."""
+
+_NONE: Ints = np.zeros(0, np.int64)
+
+
+class NodeSpot(Spot, kw_only=True):
+    nodes: Ints
+    """Ascending."""
+    counts: Ints
+    """Of ranks, on each of those nodes."""
+    use: Ints
+    """Of each resource on each of those nodes."""
+
+
+class NodeTable:
+    def __init__(self, cluster: Cluster) -> None:
+        self.nodes = cluster.nodes
+        self.index = {node.name: number for number, node in enumerate(cluster.nodes)}
+        self._gpu_types = sorted({kind for node in cluster.nodes for kind, _ in node.gpus})
+        self.capacity: Ints = np.array(
+            [
+                [node.cores for node in self.nodes],
+                [UNKNOWN_MEMORY if node.memory is None else node.memory for node in self.nodes],
+                *(
+                    [dict(node.gpus).get(kind, 0) for node in self.nodes]
+                    for kind in self._gpu_types
+                ),
+            ],
+            np.int64,
+        )
+        self._most: dict[Shape, Ints] = {}
+
+    def most(self, shape: Shape) -> Ints:
+        """The ranks that each node holds when it is empty; 0 where the shape may not run."""
+        most = self._most.get(shape)
+        if most is None:
+            if len(self._most) >= REMEMBERED:
+                self._most.clear()
+            most = self._most[shape] = np.zeros(len(self.nodes), np.int64)
+            for ranks, _, nodes in shape.hosts if shape.partition.up else ():
+                most[nodes] = ranks
+        return most
+
+    def gpu_rows(self, shape: Shape) -> list[int]:
+        kinds = enumerate(self._gpu_types, FIRST_GPU)
+        return [row for row, kind in kinds if shape.gpu_type in (None, kind)]
+
+    def room(
+        self, shape: Shape, free: Ints, nodes: Ints | None = None, own: Ints | None = None
+    ) -> Ints:
+        """The ranks that fit in each column of `free`; 0 or less where none does.
+
+        The columns belong to `nodes`, or to every node in turn. `own` gives, for every node, the
+        ranks that the job has there already, which have paid what it takes per node.
+        """
+        columns = slice(None) if nodes is None else nodes
+        most = self.most(shape)[columns]
+        new: NDArray[np.bool_] | np.bool_ = np.True_
+        if own is not None:
+            new = own[columns] == 0
+            most = most - own[columns]
+            if shape.max_nodes and np.count_nonzero(own) >= shape.max_nodes:
+                most = most * ~new
+        if shape.exclusive:
+            return most * (~new | (free[CORES] == self.capacity[CORES, columns]))
+        room = np.minimum(most, free[CORES] // shape.cores_per_rank)
+        if shape.all_memory:
+            room *= ~new | (free[MEMORY] == self.capacity[MEMORY, columns])
+        elif shape.memory_per_node or shape.memory_per_rank:
+            room = _within(room, free[MEMORY] - shape.memory_per_node * new, shape.memory_per_rank)
+        if shape.gpus_per_node or shape.gpus_per_rank:
+            gpus = free[self.gpu_rows(shape)].sum(axis=0)
+            room = _within(room, gpus - shape.gpus_per_node * new, shape.gpus_per_rank)
+        return room
+
+    def spot(
+        self, shape: Shape, nodes: Ints, counts: Ints, free: Ints, own: Ints | None = None
+    ) -> NodeSpot:
+        """So many ranks on these nodes, with GPUs of whichever types are in `free`."""
+        new = 1 if own is None else own[nodes] == 0
+        if shape.exclusive:
+            use = self.capacity[:, nodes] * new
+        else:
+            use = np.zeros((len(self.capacity), len(nodes)), np.int64)
+            use[CORES] = counts * shape.cores_per_rank
+            if shape.all_memory:
+                use[MEMORY] = self.capacity[MEMORY, nodes] * new
+            elif shape.memory_per_node or shape.memory_per_rank:
+                use[MEMORY] = counts * shape.memory_per_rank + shape.memory_per_node * new
+            if shape.gpus_per_node or shape.gpus_per_rank:
+                wanted = counts * shape.gpus_per_rank + shape.gpus_per_node * new
+                for row in self.gpu_rows(shape):
+                    use[row] = np.minimum(wanted, np.maximum(free[row, nodes], 0))
+                    wanted = wanted - use[row]
+        ranks, cores = int(counts.sum()), int(use[CORES].sum())
+        return NodeSpot(shape, ranks, cores, nodes=nodes, counts=counts, use=use)
+
+    def unfold(self, spot: Spot | None) -> tuple[Ints, Ints]:
+        """A spot's ranks and use over every node."""
+        counts, use = np.zeros(len(self.nodes), np.int64), np.zeros_like(self.capacity)
+        if isinstance(spot, NodeSpot):
+            counts[spot.nodes], use[:, spot.nodes] = spot.counts, spot.use
+        return counts, use
+
+    def fold(self, shape: Shape, counts: Ints, use: Ints) -> NodeSpot:
+        nodes = counts.nonzero()[0]
+        ranks, cores = int(counts.sum()), int(use[CORES].sum())
+        return NodeSpot(shape, ranks, cores, nodes=nodes, counts=counts[nodes], use=use[:, nodes])
+
+    def allocation(self, spot: NodeSpot) -> Allocation:
+        shape, shares = spot.shape, []
+        columns = zip(spot.nodes.tolist(), spot.counts.tolist(), spot.use.T.tolist(), strict=True)
+        for number, ranks, (cores, _, *gpus) in columns:
+            node = self.nodes[number]
+            memory = shape.memory_per_node + ranks * shape.memory_per_rank or None
+            typed = tuple(pair for pair in zip(self._gpu_types, gpus, strict=True) if pair[1])
+            shares.append(
+                Share(node.name, ranks, cores, node.memory if shape.all_memory else memory, typed)
+            )
+        return tuple(shares)
+
+    def spot_of(self, shape: Shape, allocation: Allocation) -> NodeSpot:
+        """Shares of nodes that the cluster no longer has count in its ranks, but take nothing."""
+        counts, use = self.unfold(None)
+        for share in allocation:
+            if (number := self.index.get(share.node)) is not None:
+                counts[number] = share.ranks
+                gpus = [dict(share.gpus).get(kind, 0) for kind in self._gpu_types]
+                use[:, number] = [share.cores, share.memory or 0, *gpus]
+        spot = self.fold(shape, counts, use)
+        spot.ranks, spot.allocation = sum(share.ranks for share in allocation), allocation
+        return spot
+
+
+def _within(room: Ints, left: Ints, per_rank: int) -> Ints:
+    return np.minimum(room, left // per_rank) if per_rank else room * (left >= 0)
+
+
+def fill(room: Ints, order: Ints, ranks: int) -> tuple[Ints, Ints]:
+    """Put up to `ranks` on nodes in this order, as many as fit on each. Gives nodes and counts."""
+    if not ranks or not len(order):
+        return _NONE, _NONE
+    total = room[order].cumsum()
+    last = min(int(total.searchsorted(ranks)), len(order) - 1)
+    nodes = order[: last + 1]
+    counts = room[nodes]
+    counts[last] -= max(0, total[last] - ranks)
+    ascending = nodes.argsort()
+    return nodes[ascending], counts[ascending]

@@ -1,0 +1,195 @@
+"""What a policy sees of the cluster in a pass, and how it acts on it."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from marea.model.cluster import Cluster
+from marea.model.units import Seconds
+from marea.scheduling.actions import Motive
+from marea.scheduling.choices import Policy
+from marea.scheduling.demand import Spot
+from marea.scheduling.dispatch import Dispatch
+from marea.scheduling.fair_share import Association
+from marea.scheduling.job import Job, Reservation
+from marea.scheduling.ledger import Timeline
+from marea.scheduling.loans import Loans
+from marea.scheduling.queue import by_place
+
+
+class Plan:
+    """A reservation is worked out only once a later job could take from it, which in most passes
+    is never. The outcome is that of making each in its turn."""
+
+    def __init__(self, policy: Policy, dispatch: Dispatch, loans: Loans, cluster: Cluster) -> None:
+        partitions = cluster.all_partitions()
+        self.total_cores, self.partitions = cluster.cores, len(partitions)
+        self.queue = dispatch.queue
+        self.stock = dispatch.ledger.cores
+        """`stock.free` is the number of cores that no job owns, lent or idle."""
+        self.borrowers = loans.borrowers
+        """The admitted jobs that can be resized, in order of admission."""
+        self.kept = self.queue.kept
+        self.restricted = dispatch.quotas.active or not all(one.up for one in partitions)
+        """Whether any job may be out of the running, by a limit or for want of nodes."""
+        self._order, self._resizing = policy.order, policy.resizing
+        self._dispatch, self._loans, self._ledger = dispatch, loans, dispatch.ledger
+        self._line: list[Job] = []
+        self._key: Callable[[Job], Any] | None = None
+        self._stale = False
+        self.wakeup = math.inf
+        """When the policy wants another pass, should nothing happen before."""
+        self.begin(0.0)
+
+    def begin(self, now: Seconds) -> None:
+        self.now = now
+        self._timeline: Timeline | None = None
+        self._protected: list[Job] = []
+        self._reserved = 0
+        self._factors: dict[Association, float] | None = None
+
+    @property
+    def fair_share(self) -> dict[Association, float]:
+        """Look up `job.cohort.association` here for its factor, from 0 to 1."""
+        if self._factors is None:
+            self._factors = self._dispatch.fair_share.factors(self.now)
+        return self._factors
+
+    def anything_fits(self) -> bool:
+        """False if no waiting job could start now, whatever the order."""
+        widths = self.queue.widths
+        return min(widths) <= self.stock.free if widths else False
+
+    def line(self) -> list[Job]:
+        """The waiting jobs in order, less those behind a like one that is still waiting.
+
+        The list grows, past the job in hand, as jobs are started or protected.
+        """
+        key = self._key = self._order.key(self)
+        self._line = sorted(self.queue.heads, key=key) if key else self.queue.heads[:]
+        return self._line
+
+    def in_order(self, jobs: Iterable[Job]) -> list[Job]:
+        ordered = sorted(jobs, key=by_place)
+        if len(ordered) > 1 and (key := self._order.key(self)):
+            ordered.sort(key=key)
+        return ordered
+
+    def may_run(self, job: Job) -> bool:
+        """False for a job that waits on a limit or on drained nodes; it holds nobody up."""
+        return not self.restricted or (
+            self._dispatch.quotas.obstacle(job, job.sizes[0]) is None
+            and self._ledger.in_service(job)
+        )
+
+    def try_start(self, job: Job) -> bool:
+        """Admit the job, if it fits now and delays no protected one."""
+        ranks = job.sizes[0]
+        spot = (self._timeline or self._ledger).fit(job, ranks)
+        if spot is None or (self.restricted and not self.may_run(job)):
+            return False
+        end = self.now + job.cohort.duration
+        while self._reserved < len(self._protected):
+            reservation = self._reserve_next()
+            if reservation and reservation.start < end:
+                assert self._timeline
+                spot = self._timeline.fit(job, ranks)
+                if spot is None:
+                    return False
+        if len(job.sizes) > 1 and (spot := self._widen(job, spot)) is None:
+            return False
+        if self._timeline:
+            self._timeline.occupy(job, Reservation(self.now, end, spot))
+        if job.behind:
+            self.pass_over(job)
+        self.queue.remove(job)
+        self._loans.admit(job, spot, self.now)
+        return True
+
+    def protect(self, job: Job) -> None:
+        """No job that is admitted after this may delay it."""
+        self._protected.append(job)
+        if job.behind:
+            self.pass_over(job)
+
+    def pass_over(self, job: Job) -> None:
+        """Bring the next like job into the line."""
+        line, behind, key = self._line, job.behind, self._key or by_place
+        if behind and line:
+            first, rank = line.index(job) + 1, key(behind)
+            at = bisect_right(line, rank, first, key=key)
+            while at > first and line[at - 1].place > behind.place and key(line[at - 1]) == rank:
+                at -= 1
+            line.insert(at, behind)
+
+    def keep(self, job: Job) -> None:
+        """Give the job a reservation, after those protected so far, that only ever moves earlier."""
+        while self._reserved < len(self._protected):
+            self._reserve_next()
+        job.reservation = self.timeline().reserve(job, self.now)
+        if job.reservation:
+            self.kept[job] = None
+            self.wakeup = min(self.wakeup, job.reservation.start)
+
+    def honour(self) -> None:
+        """Move each kept reservation as early as it will go, and start the jobs that are due."""
+        self._line, now, due = [], self.now, []
+        timeline = self.book_kept()
+        for job in self.in_order(self.kept):
+            assert job.reservation
+            reservation = job.reservation = timeline.advance(job, job.reservation)
+            if reservation.start == now:
+                due.append((job, reservation))
+            elif reservation.start < self.wakeup:
+                self.wakeup = reservation.start
+        for job, reservation in due:
+            timeline.occupy(job, reservation, -1)
+            job.reservation = None
+            del self.kept[job]
+            self.try_start(job)
+
+    def book_kept(self) -> Timeline:
+        """Enter the kept reservations in this pass's timeline.
+
+        Where they cannot stand, as when a job overran, all are made anew in their old order.
+        """
+        starts = {job: job.reservation.start for job in self.kept if job.reservation}
+        in_time = min(starts.values(), default=self.now) >= self.now and not self._stale
+        if not (in_time and self.timeline().restore(self.kept)):
+            self._timeline, self._stale = None, False
+            self.kept.clear()
+            wakeup = self.wakeup
+            for job in sorted(starts, key=starts.__getitem__):
+                self.keep(job)
+            self.wakeup = wakeup
+        return self.timeline()
+
+    def reconsider(self) -> None:
+        """The nodes in service have changed, and so must the kept reservations."""
+        self._stale = True
+
+    def resize(self, job: Job, ranks: int, motive: Motive) -> None:
+        """Have a borrower take one of `job.sizes`, as soon as the cores allow."""
+        self._loans.aim(job, ranks, motive)
+
+    def timeline(self) -> Timeline:
+        if self._timeline is None:
+            self._timeline = self._ledger.timeline(self.now)
+        return self._timeline
+
+    def _reserve_next(self) -> Reservation | None:
+        self._reserved += 1
+        return self.timeline().reserve(self._protected[self._reserved - 1], self.now)
+
+    def _widen(self, job: Job, spot: Spot) -> Spot | None:
+        """The largest spot that fits, up to the size that the resizing choice wants."""
+        most = self._resizing.start_size(job, self)
+        if most < spot.ranks:
+            return None
+        fit, quotas = (self._timeline or self._ledger).fit, self._dispatch.quotas
+        sizes = job.sizes[1 : bisect_right(job.sizes, min(most, self.stock.free))]
+        fitting = bisect_left(
+            sizes, True, key=lambda n: bool(quotas.obstacle(job, n)) or fit(job, n) is None
+        )
+        return fit(job, sizes[fitting - 1]) if fitting else spot

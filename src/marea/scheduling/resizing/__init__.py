@@ -1,0 +1,1 @@
+"""How big: the choices of size for jobs with a range."""

@@ -1,0 +1,116 @@
+"""Counts of interchangeable things, cores or licences, now and over time."""
+
+import math
+from bisect import bisect_left, bisect_right
+from itertools import accumulate, islice
+
+from marea.model.units import Seconds
+
+
+class Stock:
+    """How many are free, and when the others are due back."""
+
+    def __init__(self, count: int) -> None:
+        self.free = count
+        self.dues: list[Seconds] = []
+        self.amounts: list[int] = []
+
+    def take(self, amount: int, due: Seconds) -> None:
+        """A negative amount gives back what was taken with the same `due`."""
+        self.free -= amount
+        dues = self.dues
+        at = bisect_left(dues, due)
+        if at == len(dues) or dues[at] != due:
+            dues.insert(at, due)
+            self.amounts.insert(at, amount)
+        elif self.amounts[at] == -amount:
+            del dues[at], self.amounts[at]
+        else:
+            self.amounts[at] += amount
+
+
+class Profile:
+    """A stock's free count as steps in time, in which reservations can be booked."""
+
+    def __init__(self, stock: Stock, now: Seconds) -> None:
+        self.now = now
+        self._times = [now, *stock.dues]
+        self._free = list(accumulate(stock.amounts, initial=stock.free))
+        self._last_dip = now
+        """From here on the count only rises."""
+        self._narrows: tuple[Seconds, int] = (math.inf, 0)
+        """The latest shortage found: it turns most later candidates away without a search."""
+
+    def has(self, amount: int, end: Seconds) -> bool:
+        """Whether so many are free from now until `end`."""
+        time, free = self._narrows
+        if time < end and free < amount:
+            return False
+        times = self._times
+        stop = bisect_left(times, end) if end <= self._last_dip else self._rising() + 1
+        least = min(self._free[:stop])
+        if least < amount:
+            self._narrows = times[self._free.index(least)], least
+        return least >= amount
+
+    def earliest(
+        self, amount: int, duration: Seconds, after: Seconds, held_from: Seconds = math.inf
+    ) -> Seconds:
+        """The first time from `after` at which so many are free for so long.
+
+        The caller already holds that many from `held_from` on.
+        """
+        times, free = self._times, self._free
+        first = bisect_right(times, after) - 1
+        stop = bisect_left(times, held_from) if held_from < math.inf else self._rising() + 1
+        start: Seconds | None = after
+        end = after + duration
+        for time, count in islice(zip(times, free), first, max(stop, first + 1)):  # noqa: B905
+            if start is None:
+                if count >= amount:
+                    start, end = time, time + duration
+            elif time >= end:
+                return start
+            elif count < amount:
+                start = None
+        if start is not None:
+            return start
+        if held_from < math.inf:
+            return held_from
+        at = bisect_left(free, amount, max(stop, first + 1))
+        return times[at] if at < len(times) else math.inf
+
+    def book(self, amount: int, start: Seconds, end: Seconds) -> None:
+        """A negative amount lifts a booking."""
+        times, free = self._times, self._free
+        first = bisect_left(times, start)
+        if first == len(times) or times[first] != start:
+            times.insert(first, start)
+            free.insert(first, free[first - 1])
+        last = bisect_left(times, end, first)
+        if last == len(times) or times[last] != end:
+            times.insert(last, end)
+            free.insert(last, free[last - 1])
+        free[first:last] = [count - amount for count in free[first:last]]
+        if amount < 0:
+            self._narrows = (math.inf, 0)
+        elif start > self._last_dip:
+            self._last_dip = start
+
+    def book_all(self, bookings: list[tuple[int, Seconds, Seconds]]) -> None:
+        """As `book` for each, in the time of a few."""
+        free = self._free
+        changes = dict(zip(self._times, map(int.__sub__, free, [0, *free]), strict=True))
+        for amount, start, end in bookings:
+            changes[start] = changes.get(start, 0) - amount
+            changes[end] = changes.get(end, 0) + amount
+            if start > self._last_dip:
+                self._last_dip = start
+        self._times = sorted(changes)
+        self._free = list(accumulate(map(changes.__getitem__, self._times)))
+
+    def overbooked(self) -> bool:
+        return min(self._free) < 0
+
+    def _rising(self) -> int:
+        return bisect_left(self._times, self._last_dip)
