@@ -142,7 +142,7 @@ def test_the_first_partition_is_the_default_unless_another_says_so(read):
 
 
 def test_a_file_as_people_type_it_is_the_same_cluster(read):
-    typed = '\N{BYTE ORDER MARK}[Nodes]\r\nNames = "n1, n2"\r\nCORES = 4.0\r\nIdle-Watts = 5\r\n'
+    typed = '\N{BYTE ORDER MARK}[Nodes]\r\nNames = "n1, n2"\r\nCORES = 4.0\r\nIdle-Watts = "5"\r\n'
     assert read(typed) == read(NODES + "idle_watts = 5")
 
 
@@ -153,6 +153,8 @@ def test_a_file_as_people_type_it_is_the_same_cluster(read):
         ("memory = 64", 4, "has no unit"),
         ("memory = 64G", 4, "with text in quotes"),
         ("site = “a”", 4, "typographic quotes"),
+        ("speed =\N{NO-BREAK SPACE}1", 4, "no-break spaces"),
+        ("a" + ".a" * 60 + " = 1", 4, "over 50 parts"),
         ("cores = 5", 4, "a key appears once"),
         ("Cores = 5", 4, "it repeats cores"),
         ('speed = "fast"', 4, "is not a number"),

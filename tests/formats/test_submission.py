@@ -84,6 +84,9 @@ def test_flags_ask_for_what_they_would_under_sbatch(flags):
     [
         ("ntasks=0", "--ntasks: 0 is out of range"),
         ("ntasks=8-2", "write 2-8"),
+        ("time=999999999999w", "over a thousand years"),
+        ("begin=now+999999999999w", "cannot read the time"),
+        ("nodes=1-9999999:2", "over 10,000 counts"),
         ("time=", "--time: the value is empty"),
         ("ntasks=5-7 sizes=pow2", "--sizes: it allows no size from 5 to 7"),
         ("malleable evolving", "--evolving excludes --malleable"),
@@ -203,6 +206,11 @@ def test_a_variable_that_is_not_text_is_left_out_and_an_argument_is_refused():
     assert "'A' is not UTF-8" in warning
     with pytest.raises(InputError, match="not text in UTF-8"):
         submit(command=["cat", "caf\udce9"])
+
+
+def test_a_stream_called_none_is_discarded():
+    launch = submit("output=none error=err input=NONE")[0].launch
+    assert (launch.output, launch.error, launch.input) == ("/dev/null", "err", "/dev/null")
 
 
 def test_wrap_makes_a_script_and_nothing_to_run_is_refused():

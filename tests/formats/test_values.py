@@ -67,7 +67,9 @@ def test_a_broken_host_list_is_refused(text):
         values.expand_hosts(text)
 
 
-@pytest.mark.parametrize("text", ["n[1-999999999]", "a[1-2000]b[1-2000]"])
+@pytest.mark.parametrize(
+    "text", ["n[1-999999999]", "a[1-2000]b[1-2000]", "a[1-600000],b[1-600000]"]
+)
 def test_a_huge_host_list_is_refused_before_it_is_expanded(text):
     with pytest.raises(InputError, match="over 1,000,000 names"):
         values.expand_hosts(text)

@@ -84,7 +84,7 @@ class LiveRun:
 
     def _check(self) -> None:
         """Refuses now what the server would refuse in mid-run."""
-        for arrival in {id(a.spec): a for a in reversed(self._workload.arrivals)}.values():
+        for arrival in {id(a.spec): a for a in self._workload.arrivals}.values():
             try:
                 self._client.ask(Preview(replace(arrival.spec, dependencies=())), Prospect)
             except InputError as error:

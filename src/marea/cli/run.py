@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from marea.cli.job_options import check_launch
 from marea.cli.output import json_option, warn
 from marea.formats.workload_file import read_workload
 from marea.model.errors import InputError
@@ -107,6 +108,10 @@ def _read(path: Path) -> Workload:
             raise InputError(f"{job} has no command; add one, or use `marea simulate`")
         if arrival.spec.hold:
             raise InputError(f"{job} is held, and nobody could release it; remove hold")
+        try:
+            check_launch(arrival.spec)
+        except InputError as error:
+            raise InputError(f"{job}: {error}") from None
     if any(arrival.spec.user for arrival in workload.arrivals):
         warn(f"{path}: `user` counts only in simulation; here every job is yours")
         for arrival in workload.arrivals:

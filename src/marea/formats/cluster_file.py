@@ -21,9 +21,9 @@ from marea.formats.values import (
     MAX_HOSTS,
     expand_hosts,
     fold_hosts,
-    parse_duration,
     parse_gpus,
     parse_memory,
+    parse_span,
     quoted,
 )
 from marea.model.cluster import (
@@ -269,7 +269,7 @@ def _time_limit(value: object) -> Seconds | None:
         return None
     if isinstance(value, int | float):
         raise InputError('a bare number has no unit; write it as in "30min", "12h" or "7d"')
-    seconds = parse_duration(str(value))
+    seconds = parse_span(str(value))
     return seconds if 0 < seconds < math.inf else None
 
 

@@ -29,8 +29,8 @@ def build_launch(
         if re.search(r"^~|\$[\w{(]", settings.get(option, str) or ""):
             settings.warn(option, "no shell reads this path, so ~ and $ stay as they are")
     workdir = folder / (settings.get("chdir", str) or "")
-    output = settings.get("output", str) or DEFAULT_OUTPUTS["array" in settings]
-    error = settings.get("error", str)
+    output = settings.get("output", _parse_stream) or DEFAULT_OUTPUTS["array" in settings]
+    error = settings.get("error", _parse_stream)
     exported = settings.get("export", lambda text: _export(text, environment))
     return Launch(
         workdir=str(workdir),
@@ -38,7 +38,7 @@ def build_launch(
         script=script,
         environment=_storable(environment if exported is None else exported, settings.warnings),
         submit_dir=str(folder) if workdir != folder else None,
-        input=settings.get("input", str),
+        input=settings.get("input", _parse_stream),
         output=output,
         error=error if error != output else None,
         append=bool(settings.get("open-mode", _parse_append)),
@@ -75,6 +75,10 @@ def _export(text: str, environment: Mapping[str, str]) -> dict[str, str]:
         elif name in environment:
             chosen[name] = environment[name]
     return chosen
+
+
+def _parse_stream(pattern: str) -> str:
+    return "/dev/null" if pattern.lower() == "none" else pattern
 
 
 def _parse_append(text: str) -> bool:

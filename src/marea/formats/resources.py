@@ -9,15 +9,17 @@ from marea.formats.settings import Settings
 from marea.formats.values import (
     expand_hosts,
     parse_count,
-    parse_duration,
     parse_gpus,
     parse_memory,
+    parse_span,
     quoted,
 )
 from marea.model.errors import InputError, suggest
 from marea.model.job import Kind, Mechanism, Request
 from marea.model.sizes import MAX_RANKS, allowed_sizes
 from marea.model.units import Seconds, plural
+
+MAX_NODE_COUNTS = 10_000
 
 
 class _Gpus(NamedTuple):
@@ -74,7 +76,7 @@ def build_request(settings: Settings) -> Request:
 
 def parse_time_limit(text: str) -> Seconds:
     """0 stands for no limit."""
-    seconds = parse_duration(text)
+    seconds = parse_span(text)
     return 0 if math.isinf(seconds) else seconds
 
 
@@ -97,7 +99,10 @@ def _parse_node_counts(text: str) -> range | list[int]:
         return sorted({parse_count(count) for count in text.split(",")})
     span, colon, step = text.partition(":")
     low, high = parse_range(span)
-    return range(low, high + 1, parse_count(step) if colon else 1)
+    counts = range(low, high + 1, parse_count(step) if colon else 1)
+    if counts.step > 1 and len(counts) > MAX_NODE_COUNTS:
+        raise InputError(f"it lists over {MAX_NODE_COUNTS:,} counts; take a longer step, or none")
+    return counts
 
 
 def _read_shape(settings: Settings, gpus: _Gpus, hosts: int) -> _Shape:

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, time, timedelta
 from typing import get_args, get_type_hints
 
-from marea.formats.values import parse_count, parse_duration, quoted
+from marea.formats.values import parse_count, parse_span, quoted
 from marea.model.errors import InputError, suggest
 from marea.model.job import Array, Dependency
 from marea.model.units import Seconds
@@ -21,7 +21,7 @@ def parse_begin(text: str, now: Seconds) -> Seconds:
         return now
     try:
         if match := re.fullmatch(r"now *\+ *([0-9].*)", word):
-            return now + parse_duration(match[1], bare_unit=1)
+            return now + parse_span(match[1], bare_unit=1)
         present = datetime.fromtimestamp(now)
         if word in ("today", "tomorrow"):
             day = present + timedelta(days=word == "tomorrow")

@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 
-from marea.formats import pbs, sbatch
 from marea.formats.batch_script import BatchScript, read_script
 from marea.formats.launch import build_launch, is_text
 from marea.formats.resources import build_request
@@ -99,6 +98,9 @@ def _add_directives(
     settings: Settings, script: BatchScript, given: Sequence[Setting], now: Seconds
 ) -> None:
     """#MAREA overrides #SBATCH, which overrides #PBS, so that one script serves all three."""
+    # Imported here, since a plain command needs neither and `submit` should start fast.
+    from marea.formats import pbs, sbatch
+
     sbatch_lines, marea_lines = (
         [
             setting

@@ -3,7 +3,8 @@
 import math
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 VERSION = 1
 MAX_NUMBER = 1e15
+MAX_KEY_DEPTH = 50
 
 _KeyPath: TypeAlias = tuple[str | int, ...]
 _KEY = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')"""
@@ -37,9 +39,9 @@ class Table:
         self._name, self._lines, self._path = name, lines, path
         self._spelt: dict[str, str] = {}
 
-    def expect(self, known: Collection[str]) -> list[str]:
+    def expect(self, known: tuple[str, ...]) -> list[str]:
         """Refuses any other key, and gives those that are present, in the file's order."""
-        by_plain = {_plain(key): key for key in known}
+        by_plain = _by_plain(known)
         for written in self.items:
             key = by_plain.get(_plain(written))
             if key is None:
@@ -95,9 +97,13 @@ class Table:
             yield Table(item, self._name, self._lines, (*self._path, written, index))
 
 
-def read_toml(path: Path, limit: Bytes, keys: Collection[str]) -> Table:
+def read_toml(path: Path, limit: Bytes, keys: tuple[str, ...]) -> Table:
     """The top table, which may hold `keys` and `version`."""
     text = read_text(path, str(path), limit)
+    # tomllib's time grows with the square of a key's depth.
+    if deep := re.search(rf"(?:\.[ \t]*+{_KEY}[ \t]*+){{{MAX_KEY_DEPTH}}}", text):
+        line = text.count("\n", 0, deep.start()) + 1
+        raise InputError(f"{path}, line {line}: a key has over {MAX_KEY_DEPTH} parts; shorten it")
     try:
         items = tomllib.loads(text)
     except RecursionError:
@@ -126,8 +132,10 @@ def as_switch(value: object) -> bool:
 
 
 def as_number(value: object) -> float:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", value.strip()):
+        value = float(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise InputError(f"{_shown(value)} is not a number; write one, without quotes or a unit")
+        raise InputError(f"{_shown(value)} is not a number; write one, without a unit")
     if not 0 <= value <= MAX_NUMBER or math.isnan(value):
         raise InputError(
             f"{_shown(value)} is out of range; write a number from 0 to {MAX_NUMBER:g}"
@@ -155,6 +163,11 @@ def _shown(value: object) -> str:
     return quoted(value) if isinstance(value, str) else str(value).lower()
 
 
+@cache
+def _by_plain(keys: tuple[str, ...]) -> dict[str, str]:
+    return {_plain(key): key for key in keys}
+
+
 def _plain(key: str) -> str:
     return key.lower().replace("-", "_")
 
@@ -168,6 +181,8 @@ def _explain_syntax(message: str, path: Path, text: str) -> str:
     line = lines[number - 1].strip()
     if re.search("[\u201c\u201d\u2018\u2019]", line):
         cure = 'replace its typographic quotes with "'
+    elif "\N{NO-BREAK SPACE}" in lines[number - 1]:
+        cure = "replace its no-break spaces with plain ones"
     elif re.search("overwrite|twice", match[1]):
         cure = "a key appears once in a table, and each of several tables starts with [[name]]"
     else:

@@ -12,6 +12,8 @@ from marea.model.units import DAY, GIB, HOUR, KIB, MIB, MINUTE, TIB, Bytes, Seco
 
 MAX_COUNT = 1_000_000_000
 MAX_HOSTS = 1_000_000
+MAX_SPAN = 1000 * 365 * DAY
+"""Of a limit or a delay: beyond it, a moment may have no date."""
 
 # Digits are bounded so that no value overflows a float or a 64-bit field.
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
@@ -56,6 +58,14 @@ def parse_duration(text: str, bare_unit: Seconds = MINUTE) -> Seconds:
     )
 
 
+def parse_span(text: str, bare_unit: Seconds = MINUTE) -> Seconds:
+    """A duration that will be added to the present."""
+    seconds = parse_duration(text, bare_unit)
+    if MAX_SPAN < seconds < math.inf:
+        raise InputError(f"{quoted(text)} is over a thousand years; shorten it")
+    return seconds
+
+
 def parse_memory(text: str, bare_unit: Bytes = MIB) -> Bytes:
     """`4000`, `512M`, `62.5G`, `48gb` or `1GiB`, all in powers of 1024."""
     match = re.fullmatch(
@@ -94,12 +104,13 @@ def expand_hosts(text: str) -> tuple[str, ...]:
     unreadable = InputError(
         f"cannot read the host list {quoted(text)}; write it as in node1,node2 or cn[01-48]"
     )
+    items = re.findall(r"(?:\[[^\[\]]*+\]|[^,\s])++", text)
+    if sum(map(_count_hosts, items)) > MAX_HOSTS:
+        raise InputError(f"the host list {quoted(text)} has over {MAX_HOSTS:,} names")
     names: list[str] = []
-    for item in re.findall(r"(?:\[[^\[\]]*+\]|[^,\s])++", text):
+    for item in items:
         if not re.fullmatch(r"(?:[\w.-]|\[[0-9, -]+\])++", item, re.ASCII) or len(item) > 100_000:
             raise unreadable
-        if len(names) + _count_hosts(item) > MAX_HOSTS:
-            raise InputError(f"the host list {quoted(text)} has over {MAX_HOSTS:,} names")
         if "[" not in item:
             names.append(item)
             continue
@@ -128,7 +139,7 @@ def fold_hosts(names: Iterable[str]) -> str:
 def _count_hosts(item: str) -> float:
     """Counted before expanding, since `n[1-999999999]` would fill the memory."""
     count = 1.0
-    for group in re.findall(r"\[(.*?)\]", item):
+    for group in re.findall(r"\[([^\[\]]*+)\]", item):
         spans = re.findall(r"([0-9]+) *(?:- *([0-9]+))?", group)
         count *= sum(abs(float(high or low) - float(low)) + 1 for low, high in spans)
     return count if math.isfinite(count) else math.inf
