@@ -7,6 +7,7 @@ import click
 
 from marea.cli.output import harmless
 from marea.model.errors import InputError, suggest
+from marea.protocol.client import ServerError
 
 SECTIONS = {
     "Run jobs": {
@@ -75,10 +76,10 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except InputError as error:
+        except (InputError, ServerError) as error:
             lines = map(harmless, str(error).split("\n"))
             click.echo("marea: " + "\n".join(lines), err=True)
-            ctx.exit(2)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,0 +1,34 @@
+"""How a command reaches its server."""
+
+import os
+
+import click
+
+from marea.cli.output import harmless
+from marea.model.errors import InputError
+from marea.protocol.client import Client
+from marea.protocol.home import Home
+
+
+def connect() -> Client:
+    """A client that starts the user's server, as it last ran, if none runs."""
+    return Client(
+        Home.default(),
+        start=True,
+        notify=lambda remark: click.echo(f"marea: {harmless(remark)}", err=True),
+    )
+
+
+def connect_if_used() -> Client | None:
+    """None where no server ever ran: there is nothing to look at, and no reason to start one."""
+    client = connect()
+    return client if os.path.exists(client.home.store) or client.serving() else None
+
+
+def connect_to_jobs() -> Client:
+    client = connect_if_used()
+    if client is None:
+        raise InputError(
+            f"there is no such job: none was ever submitted to {Home.default().folder}"
+        )
+    return client

@@ -1,0 +1,180 @@
+"""The commands that change jobs and nodes."""
+
+import sys
+import time
+
+import click
+
+from marea.cli.connection import connect, connect_if_used, connect_to_jobs
+from marea.cli.output import harmless, json_option, print_json, warn
+from marea.formats.resources import parse_range, parse_time_limit
+from marea.formats.sequencing import parse_begin
+from marea.formats.submission import MAX_NAME_CHARACTERS
+from marea.formats.values import MAX_COUNT, expand_hosts, parse_duration
+from marea.model.errors import InputError
+from marea.model.job import JobState
+from marea.model.units import plural
+from marea.protocol import requests as ask
+from marea.protocol.records import JobRecord, Outcome
+
+_jobs = click.argument("jobs", nargs=-1, required=True, metavar="ID...")
+
+
+def _apply(request: ask.Request) -> None:
+    outcome = connect_to_jobs().ask(request, Outcome)
+    if outcome.refusals:
+        done = [f"{plural(len(outcome.changed), 'other job')} changed"] if outcome.changed else []
+        raise InputError("\nmarea: ".join(outcome.refusals + done))
+
+
+@click.command()
+@click.argument("jobs", nargs=-1, metavar="[ID]...")
+@click.option("--all", "everything", is_flag=True, help="Every job in the queue.")
+@click.option("-n", "--name", metavar="NAME", help="The jobs of this name.")
+@click.option("-u", "--user", metavar="NAME", help="This user's jobs.")
+@click.option(
+    "-t",
+    "--state",
+    type=click.Choice(["pending", "running"], case_sensitive=False),
+    help="The jobs in this state.",
+)
+def cancel(
+    jobs: tuple[str, ...], everything: bool, name: str | None, user: str | None, state: str | None
+) -> None:
+    """Cancel waiting or running jobs.
+
+    12 is a job or a whole array, and 12_3 one task of it. A running job gets SIGTERM, and later
+    SIGKILL. Cancelling a job that has ended draws only a warning.
+    """
+    choosing = everything or (name, user, state) != (None, None, None)
+    if bool(jobs) == choosing:
+        raise InputError("name the jobs by their ids, or else by --all, --name, --user or --state")
+    if choosing:
+        client = connect_if_used()
+        query = ask.ListQueue(user=user, name=name, state=JobState(state) if state else None)
+        jobs = tuple(job.label for job in client.ask(query, list[JobRecord])) if client else ()
+        if not jobs:
+            warn("there is no such job in the queue")
+            return
+    for refusal in connect_to_jobs().ask(ask.Cancel(jobs), Outcome).refusals:
+        warn(refusal)
+
+
+@click.command()
+@_jobs
+def hold(jobs: tuple[str, ...]) -> None:
+    """Keep waiting jobs from starting."""
+    _apply(ask.Hold(jobs))
+
+
+@click.command()
+@_jobs
+def release(jobs: tuple[str, ...]) -> None:
+    """Let held jobs start."""
+    _apply(ask.Release(jobs))
+
+
+@click.command()
+@_jobs
+def requeue(jobs: tuple[str, ...]) -> None:
+    """Put running or ended jobs back in the queue.
+
+    A job keeps its id, and runs again from its beginning.
+    """
+    _apply(ask.Requeue(jobs))
+
+
+@click.command()
+@_jobs
+@click.option("-t", "--time", "limit", metavar="[+|-]TIME", help="A new limit, or more, or less.")
+@click.option("--nice", type=click.IntRange(-MAX_COUNT, MAX_COUNT), metavar="N", help="Its nice.")
+@click.option("-J", "--job-name", metavar="NAME", help="A new name.")
+@click.option("--comment", metavar="TEXT", help="A new comment.")
+@click.option("-p", "--partition", metavar="NAME,…", help="Other partitions, while it waits.")
+@click.option("-A", "--account", metavar="NAME", help="Another account, while it waits.")
+@click.option("-b", "--begin", metavar="WHEN", help="Another earliest start, while it waits.")
+def update(
+    jobs: tuple[str, ...],
+    limit: str | None,
+    nice: int | None,
+    job_name: str | None,
+    comment: str | None,
+    partition: str | None,
+    account: str | None,
+    begin: str | None,
+) -> None:
+    """Change a job's time limit, nice value or place.
+
+    \b
+      marea update 12 --time 2:00:00
+      marea update 12 --time +30
+    """
+    if max(len(job_name or ""), len(comment or "")) > MAX_NAME_CHARACTERS:
+        raise InputError(f"a name or comment has at most {MAX_NAME_CHARACTERS:,} characters")
+    sign = {"+": 1, "-": -1}.get((limit or "")[:1], 0)
+    request = ask.Update(
+        jobs,
+        time_limit=None if limit is None or sign else parse_time_limit(limit),
+        more_time=sign * parse_duration(limit[1:]) if limit and sign else None,
+        nice=nice,
+        name=job_name,
+        comment=comment,
+        account=account,
+        partitions=tuple(name.strip() for name in partition.split(",")) if partition else None,
+        begin=None if begin is None else parse_begin(begin, time.time()),
+    )
+    if request == ask.Update(jobs):
+        raise InputError("say what to change, as in --time 2:00:00; see `marea update --help`")
+    _apply(request)
+
+
+@click.command()
+@click.argument("job", metavar="ID")
+@click.argument("ranks", metavar="RANKS")
+@click.option("-W", "--wait", is_flag=True, help="Stay until it runs so; exit 1 if that fails.")
+@json_option
+def resize(job: str, ranks: str, wait: bool, as_json: bool) -> None:
+    """Keep a malleable job at a size, or within a range.
+
+    RANKS lies within the range that the job was submitted with: 4 pins it, and 2-8 leaves the
+    choice to the scheduler. A higher minimum waits for cores as a new job would.
+    """
+    client = connect_to_jobs()
+    before = after = client.ask(ask.Narrow(job, *parse_range(ranks)), JobRecord)
+    if wait:
+        goal = ask.AwaitSize(job, before.min_ranks, before.max_ranks, len(before.failed_resizes))
+        after = client.ask_patiently(goal, JobRecord)
+    low, high = before.min_ranks, before.max_ranks
+    arrived = after.ranks is not None and after.started is not None and low <= after.ranks <= high
+    if as_json:
+        print_json(after)
+    elif not wait:
+        sizes = plural(low, "rank") if low == high else f"{low} to {high} ranks"
+        click.echo(f"Job {after.label} is to run on {sizes}.")
+    elif arrived and after.ranks:
+        click.echo(f"Job {after.label} runs on {plural(after.ranks, 'rank')}.")
+    if wait and not arrived:
+        if len(after.failed_resizes) > len(before.failed_resizes):
+            cause = after.failed_resizes[-1].reason
+        else:
+            cause = f"it ended first, as {after.state}" if after.over else "it got another range"
+        click.echo(harmless(f"marea: job {after.label} was not resized: {cause}"), err=True)
+        sys.exit(1)
+
+
+@click.command()
+@click.argument("nodes", nargs=-1, required=True)
+@click.option("--reason", metavar="TEXT", help="A note that `marea nodes` shows.")
+def drain(nodes: tuple[str, ...], reason: str | None) -> None:
+    """Take nodes out of service.
+
+    Their jobs go on, and no other starts or grows there. Write NODES as in cn[01-04],gn1.
+    """
+    connect().ask(ask.Drain(expand_hosts(",".join(nodes)), reason=reason), type(None))
+
+
+@click.command()
+@click.argument("nodes", nargs=-1, required=True)
+def resume(nodes: tuple[str, ...]) -> None:
+    """Bring drained nodes back into service."""
+    connect().ask(ask.Drain(expand_hosts(",".join(nodes)), drained=False), type(None))

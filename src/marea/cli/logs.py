@@ -1,0 +1,86 @@
+"""`marea logs`."""
+
+import os
+import shutil
+import sys
+import threading
+from typing import BinaryIO
+
+import click
+
+from marea.cli.connection import connect_to_jobs
+from marea.model.errors import InputError
+from marea.protocol.client import Client
+from marea.protocol.records import JobRecord
+from marea.protocol.requests import AwaitSize, Show, Wait
+
+FOLLOW_SECONDS = 0.1
+"""Polled, since other machines' writes to a shared folder raise no event."""
+
+
+@click.command()
+@click.argument("job", metavar="ID")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
+@click.option("-e", "--error", is_flag=True, help="Print the file given to `submit --error`.")
+def logs(job: str, follow: bool, error: bool) -> None:
+    """Print a job's output, from all of its generations.
+
+    For an array, prints that of each task in turn.
+    """
+    client = connect_to_jobs()
+    records = client.ask(Show(job), list[JobRecord])
+    for record in records:
+        if len(records) > 1:
+            click.echo(f"==> {record.label} <==")
+        if follow and not record.over:
+            _follow(client, record, error)
+        elif record.allocations:
+            with _open(record, error) as file:
+                _copy(file)
+        else:
+            click.echo(f"marea: job {record.label} has not started, so has no output", err=True)
+
+
+def _follow(client: Client, job: JobRecord, error: bool) -> None:
+    while job.started is None and not job.over:
+        started = AwaitSize(job.label, job.min_ranks, job.max_ranks, len(job.failed_resizes))
+        job = client.ask_patiently(started, JobRecord)
+    if job.started is None:
+        return
+    # A daemon, so that Ctrl-C does not wait for the job.
+    waiter = threading.Thread(
+        target=client.ask_patiently, args=(Wait((job.label,)), list[JobRecord]), daemon=True
+    )
+    waiter.start()
+    while waiter.is_alive() and not os.path.exists(_path(job, error)):
+        waiter.join(FOLLOW_SECONDS)
+    with _open(job, error) as file:
+        while waiter.is_alive():
+            _copy(file)
+            waiter.join(FOLLOW_SECONDS)
+        _copy(file)
+
+
+def _path(job: JobRecord, error: bool) -> str:
+    return job.error if error and job.error else job.output
+
+
+def _open(job: JobRecord, error: bool) -> BinaryIO:
+    path = _path(job, error)
+    try:
+        return open(path, "rb")
+    except OSError as failure:
+        if not job.over and isinstance(failure, FileNotFoundError):
+            return open(os.devnull, "rb")
+        ending = f"; it ended as {job.state}: {job.reason}" if job.reason else ""
+        raise InputError(
+            f"cannot read the output of job {job.label}, {path}: {failure.strerror}{ending}"
+        ) from None
+
+
+def _copy(file: BinaryIO) -> None:
+    """As `cat` would: the user's own program wrote these bytes for a terminal."""
+    if file.seekable() and os.fstat(file.fileno()).st_size < file.tell():
+        file.seek(0)
+    shutil.copyfileobj(file, sys.stdout.buffer)
+    sys.stdout.buffer.flush()

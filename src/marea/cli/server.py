@@ -1,0 +1,154 @@
+"""`marea server`."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+from msgspec import structs
+
+from marea.cli.output import format_time, harmless, json_option, print_fields, print_json, warn
+from marea.model.units import plural
+from marea.protocol.client import Client, NoServer
+from marea.protocol.home import Home
+from marea.protocol.records import Status
+from marea.protocol.requests import GetStatus, Reload, Settings, Startup
+from marea.protocol.startup import start_server, stop_server
+
+_SETTINGS = (
+    click.option("--cluster", metavar="FILE", help="A cluster file or slurm.conf."),
+    click.option("--policy", metavar="NAME", help="Such as elastic, multifactor, easy or fcfs."),
+    *(
+        click.option(f"--{choice}", metavar="NAME", help=f"Override the policy's {choice}.")
+        for choice in ("order", "backfill", "resizing", "placement")
+    ),
+    click.option("--defaults", is_flag=True, help="Forget the last cluster file and policy."),
+)
+
+
+def _settings_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_SETTINGS):
+        command = option(command)
+    return command
+
+
+def _change(cluster: str | None, defaults: bool, **choices: str | None) -> Reload:
+    return Reload(Settings(cluster and os.path.abspath(cluster), **choices), defaults)
+
+
+@click.group()
+def server() -> None:
+    """Start, stop, reload or check the server.
+
+    Its state is in the folder that MAREA_HOME names, else in ~/.local/state/marea. The first
+    `marea submit` starts it, so `start` is needed only to choose a cluster or a policy.
+    """
+
+
+@server.command()
+@_settings_options
+@click.option("--backend", type=click.Choice(["local"]), expose_value=False, help="Where jobs run.")
+@click.option("--foreground", is_flag=True, help="Stay, and log to standard error.")
+@json_option
+def start(foreground: bool, as_json: bool, **settings: Any) -> None:
+    """Start the server, and return when it serves.
+
+    What you do not name stays as it last ran; at first, that is this machine under the elastic
+    policy. A server that already runs takes on the settings that you name.
+    """
+    home, change = Home.default(), _change(**settings)
+    if foreground:
+        from marea.server.daemon import serve
+
+        serve(Startup(str(home.folder), change), lambda new: _report("Started", new, as_json))
+    elif new := start_server(home, change):
+        _report("Started", new, as_json)
+    elif change == Reload():
+        _report("Already running", Client(home).ask(GetStatus(), Status), as_json)
+    else:
+        _report("Already running, and reloaded", Client(home).ask(change, Status), as_json)
+
+
+@server.command()
+def stop() -> None:
+    """Stop the server. Running jobs go on, and waiting jobs keep their places."""
+    try:
+        last = stop_server(Home.default())
+    except NoServer:
+        click.echo("No server is running.")
+        return
+    left = (
+        f"; {last.running_jobs:,} running and {last.pending_jobs:,} waiting "
+        "are left for the next one"
+    )
+    click.echo(f"Stopped the server{left if last.running_jobs or last.pending_jobs else ''}.")
+
+
+@server.command()
+@_settings_options
+@json_option
+def reload(as_json: bool, **settings: Any) -> None:
+    """Read the cluster file again, or take on other settings.
+
+    No job is lost: one that the new cluster cannot run waits, and says why. If the file has a
+    mistake, the server goes on as it was.
+    """
+    _report("Reloaded", Client(Home.default()).ask(_change(**settings), Status), as_json)
+
+
+@server.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Describe the server. Exits 1 if none runs, and starts none."""
+    home = Home.default()
+    try:
+        now = Client(home).ask(GetStatus(), Status)
+    except NoServer:
+        if not as_json:
+            raise
+        print_json({"running": False, "pid": None, "home": str(home.folder)})
+        sys.exit(1)
+    if as_json:
+        print_json(_document(now))
+        return
+    licenses = (f"{name}: {use.used} of {use.total} in use" for name, use in now.licenses.items())
+    print_fields(
+        [
+            ("Process", f"{now.pid} on {now.host}, since {format_time(now.started)}"),
+            ("Home", now.home),
+            ("Cluster", _cluster(now)),
+            ("Policy", _policy(now)),
+            ("Licences", "; ".join(licenses) or None),
+            ("Jobs", f"{now.running_jobs:,} running, {now.pending_jobs:,} waiting"),
+            *(("Warning", warning) for warning in now.warnings),
+        ]
+    )
+
+
+def _report(verb: str, now: Status, as_json: bool) -> None:
+    for warning in now.warnings:
+        warn(warning)
+    if as_json:
+        print_json(_document(now))
+    else:
+        click.echo(harmless(f"{verb}: policy {_policy(now)} on {_cluster(now)}"))
+
+
+def _document(now: Status) -> dict[str, object]:
+    return {"running": True, **structs.asdict(now), "settings": structs.asdict(now.settings)}
+
+
+def _cluster(now: Status) -> str:
+    gpus = f", {plural(now.gpus, 'GPU')}" if now.gpus else ""
+    sizes = f"{plural(now.nodes, 'node')}, {plural(now.cores, 'core')}{gpus}"
+    return f"{now.settings.cluster_file or 'this machine'} ({sizes})"
+
+
+def _policy(now: Status) -> str:
+    choices = [
+        f"{choice} {name}"
+        for choice, name in structs.asdict(now.settings).items()
+        if name and choice not in ("cluster_file", "policy")
+    ]
+    return now.policy + (f" with {', '.join(choices)}" if choices else "")

@@ -1,0 +1,177 @@
+"""`marea show` and `marea why`."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+import click
+from msgspec import structs
+
+from marea.cli.connection import connect_to_jobs
+from marea.cli.output import format_time, harmless, json_option, print_fields, print_json
+from marea.cli.tables import format_ranks, print_queue
+from marea.formats.values import fold_hosts
+from marea.model.job import JobState, Kind, Request
+from marea.model.units import format_bytes, format_duration, plural
+from marea.protocol.records import JobRecord, Verdict
+from marea.protocol.requests import Show, Why
+
+_TELLING_FIRST = ("running", "pending", "failed", "timeout", "cancelled", "completed")
+"""An array's state is the first of these that any of its tasks is in."""
+
+
+@click.command()
+@click.argument("job", metavar="ID")
+@json_option
+def show(job: str, as_json: bool) -> None:
+    """Describe a job: its request, what it used, and its resizes.
+
+    For an array, lists its tasks; 12_3 names one of them.
+    """
+    records = connect_to_jobs().ask(Show(job), list[JobRecord])
+    first = records[0]
+    if "_" not in job and first.array_id == int(job):
+        _show_array(records, as_json)
+    elif as_json:
+        print_json(first)
+    else:
+        print_fields([*_identity(first), *_times(first), *_usage(first), *_resizes(first)])
+
+
+@click.command()
+@click.argument("job", metavar="ID")
+@json_option
+def why(job: str, as_json: bool) -> None:
+    """Say why a job waits, or was resized.
+
+    For an array, explains its first waiting task.
+    """
+    verdict = connect_to_jobs().ask(Why(job), Verdict)
+    if as_json:
+        print_json(verdict)
+    else:
+        click.echo("\n".join(map(harmless, verdict.sentences)))
+
+
+def _show_array(tasks: list[JobRecord], as_json: bool) -> None:
+    states = Counter(task.state.value for task in tasks)
+    if not as_json:
+        counts = ", ".join(
+            f"{states[state]:,} {state}" for state in _TELLING_FIRST if states[state]
+        )
+        click.echo(f"Array {tasks[0].id}, of {plural(len(tasks), 'task')}: {counts}\n")
+        print_queue(tasks)
+        return
+    state = next(state for state in _TELLING_FIRST if states[state])
+    telling = next(task for task in tasks if task.state == state)
+    over = all(task.over for task in tasks)
+    whole = {
+        "id": tasks[0].id,
+        "array_index": None,
+        "started": min((task.started for task in tasks if task.started), default=None),
+        "ended": max(task.ended or 0 for task in tasks) if over else None,
+        "tasks": tasks,
+    }
+    print_json(structs.asdict(telling) | whole)
+
+
+def _identity(job: JobRecord) -> Iterator[tuple[str, object]]:
+    yield "Job", job.label + (f" (id {job.id})" if job.array_id else "")
+    yield "Name", job.name
+    yield "State", f"{job.state} ({job.reason})" if job.reason else job.state
+    yield "Exit code", job.exit_code
+    yield "User", job.user
+    yield "Account", job.account
+    yield "Comment", job.comment
+    yield "Partition", job.partition
+    yield "Request", ", ".join(_request(job.request))
+    narrowed = (job.min_ranks, job.max_ranks) != (job.request.min_ranks, job.request.max_ranks)
+    yield "Kept within", f"{format_ranks(job.min_ranks, job.max_ranks)}" if narrowed else None
+    yield "Ranks", job.ranks if job.started else None
+    yield "Nodes", fold_hosts(job.nodes) or None
+    yield "Arguments" if job.script else "Command", shlex.join(job.command) or None
+    yield "Folder", job.workdir
+    yield "Output", job.output
+    yield "Errors", job.error
+
+
+def _request(request: Request) -> Iterator[str]:
+    low, high = request.min_ranks, request.max_ranks
+    yield plural(low, "rank") if low == high else f"{low}-{high} ranks"
+    if request.kind is not Kind.RIGID:
+        yield request.kind
+    if request.sizes:
+        yield f"sizes {request.sizes}"
+    if request.cores_per_rank > 1:
+        yield f"{request.cores_per_rank} cores a rank"
+    if request.min_nodes:
+        yield f"{format_ranks(request.min_nodes, request.max_nodes or request.min_nodes)} nodes"
+    if request.ranks_per_node:
+        yield f"{plural(request.ranks_per_node, 'rank')} a node"
+    if request.exclusive:
+        yield "whole nodes"
+    if (memory := request.memory_per_node) is not None:
+        yield f"{format_bytes(memory)} a node" if memory else "all of each node's memory"
+    if request.memory_per_core:
+        yield f"{format_bytes(request.memory_per_core)} a core"
+    gpu = f"{request.gpu_type} GPU" if request.gpu_type else "GPU"
+    for count, each in ((request.gpus_per_node, "node"), (request.gpus_per_rank, "rank")):
+        if count:
+            yield f"{plural(count, gpu)} a {each}"
+    for name, count in request.licenses:
+        yield plural(count, f"{name} licence")
+    if request.cpu_time_limit:
+        yield f"{format_duration(request.cpu_time_limit)} of CPU time"
+    if request.features:
+        yield "features " + "&".join("|".join(group) for group in request.features)
+    if request.only_nodes:
+        yield f"on {fold_hosts(request.only_nodes)}"
+    if request.excluded_nodes:
+        yield f"not on {fold_hosts(request.excluded_nodes)}"
+
+
+def _times(job: JobRecord) -> Iterator[tuple[str, object]]:
+    yield "Submitted", format_time(job.submitted)
+    yield "Not before", format_time(job.begin)
+    yield "Dependency", job.dependency
+    yield "Priority", None if job.priority is None else f"{job.priority:.4g}"
+    yield "Nice", job.nice or None
+    yield "Expected start", format_time(job.expected_start)
+    yield "Started", format_time(job.started)
+    yield "Ended", format_time(job.ended)
+    if job.started:
+        yield "Run time", format_duration((job.ended or time.time()) - job.started)
+    yield "Time limit", job.time_limit and format_duration(job.time_limit)
+    yield "Requeued", plural(job.requeues, "time") if job.requeues else None
+    if job.state is JobState.RUNNING and job.step is not None and job.step_seconds is not None:
+        total = f" of {job.total_steps:,}" if job.total_steps else ""
+        yield "Progress", f"step {job.step:,}{total}, {format_duration(job.step_seconds)} each"
+
+
+def _usage(job: JobRecord) -> Iterator[tuple[str, object]]:
+    if not job.allocations:
+        return
+    yield "Core time held", format_duration(job.core_seconds)
+    yield "CPU time used", None if job.cpu_seconds is None else format_duration(job.cpu_seconds)
+    memory = max(held.memory or 0 for held in job.allocations)
+    yield "Memory held", format_bytes(memory) if memory else None
+    yield "Peak memory", None if job.peak_memory is None else format_bytes(job.peak_memory)
+    yield "GPU time held", format_duration(job.gpu_seconds) if job.gpu_seconds else None
+    for name, seconds in job.license_seconds.items():
+        yield "Licence time", f"{format_duration(seconds)} of {name}"
+
+
+def _resizes(job: JobRecord) -> Iterator[tuple[str, object]]:
+    lines = []
+    for done in job.resizes:
+        pause = (
+            "" if done.pause_seconds is None else f", paused {format_duration(done.pause_seconds)}"
+        )
+        words = f"{done.from_ranks} → {done.to_ranks} by {done.mechanism}{pause}: {done.reason}"
+        lines.append((done.time, "Resized", words))
+    for failed in job.failed_resizes:
+        words = f"{failed.from_ranks} → {failed.to_ranks} by {failed.mechanism}: {failed.reason}"
+        lines.append((failed.time, "Resize failed", words))
+    for moment, label, words in sorted(lines):
+        yield label, f"{format_time(moment)}  {words}"

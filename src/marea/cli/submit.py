@@ -1,0 +1,120 @@
+"""`marea submit`."""
+
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from marea.cli.connection import connect
+from marea.cli.job_options import check_launch, job_options, spec_of
+from marea.cli.output import format_time, harmless, json_option, print_json, warn
+from marea.cli.wait import report_endings
+from marea.model.errors import InputError
+from marea.model.units import format_duration, plural
+from marea.protocol.records import JobRecord, Prospect, Receipt
+from marea.protocol.requests import Preview, Submit, Wait
+
+
+class SubmitCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click drops the `--` that tells a command from a script."""
+        typed = list(args)
+        rest = super().parse_args(ctx, args)
+        words = ctx.params.get("words") or ()
+        ctx.params["after_dashes"] = typed[: len(typed) - len(words)][-1:] == ["--"]
+        return rest
+
+    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_usage(ctx.command_path, "[OPTIONS] -- COMMAND...")
+        formatter.write_usage(ctx.command_path, "[OPTIONS] SCRIPT [ARGUMENT...]", prefix="   or: ")
+
+
+@click.command(
+    cls=SubmitCommand, params=job_options(), context_settings={"allow_interspersed_args": False}
+)
+@click.option("--test-only", is_flag=True, help="Say when it would start, and submit nothing.")
+@click.option("--parsable", is_flag=True, help="Print the job's id alone.")
+@click.option("-W", "--wait", is_flag=True, help="Stay until it ends, and exit as it does.")
+@click.option("-Q", "--quiet", is_flag=True, help="Print nothing but warnings and errors.")
+@json_option
+@click.argument("words", nargs=-1, type=click.UNPROCESSED)
+def submit(
+    words: tuple[str, ...],
+    after_dashes: bool,
+    test_only: bool,
+    parsable: bool,
+    wait: bool,
+    quiet: bool,
+    as_json: bool,
+    **flags: str | bool | None,
+) -> None:
+    """Queue a command or a batch script.
+
+    A COMMAND is started once for each rank, under MPI. A SCRIPT is run once, and its #SBATCH, #PBS
+    and #MAREA lines are read; flags override them. The job gets this folder and environment.
+
+    \b
+      marea submit -n 4 -t 30 -- python heat.py
+      marea submit -n 2-16 --malleable -- python heat.py
+      marea submit --array 0-99%10 sweep.sh
+    """
+    script = None
+    if words and not after_dashes and _is_script(words[0]):
+        script, words = Path(words[0]), words[1:]
+    elif not words and not after_dashes and not flags["wrap"] and not sys.stdin.isatty():
+        script = Path("/dev/stdin")
+    spec = spec_of(flags, words, script)
+    check_launch(spec)
+    client = connect()
+    if test_only:
+        _print_prospect(client.ask(Preview(spec), Prospect), as_json)
+        return
+    receipt = client.ask(Submit(spec), Receipt)
+    for warning in receipt.warnings:
+        warn(warning)
+    if as_json:
+        print_json({"id": receipt.id, "tasks": receipt.tasks})
+    elif parsable:
+        click.echo(receipt.id)
+    elif not quiet:
+        tasks = f", an array of {plural(receipt.tasks, 'task')}" if receipt.tasks else ""
+        click.echo(f"Submitted job {receipt.id}{tasks}")
+    if wait:
+        jobs = client.ask_patiently(Wait((str(receipt.id),)), list[JobRecord])
+        if not report_endings(jobs):
+            sys.exit(max(1, *(job.exit_code or 0 for job in jobs)))
+
+
+def _is_script(word: str) -> bool:
+    """Without `--`, a compiled program or a name on PATH is still plainly a command."""
+    if not os.path.exists(word):
+        if "/" not in word and shutil.which(word):
+            return False
+        raise InputError(
+            f"there is no script {word}, and no such command; "
+            "write `marea submit SCRIPT` or `marea submit -- COMMAND`"
+        )
+    if not (os.path.isfile(word) and os.access(word, os.R_OK)):
+        return True
+    with open(word, "rb") as file:
+        return file.read(4) != b"\x7fELF"
+
+
+def _print_prospect(prospect: Prospect, as_json: bool) -> None:
+    start, reason = prospect.expected_start, harmless(prospect.reason)
+    if as_json:
+        print_json(prospect)
+    elif start is None:
+        click.echo(
+            f"The job would be accepted, and wait ({reason}); its start cannot be estimated."
+        )
+    elif start <= time.time():
+        click.echo("The job would start now.")
+    else:
+        click.echo(
+            f"The job would wait ({reason}), and by the jobs' time limits start at "
+            f"{format_time(start)}, in {format_duration(start - time.time())}."
+        )

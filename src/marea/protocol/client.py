@@ -1,0 +1,173 @@
+"""Asking a server, and starting the user's own where none runs."""
+
+import os
+import socket
+import struct
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from marea.model.errors import InputError
+from marea.model.units import format_bytes
+from marea.protocol.home import Home, socket_address
+from marea.protocol.records import HistoryPage, JobRecord
+from marea.protocol.requests import HEADER, MAX_REQUEST_BYTES, VERSION, ListHistory, Reply, Request
+
+T = TypeVar("T")
+
+RECONNECT_SECONDS = 0.25
+"""How often a waiting command looks whether a stopped server is back."""
+
+
+class ServerError(Exception):
+    """The server could not answer, through no fault of the request."""
+
+
+class NoServer(ServerError):
+    pass
+
+
+class ServerGone(ServerError):
+    """It went between the request and the reply: told to stop, or else killed."""
+
+    def __init__(self, stopped: bool) -> None:
+        super().__init__(
+            "the server went away before it answered; "
+            "see with `marea queue` whether it did as you asked"
+        )
+        self.stopped = stopped
+
+
+class Client:
+    def __init__(
+        self,
+        home: Home,
+        *,
+        start: bool = False,
+        notify: Callable[[str], None] = lambda remark: None,
+    ) -> None:
+        """With `start`, a server is started where none runs, and `notify` hears of it."""
+        self.home = home
+        self._start = start
+        self._notify = notify
+
+    def ask(self, request: Request, answer: type[T]) -> T:
+        try:
+            return self._exchange(request, answer)
+        except NoServer:
+            if not self._start:
+                raise
+        from marea.protocol.startup import start_server
+
+        if status := start_server(self.home):
+            for warning in status.warnings:
+                self._notify(f"warning: {warning}")
+        return self._exchange(request, answer)
+
+    def ask_patiently(self, request: Request, answer: type[T]) -> T:
+        """Ask again for as long as servers come and go. The request must be safe to repeat."""
+        while True:
+            try:
+                return self.ask(request, answer)
+            except ServerGone as gone:
+                if not self._start:
+                    raise
+                if gone.stopped:
+                    self._notify("the server was stopped; waiting until it is started again")
+                time.sleep(RECONNECT_SECONDS)
+                while gone.stopped and not self.serving():
+                    time.sleep(RECONNECT_SECONDS)
+
+    def history(self, request: ListHistory) -> Iterator[JobRecord]:
+        """Newest first, a page at a time, so that the server attends to others in between."""
+        while True:
+            page = self.ask(request, HistoryPage)
+            yield from page.jobs
+            if page.before is None:
+                return
+            request = msgspec.structs.replace(request, before=page.before)
+
+    def serving(self) -> bool:
+        try:
+            self._connect().close()
+        except NoServer:
+            return False
+        return True
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            with socket_address(self.home.socket) as address:
+                connection.connect(address)
+        except OSError as error:
+            connection.close()
+            if isinstance(error, FileNotFoundError | ConnectionError | NotADirectoryError):
+                raise NoServer(f"no server is running in {self.home.folder}") from None
+            raise InputError(
+                f"cannot use the server in {self.home.folder}: {error.strerror}; "
+                "set MAREA_HOME to a folder of your own"
+            ) from None
+        # A submission carries the user's environment, which is not for another user's server.
+        if os.getuid() != 0 and peer(connection)[1] not in (0, os.getuid()):
+            connection.close()
+            raise InputError(
+                f"the server in {self.home.folder} is another user's; "
+                "set MAREA_HOME to a folder of your own"
+            )
+        return connection
+
+    def _exchange(self, request: Request, answer: type[T]) -> T:
+        body = _encode(request)
+        with self._connect() as connection, connection.makefile("rb") as stream:
+            try:
+                connection.sendall(HEADER.pack(VERSION, len(body)) + body)
+                version, length = HEADER.unpack(stream.read(HEADER.size))
+                reply = stream.read(length)
+            except (ConnectionError, struct.error):
+                raise ServerGone(stopped=False) from None
+            if version != VERSION:
+                raise ServerError(
+                    f"the server is of another version of marea; end it with "
+                    f"`kill {peer(connection)[0]}`, which leaves its jobs running, and try again"
+                )
+        if len(reply) < length:
+            raise ServerGone(stopped=False)
+        return open_reply(reply, answer)
+
+
+def open_reply(data: bytes, answer: type[T]) -> T:
+    reply = msgspec.msgpack.decode(data, type=Reply)
+    if reply.refusal is not None:
+        raise InputError(reply.refusal)
+    if reply.failure is not None:
+        raise ServerError(reply.failure)
+    if reply.stopping:
+        raise ServerGone(stopped=True)
+    return msgspec.msgpack.decode(reply.value, type=answer)
+
+
+def peer(connection: socket.socket) -> tuple[int, int]:
+    """The process and user at the other end, as the kernel knows them."""
+    layout = struct.Struct("iII")
+    pid, uid, _ = layout.unpack(
+        connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
+    )
+    return pid, uid
+
+
+def _encode(request: Request) -> bytes:
+    try:
+        body = msgspec.msgpack.encode(request)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object[:80]!r} is not UTF-8 text; rename it") from None
+    except OverflowError:
+        raise InputError("a number in this request is too large") from None
+    if len(body) > MAX_REQUEST_BYTES:
+        raise InputError(
+            f"this request takes {format_bytes(len(body))}, and the limit is "
+            f"{format_bytes(MAX_REQUEST_BYTES)}; keep data in files, "
+            "not in the script or the environment"
+        )
+    return body

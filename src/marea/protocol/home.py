@@ -1,0 +1,68 @@
+"""The folder of a server's state, socket and log."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from marea.model.errors import InputError
+
+MAX_SOCKET_PATH = 107
+"""Bytes in the address of a Unix socket on Linux."""
+
+
+class Home:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self.socket = self.folder / "server.sock"
+        self.store = self.folder / "queue.db"
+        self.log = self.folder / "server.log"
+        self.server_lock = self.folder / "server.lock"
+        """Held for as long as a server lives, and names it."""
+        self.start_lock = self.folder / "start.lock"
+        """Held by the one client that is starting a server, while the others wait."""
+
+    @classmethod
+    def default(cls) -> "Home":
+        if named := os.environ.get("MAREA_HOME"):
+            return cls(Path(named).expanduser())
+        import platformdirs
+
+        return cls(platformdirs.user_state_path("marea"))
+
+    def open_private(self, path: Path, flags: int = 0) -> int:
+        """A descriptor for a file of this home, made, with the home, for its owner alone."""
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
+        except OSError as error:
+            raise InputError(
+                f"cannot keep the queue in {self.folder}: {error.strerror}; "
+                "set MAREA_HOME to a folder that you can write"
+            ) from None
+
+    def lock_holder(self) -> str | None:
+        """The server that holds this home, in its own words, if one does."""
+        try:
+            with self.server_lock.open() as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return lock.read().strip()
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        return None
+
+
+@contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """An address to bind or connect to `path` by, however long the path of its folder is."""
+    if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
+        yield str(path)
+        return
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)

@@ -1,0 +1,191 @@
+"""What the server answers. Commands print these records as they are under `--json`."""
+
+from msgspec import Struct
+
+from marea.model.job import JobId, JobState, Mechanism, Request
+from marea.model.units import Bytes, Seconds
+from marea.protocol.requests import Settings
+
+
+class ResizeRecord(Struct, frozen=True, gc=False):
+    time: Seconds
+    from_ranks: int
+    to_ranks: int
+    mechanism: Mechanism
+    pause_seconds: Seconds | None
+    reason: str
+
+
+class FailedResize(Struct, frozen=True, gc=False):
+    time: Seconds
+    from_ranks: int
+    to_ranks: int
+    mechanism: Mechanism
+    reason: str
+    """Why it failed."""
+    motive: str
+    """Why it was tried."""
+
+
+class Holding(Struct, frozen=True, gc=False):
+    """What a job held from one change to the next."""
+
+    start: Seconds
+    end: Seconds | None
+    ranks: int
+    cores: int
+    memory: Bytes | None
+    gpus: int
+    nodes: dict[str, int]
+    """Cores on each node."""
+
+
+class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
+    id: JobId
+    array_id: JobId | None
+    array_index: int | None
+    name: str
+    user: str
+    account: str | None
+    partition: str | None
+    state: JobState
+    reason: str | None
+    ranks: int | None
+    min_ranks: int
+    max_ranks: int
+    """These two as narrowed by `marea resize`; `request` keeps the submitted range."""
+    resizing_to: int | None
+    nodes: tuple[str, ...]
+    submitted: Seconds
+    started: Seconds | None
+    ended: Seconds | None
+    expected_start: Seconds | None
+    time_limit: Seconds | None
+    exit_code: int | None
+    priority: float | None
+    nice: int
+    begin: Seconds | None
+    dependency: str | None
+    requeues: int
+    comment: str | None
+    command: tuple[str, ...]
+    script: bool
+    workdir: str
+    output: str
+    error: str | None
+    request: Request
+    step: int | None
+    total_steps: int | None
+    step_seconds: Seconds | None
+    core_seconds: float
+    cpu_seconds: Seconds | None
+    peak_memory: Bytes | None
+    memory_byte_seconds: float | None
+    gpu_seconds: float
+    license_seconds: dict[str, float]
+    energy_joules: float | None = None
+    energy_source: str | None = None
+    resizes: tuple[ResizeRecord, ...]
+    failed_resizes: tuple[FailedResize, ...]
+    allocations: tuple[Holding, ...]
+
+    @property
+    def label(self) -> str:
+        return job_label(self.id, self.array_id, self.array_index)
+
+    @property
+    def over(self) -> bool:
+        return self.ended is not None
+
+
+def job_label(job: JobId, array: JobId | None, index: int | None) -> str:
+    return str(job) if array is None else f"{array}_{index}"
+
+
+class HistoryPage(Struct):
+    jobs: list[JobRecord]
+    """Newest first."""
+    before: JobId | None
+    """Where the next page starts, if there is one."""
+
+
+class Receipt(Struct):
+    id: JobId
+    tasks: int | None
+    """Of an array."""
+    warnings: list[str]
+
+
+class Prospect(Struct):
+    """How a job would stand if it were submitted now."""
+
+    reason: str
+    priority: float | None
+    expected_start: Seconds | None
+
+
+class Verdict(Struct):
+    """Why a job stands as it does."""
+
+    id: JobId
+    state: JobState
+    reason: str | None
+    priority: float | None
+    priority_parts: dict[str, float]
+    expected_start: Seconds | None
+    sentences: list[str]
+
+
+class Outcome(Struct):
+    changed: list[JobId]
+    refusals: list[str]
+
+
+class NodeRecord(Struct, gc=False):
+    name: str
+    state: str
+    """`idle`, `mixed`, `allocated`, `draining` or `drained`."""
+    reason: str | None
+    partitions: list[str]
+    features: tuple[str, ...]
+    cores: int
+    cores_used: int
+    memory: Bytes | None
+    memory_used: Bytes
+    gpus: int
+    gpus_used: int
+    gpu_types: list[str]
+    jobs: list[JobId]
+
+
+class ShareRecord(Struct):
+    account: str
+    user: str | None
+    depth: int
+    shares: float
+    share: float
+    usage: float
+    usage_share: float
+    factor: float | None
+
+
+class LicenseRecord(Struct):
+    total: int
+    used: int
+
+
+class Status(Struct):
+    pid: int
+    host: str
+    home: str
+    started: Seconds
+    backend: str
+    policy: str
+    settings: Settings
+    nodes: int
+    cores: int
+    gpus: int
+    licenses: dict[str, LicenseRecord]
+    running_jobs: int
+    pending_jobs: int
+    warnings: list[str]

@@ -1,0 +1,206 @@
+"""What a client may ask of the server.
+
+A connection carries one request and one `Reply`, each a `HEADER` and then MessagePack.
+Jobs are named as users name them: `12` is a job or a whole array, `12_3` one of its tasks.
+"""
+
+import struct
+from typing import TypeAlias
+
+from msgspec import Raw, Struct
+
+from marea.model.job import JobId, JobSpec, JobState
+from marea.model.units import MIB, Seconds
+
+VERSION = 1
+HEADER = struct.Struct("!HI")
+"""The protocol's version, and the length of what follows."""
+
+MAX_REQUEST_BYTES = 16 * MIB
+"""Several times the largest script together with the largest environment."""
+
+
+class Settings(Struct, frozen=True, omit_defaults=True):
+    """How a server runs. The choices override the cluster file's."""
+
+    cluster_file: str | None = None
+    """An absolute path. None is this machine."""
+    policy: str | None = None
+    order: str | None = None
+    backfill: str | None = None
+    resizing: str | None = None
+    placement: str | None = None
+
+
+class Message(Struct, frozen=True, tag=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Each kind's docstring names the value of its reply."""
+
+
+class Submit(Message, frozen=True):
+    """`Receipt`."""
+
+    spec: JobSpec
+
+
+class Preview(Message, frozen=True):
+    """`Prospect`."""
+
+    spec: JobSpec
+
+
+class ListQueue(Message, frozen=True):
+    """`JobRecord`s: the running jobs, then the waiting ones in their order."""
+
+    user: str | None = None
+    partition: str | None = None
+    state: JobState | None = None
+    name: str | None = None
+
+
+class ListHistory(Message, frozen=True):
+    """A `HistoryPage` of jobs that have ended."""
+
+    before: JobId | None = None
+    since: Seconds | None = None
+    user: str | None = None
+    state: JobState | None = None
+    name: str | None = None
+
+
+class Show(Message, frozen=True):
+    """`JobRecord`s: one, or an array's."""
+
+    job: str
+
+
+class Why(Message, frozen=True):
+    """`Verdict`."""
+
+    job: str
+
+
+class ListNodes(Message, frozen=True):
+    """`NodeRecord`s."""
+
+
+class ListShares(Message, frozen=True):
+    """`ShareRecord`s."""
+
+
+class Wait(Message, frozen=True):
+    """`JobRecord`s, once all have ended. Without names, for all that are in the queue."""
+
+    jobs: tuple[str, ...]
+
+
+class AwaitSize(Message, frozen=True):
+    """A `JobRecord`, once the job runs within these sizes, ends, or fails one more resize."""
+
+    job: str
+    min_ranks: int
+    max_ranks: int
+    failures_seen: int
+
+
+class Cancel(Message, frozen=True):
+    """`Outcome`, as for the four below."""
+
+    jobs: tuple[str, ...]
+
+
+class Hold(Message, frozen=True):
+    jobs: tuple[str, ...]
+
+
+class Release(Message, frozen=True):
+    jobs: tuple[str, ...]
+
+
+class Requeue(Message, frozen=True):
+    jobs: tuple[str, ...]
+
+
+class Update(Message, frozen=True):
+    jobs: tuple[str, ...]
+    time_limit: Seconds | None = None
+    """0 is no limit."""
+    more_time: Seconds | None = None
+    nice: int | None = None
+    name: str | None = None
+    comment: str | None = None
+    account: str | None = None
+    partitions: tuple[str, ...] | None = None
+    begin: Seconds | None = None
+
+
+class Narrow(Message, frozen=True):
+    """The `JobRecord` as it was before."""
+
+    job: str
+    min_ranks: int
+    max_ranks: int
+
+
+class Drain(Message, frozen=True):
+    """Nothing."""
+
+    nodes: tuple[str, ...]
+    drained: bool = True
+    reason: str | None = None
+
+
+class GetStatus(Message, frozen=True):
+    """`Status`, as for the two below."""
+
+
+class Reload(Message, frozen=True):
+    settings: Settings = Settings()
+    defaults: bool = False
+    """Forget the settings in force, where they would otherwise fill the gaps in these."""
+
+
+class Stop(Message, frozen=True):
+    pass
+
+
+Request: TypeAlias = (
+    Submit
+    | Preview
+    | ListQueue
+    | ListHistory
+    | Show
+    | Why
+    | ListNodes
+    | ListShares
+    | Wait
+    | AwaitSize
+    | Cancel
+    | Hold
+    | Release
+    | Requeue
+    | Update
+    | Narrow
+    | Drain
+    | GetStatus
+    | Reload
+    | Stop
+)
+
+
+class Reply(Struct, omit_defaults=True):
+    value: Raw = Raw()
+    refusal: str | None = None
+    """The request was at fault."""
+    failure: str | None = None
+    """The server was."""
+    stopping: bool = False
+
+
+class Startup(Struct, frozen=True):
+    """The argument of a server's process, as JSON. It answers with a `Reply` of `Status`."""
+
+    home: str
+    change: Reload | None = None
+    """None where nobody asked for a server, and a command needs one."""
+    private: bool = False
+    """It cancels its jobs and stops when its standard input closes."""

@@ -1,0 +1,92 @@
+"""Starting and stopping a server's process, from a client."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from marea.protocol.client import Client, ServerError, open_reply
+from marea.protocol.home import Home
+from marea.protocol.records import Status
+from marea.protocol.requests import Reload, Settings, Startup, Stop
+
+PATIENCE_SECONDS = 30
+"""For a server that holds its home but does not answer, as while it starts or stops."""
+
+POLL_SECONDS = 0.01
+
+
+def start_server(home: Home, change: Reload | None = None) -> Status | None:
+    """Return once a server serves: with its status if it is new, None if it was there."""
+    with open(home.open_private(home.start_lock)) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not Client(home).serving():
+            holder = home.lock_holder()
+            if holder is None:
+                return _await_ready(_spawn(home, Startup(str(home.folder), change)), home)
+            if time.monotonic() > deadline:
+                raise ServerError(
+                    f"{home.folder} is held by a server ({holder}) that does not answer here; "
+                    "use it on that machine, or set MAREA_HOME to another folder"
+                )
+            time.sleep(POLL_SECONDS)
+    return None
+
+
+def stop_server(home: Home) -> Status:
+    """Return once it has let go of its home. Its jobs go on."""
+    holder = home.lock_holder()
+    status = Client(home).ask(Stop(), Status)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while holder is not None and home.lock_holder() == holder:
+        if time.monotonic() > deadline:
+            raise ServerError(f"the server ({holder}) has not stopped; see {home.log}")
+        time.sleep(POLL_SECONDS)
+    return status
+
+
+@contextmanager
+def private_server(settings: Settings) -> Iterator[Client]:
+    """A server in a temporary home. It and its jobs end with the block, or with this process."""
+    with tempfile.TemporaryDirectory(prefix="marea-") as folder:
+        home = Home(Path(folder))
+        with _spawn(home, Startup(folder, Reload(settings), private=True)) as process:
+            try:
+                _await_ready(process, home)
+                yield Client(home)
+            finally:
+                # Leaving `with` alone would not wait for it after Ctrl-C.
+                assert process.stdin
+                process.stdin.close()
+                process.wait()
+
+
+def _spawn(home: Home, startup: Startup) -> subprocess.Popen[bytes]:
+    with open(home.open_private(home.log, os.O_APPEND), "ab") as log:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "marea.server", msgspec.json.encode(startup)],
+            stdin=subprocess.PIPE if startup.private else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            cwd="/",
+            start_new_session=True,
+        )
+
+
+def _await_ready(process: subprocess.Popen[bytes], home: Home) -> Status:
+    assert process.stdout
+    with process.stdout:
+        reply = process.stdout.read()
+    if not reply:
+        process.wait()
+        last_words = home.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise ServerError(f"the server failed to start: {last_words}; see {home.log}")
+    return open_reply(reply, Status)

@@ -1,0 +1,150 @@
+"""Taking a submission in: one job for each index of an array, with dependencies made plain."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from marea.model.errors import InputError
+from marea.model.job import Dependency, JobId, JobSpec, JobState
+from marea.protocol.records import Prospect, Receipt
+from marea.scheduling.events import Ended, Submitted
+from marea.server.job import Job
+from marea.server.lookup import find_ids
+from marea.server.queue import Queue
+
+MAX_ACTIVE_JOBS = 500_000
+"""Waiting and running: what a server holds in about half a gigabyte."""
+
+MAX_DEPENDENCY_PAIRS = 2_000_000
+"""The tasks of one submission times the jobs that each waits for."""
+
+
+def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
+    """All of an array is accepted, or none of it."""
+    launch = asked.launch
+    if launch is None or not (launch.command or launch.script):
+        raise InputError("the job has nothing to run; give it a command or a script")
+    spec = _resolved(queue, asked, caller)
+    jobs = _expand(queue, asked, spec)
+    ended = ended_dependencies(queue, jobs)
+    for count, job in enumerate(jobs):
+        try:
+            queue.tell(Submitted(job.id, job.for_engine(spec), job.submitted, job.array, ended))
+        except InputError:
+            for accepted in jobs[:count]:
+                queue.tell(Ended(accepted.id, None))
+            raise
+    spec_id, launch_id = queue.store.add_spec(spec), queue.store.add_launch(launch)
+    for job in jobs:
+        job.spec_id, job.launch_id = spec_id, launch_id
+        queue.active[job.id] = job
+        queue.save(job)
+    return Receipt(jobs[0].id, len(jobs) if spec.array else None, _doomed(spec, ended))
+
+
+def preview(queue: Queue, asked: JobSpec, caller: str) -> Prospect:
+    spec = _resolved(queue, asked, caller)
+    outlook = queue.engine.preview(spec, queue.now())
+    return Prospect(outlook.reason, outlook.priority, outlook.expected_start)
+
+
+def ended_dependencies(queue: Queue, jobs: Sequence[Job]) -> dict[JobId, JobState]:
+    """For jobs that share a spec."""
+    terms = [*jobs[0].spec.dependencies, *(term for job in jobs for term in job.own_dependencies)]
+    awaited = {other for term in terms for other in term.jobs if other not in queue.active}
+    return queue.store.states(awaited) if awaited else {}
+
+
+def _resolved(queue: Queue, asked: JobSpec, caller: str) -> JobSpec:
+    """The spec as the server keeps it, with the terms that are the same for every task."""
+    user, array = asked.user or caller, asked.array
+    terms = []
+    for term in asked.dependencies:
+        if term.kind == "singleton":
+            namesakes = (
+                job.id
+                for job in queue.active.values()
+                if job.spec.name == asked.name and job.spec.user == user
+            )
+            terms.append(Dependency("afterany", tuple(namesakes)))
+            array = array and structs.replace(array, throttle=1)
+        elif term.kind != "aftercorr" or not array:
+            kind = "afterok" if term.kind == "aftercorr" else term.kind
+            ids = tuple(job for named in term.jobs for job in _awaited(queue, named))
+            terms.append(Dependency(kind, ids))
+    launch = asked.launch and structs.replace(
+        asked.launch, environment={}, script=asked.launch.script and ""
+    )
+    return structs.replace(asked, user=user, array=array, dependencies=tuple(terms), launch=launch)
+
+
+def _awaited(queue: Queue, named: JobId) -> list[JobId]:
+    try:
+        return find_ids(queue, str(named))
+    except InputError as error:
+        raise InputError(f"--dependency: {error}") from None
+
+
+def _expand(queue: Queue, asked: JobSpec, spec: JobSpec) -> list[Job]:
+    first, now, written = queue.store.last_id + 1, queue.now(), _describe(asked)
+    indices = list(dict.fromkeys(spec.array.indices)) if spec.array else [None]
+    _check_limits(queue, spec, len(indices))
+    array = first if spec.array else None
+    jobs = [
+        Job(first + place, 0, 0, now, spec, array, index, written)
+        for place, index in enumerate(indices)
+    ]
+    for term in asked.dependencies:
+        if term.kind == "aftercorr" and spec.array:
+            others = [(queue.store.tasks(named), _awaited(queue, named)) for named in term.jobs]
+            for job in jobs:
+                # A task without a counterpart waits for the whole of the other job, as in Slurm.
+                ids = [
+                    other
+                    for tasks, whole in others
+                    for other in ([tasks[job.index]] if job.index in tasks else whole)
+                ]
+                job.own_dependencies += (Dependency("afterok", tuple(ids)),)
+    return jobs
+
+
+def _check_limits(queue: Queue, spec: JobSpec, tasks: int) -> None:
+    if tasks == 0:
+        raise InputError("the array has no indices")
+    if len(queue.active) + tasks > MAX_ACTIVE_JOBS:
+        raise InputError(
+            f"the queue holds {len(queue.active):,} jobs, and its limit is {MAX_ACTIVE_JOBS:,}; "
+            "submit fewer, or wait until some have ended"
+        )
+    awaited = sum(len(term.jobs) for term in spec.dependencies)
+    if tasks * awaited > MAX_DEPENDENCY_PAIRS:
+        raise InputError(
+            f"each of {tasks:,} tasks would wait for {awaited:,} jobs, and the limit is "
+            f"{MAX_DEPENDENCY_PAIRS:,} pairs; use aftercorr, or put one small job in between"
+        )
+
+
+def _describe(spec: JobSpec) -> str | None:
+    terms = (":".join([term.kind, *map(str, term.jobs)]) for term in spec.dependencies)
+    return ("?" if spec.any_dependency else ",").join(terms) or None
+
+
+def _doomed(spec: JobSpec, ended: dict[JobId, JobState]) -> list[str]:
+    """A warning if the job's dependency is already past meeting."""
+    broken = [
+        next(
+            (
+                f"{term.kind}:{job} can never be met, since job {job} ended as {ended[job]}"
+                for job in term.jobs
+                if job in ended and (ended[job] is JobState.COMPLETED) != (term.kind == "afterok")
+            ),
+            None,
+        )
+        if term.kind in ("afterok", "afternotok")
+        else None
+        for term in spec.dependencies
+    ]
+    found = [reason for reason in broken if reason]
+    if not found or (spec.any_dependency and len(found) < len(broken)):
+        return []
+    return [f"the dependency {found[0]}; this job will wait until you cancel it"]

@@ -1,0 +1,123 @@
+"""The answer to each request."""
+
+import asyncio
+import contextlib
+import logging
+from typing import assert_never
+
+from marea.backends.local.backend import LocalBackend
+from marea.protocol import requests as ask
+from marea.protocol.home import Home
+from marea.protocol.records import JobRecord, Outcome, Status
+from marea.server import admission, control, overview, views
+from marea.server.lookup import find_ids, find_job, find_jobs, load
+from marea.server.queue import Queue
+from marea.server.site import site_as_asked
+from marea.server.verdict import explain
+
+log = logging.getLogger("marea")
+
+STOP_PATIENCE_SECONDS = 3.0
+"""`cancel` and `requeue` answer when the processes are gone, or after this long at the latest."""
+
+
+class Api:
+    def __init__(self, queue: Queue, backend: LocalBackend, home: Home) -> None:
+        self._queue = queue
+        self._backend = backend
+        self._home = home
+        self._started = queue.now()
+        self.stop_asked = asyncio.Event()
+
+    def status(self) -> Status:
+        return overview.status(self._queue, self._home, self._started)
+
+    async def answer(self, request: ask.Request, caller: str) -> object:
+        """It returns only what is on disk, and shows no job that a due pass is about to start."""
+        await self._queue.settled()
+        value = await self._dispatch(request, caller)
+        await self._queue.settled()
+        return value
+
+    async def _dispatch(self, request: ask.Request, caller: str) -> object:
+        queue = self._queue
+        match request:
+            case ask.Submit():
+                return admission.submit(queue, request.spec, caller)
+            case ask.Preview():
+                return admission.preview(queue, request.spec, caller)
+            case ask.ListQueue():
+                return views.list_queue(queue, request)
+            case ask.ListHistory():
+                return views.list_history(queue, request)
+            case ask.Show():
+                return views.describe(queue, find_jobs(queue, request.job))
+            case ask.Why():
+                jobs = find_jobs(queue, request.job)
+                waiting = (job for job in jobs if job.ended is None and not job.run)
+                return explain(queue, next(waiting, jobs[0]))
+            case ask.ListNodes():
+                return overview.list_nodes(queue)
+            case ask.ListShares():
+                return overview.list_shares(queue)
+            case ask.Wait():
+                return await self._wait(request.jobs)
+            case ask.AwaitSize():
+                return await self._await_size(request)
+            case ask.Cancel():
+                return await self._when_stopped(control.cancel(queue, request.jobs))
+            case ask.Requeue():
+                return await self._when_stopped(control.requeue(queue, request.jobs))
+            case ask.Hold() | ask.Release():
+                return control.hold(queue, request.jobs, isinstance(request, ask.Hold))
+            case ask.Update():
+                return control.update(queue, request)
+            case ask.Narrow():
+                job = control.narrow(queue, request)
+                await queue.settled()
+                return views.describe(queue, [job])[0]
+            case ask.Drain():
+                control.drain(queue, request)
+                return None
+            case ask.GetStatus():
+                return self.status()
+            case ask.Reload():
+                queue.reload(site_as_asked(request, queue.site))
+                self._backend.reconfigure(queue.site.cluster)
+                log.info("reloaded: %s", queue.site.settings)
+                return self.status()
+            case ask.Stop():
+                self.stop_asked.set()
+                return self.status()
+            case _:
+                assert_never(request)
+
+    async def _wait(self, names: tuple[str, ...]) -> list[JobRecord]:
+        queue = self._queue
+        named = (job for name in names for job in find_ids(queue, name))
+        ids = list(dict.fromkeys(named) if names else queue.active)
+        # One that has ended may be requeued while another still runs.
+        while any(job in queue.active for job in ids):
+            await queue.ended(ids)
+        return views.describe(queue, load(queue, ids))
+
+    async def _await_size(self, request: ask.AwaitSize) -> JobRecord:
+        job = find_job(self._queue, request.job)
+        while job.ended is None and len(job.failed_resizes) <= request.failures_seen:
+            # A later `resize` overtakes this one.
+            if job.sizes != (request.min_ranks, request.max_ranks):
+                break
+            run = job.run
+            if run and not run.resizing and request.min_ranks <= run.ranks <= request.max_ranks:
+                break
+            await self._queue.changed(job.id)
+        return views.describe(self._queue, [job])[0]
+
+    async def _when_stopped(self, outcome: Outcome) -> Outcome:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(STOP_PATIENCE_SECONDS):
+                for number in outcome.changed:
+                    job = self._queue.active.get(number)
+                    while job and job.ended is None and job.run and job.run.stopping_to:
+                        await self._queue.changed(number)
+        return outcome

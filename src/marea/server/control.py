@@ -1,0 +1,197 @@
+"""Changes that users make to jobs and nodes."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from msgspec import structs
+
+from marea.model.errors import InputError, suggest
+from marea.model.job import JobSpec, Kind
+from marea.model.job import JobState as State
+from marea.protocol.records import Outcome
+from marea.protocol.requests import Drain, Narrow, Update
+from marea.scheduling.events import Drained, Held, Narrowed, Released, Updated
+from marea.server.admission import ended_dependencies
+from marea.server.job import Job
+from marea.server.lookup import find_job, find_jobs
+from marea.server.queue import Queue
+from marea.server.replay import events_of
+
+
+def cancel(queue: Queue, names: Iterable[str]) -> Outcome:
+    def change(job: Job) -> None:
+        _must_be_active(job)
+        if job.run is None:
+            queue.finish(job, State.CANCELLED, queue.now(), "cancelled before it started")
+            return
+        job.run.stopping_to = "cancel"
+        queue.save(job)
+        queue.after_commit(partial(queue.backend.cancel, job.id))
+
+    return _for_each(queue, names, change)
+
+
+def hold(queue: Queue, names: Iterable[str], held: bool) -> Outcome:
+    specs = _Respecifier(queue)
+
+    def change(job: Job) -> None:
+        _must_be_active(job)
+        if job.run:
+            raise InputError(f"job {job.label} is running, and only a waiting job can be held")
+        if job.spec.hold != held:
+            queue.tell(Held(job.id) if held else Released(job.id))
+            specs.assign(job, structs.replace(job.spec, hold=held))
+
+    return _for_each(queue, names, change)
+
+
+def requeue(queue: Queue, names: Iterable[str]) -> Outcome:
+    def change(job: Job) -> None:
+        if job.state is State.PENDING:
+            raise InputError(f"job {job.label} is waiting already")
+        if not job.spec.requeue:
+            raise InputError(
+                f"job {job.label} is interactive or was submitted with --no-requeue; "
+                "submit it again instead"
+            )
+        if job.state is State.RUNNING and job.run:
+            job.run.stopping_to = "requeue"
+            queue.save(job)
+            queue.after_commit(partial(queue.backend.cancel, job.id))
+        else:
+            queue_again(queue, job)
+
+    return _for_each(queue, names, change)
+
+
+def queue_again(queue: Queue, job: Job) -> None:
+    """Start a new attempt of a job that has no processes and that the engine has let go."""
+    if job.run:
+        job.attempt += 1
+        # It met its dependencies when it started, whatever has become of those jobs since.
+        if job.spec.dependencies or job.own_dependencies:
+            job.own_dependencies = ()
+            _Respecifier(queue).assign(job, structs.replace(job.spec, dependencies=()))
+    job.state, job.requeued = State.PENDING, queue.now()
+    job.run = job.ended = job.exit_code = job.reason = None
+    for event in events_of(job, ended_dependencies(queue, [job])):
+        queue.tell(event)
+    queue.active[job.id] = job
+    queue.save(job)
+
+
+def update(queue: Queue, request: Update) -> Outcome:
+    specs = _Respecifier(queue)
+
+    def change(job: Job) -> None:
+        _must_be_active(job)
+        spec = _updated(job, request)
+        queue.tell(Updated(job.id, job.for_engine(spec)))
+        if job.run and (request.time_limit, request.more_time) != (None, None):
+            job.run.time_limit = spec.request.time_limit or None
+            queue.after_commit(partial(queue.backend.set_time_limit, job.id, job.run.time_limit))
+        specs.assign(job, spec)
+
+    return _for_each(queue, request.jobs, change)
+
+
+def _updated(job: Job, update: Update) -> JobSpec:
+    if job.run and (update.account, update.partitions, update.begin) != (None, None, None):
+        raise InputError(
+            f"job {job.label} is running, so only its time limit, nice value, name and comment "
+            "can change"
+        )
+    limit = update.time_limit
+    if update.more_time is not None:
+        current = job.run.time_limit if job.run else job.spec.request.time_limit
+        if not current:
+            raise InputError(f"job {job.label} has no time limit of its own; give a whole one")
+        if (limit := current + update.more_time) <= 0:
+            raise InputError(f"that would leave job {job.label} no time; use `marea cancel`")
+    request = structs.replace(
+        job.spec.request, **_given(time_limit=limit, partitions=update.partitions)
+    )
+    fields = _given(
+        nice=update.nice,
+        name=update.name,
+        comment=update.comment,
+        account=update.account,
+        begin=update.begin,
+    )
+    return structs.replace(job.spec, request=request, **fields)
+
+
+def narrow(queue: Queue, request: Narrow) -> Job:
+    job = find_job(queue, request.job)
+    _must_be_active(job)
+    kind = job.spec.request.kind
+    if kind is Kind.RIGID or (kind is Kind.MOLDABLE and job.run):
+        raise InputError(
+            f"job {job.label} is {kind}, so its size is fixed; to be resized while it runs, "
+            "a job is submitted with a range and --malleable, as in -n 2-8 --malleable"
+        )
+    queue.tell(Narrowed(job.id, request.min_ranks, request.max_ranks))
+    submitted = job.spec.request
+    job.narrowed = (
+        max(request.min_ranks, submitted.min_ranks),
+        min(request.max_ranks, submitted.max_ranks),
+    )
+    queue.save(job)
+    return job
+
+
+def drain(queue: Queue, request: Drain) -> None:
+    known = {node.name for node in queue.site.cluster.nodes}
+    for node in request.nodes:
+        if node not in known:
+            raise InputError(f"there is no node {node}; {suggest(node, known)}")
+    queue.tell(Drained(request.nodes, request.drained))
+    for node in request.nodes:
+        if request.drained:
+            queue.drained[node] = request.reason
+        else:
+            queue.drained.pop(node, None)
+    queue.store.set_note("drained", queue.drained)
+
+
+class _Respecifier:
+    """Gives jobs a changed spec, so that tasks that shared one still do."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._last: tuple[JobSpec, int] | None = None
+
+    def assign(self, job: Job, spec: JobSpec) -> None:
+        if self._last is None or self._last[0] != spec:
+            self._last = (spec, self._queue.store.add_spec(spec))
+        job.spec, job.spec_id = self._last
+        self._queue.save(job)
+
+
+def _for_each(queue: Queue, names: Iterable[str], change: Callable[[Job], None]) -> Outcome:
+    """An unknown name stops all. An array is refused only if none of its tasks could be changed."""
+    outcome = Outcome([], [])
+    seen = set()
+    for jobs in [find_jobs(queue, name) for name in names]:
+        refusals, before = [], len(outcome.changed)
+        for job in jobs:
+            if job.id in seen:
+                continue
+            seen.add(job.id)
+            try:
+                change(job)
+                outcome.changed.append(job.id)
+            except InputError as error:
+                refusals.append(str(error))
+        if len(outcome.changed) == before:
+            outcome.refusals += refusals[-1:]
+    return outcome
+
+
+def _must_be_active(job: Job) -> None:
+    if job.ended is not None:
+        raise InputError(f"job {job.label} has already ended, as {job.state}")
+
+
+def _given(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,121 @@
+"""A server's life: take the home, adopt its jobs, serve, and let go."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from marea.backends.local.backend import LocalBackend
+from marea.model.errors import InputError
+from marea.policies.registry import build_engine
+from marea.protocol.client import ServerError
+from marea.protocol.home import Home
+from marea.protocol.records import Status
+from marea.protocol.requests import Reply, Startup
+from marea.server import control
+from marea.server.api import Api
+from marea.server.listener import Listener
+from marea.server.queue import Queue
+from marea.server.reports import on_report
+from marea.server.site import Site, site_as_asked, site_as_it_was
+from marea.server.store import Store
+
+log = logging.getLogger("marea")
+
+LOCK_PATIENCE_SECONDS = 1.0
+"""Clients take the lock for an instant to see whether a server holds it."""
+
+
+def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
+    """Return when told to stop. Jobs go on, unless the server is private."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    home = Home(Path(startup.home))
+    with _holding(home):
+        # A home gets a store only with a server that starts, since a store makes others start.
+        site = None if home.store.exists() else _choose_site(startup, None)
+        os.close(home.open_private(home.store))
+        with closing(Store(home.store)) as store:
+            site = site or _choose_site(startup, store.note("site", Site))
+            asyncio.run(_run(home, store, site, startup.private, on_ready))
+
+
+def _choose_site(startup: Startup, last: Site | None) -> Site:
+    site = site_as_asked(startup.change, last) if startup.change else site_as_it_was(last)
+    build_engine(site.cluster)
+    return site
+
+
+@contextmanager
+def _holding(home: Home) -> Iterator[None]:
+    with open(home.open_private(home.server_lock), "r+") as lock:
+        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise InputError(
+                        f"a server ({lock.read().strip()}) already runs in {home.folder}; "
+                        "stop it first with `marea server stop`"
+                    ) from None
+                time.sleep(0.01)
+        lock.truncate()
+        print(f"process {os.getpid()} on {socket.gethostname()}", file=lock, flush=True)
+        yield
+
+
+async def _run(
+    home: Home, store: Store, site: Site, private: bool, on_ready: Callable[[Status], None]
+) -> None:
+    loop = asyncio.get_running_loop()
+    backend = LocalBackend(home.folder, site.cluster)
+    queue = Queue(store, site, backend)
+    api = Api(queue, backend, home)
+    listener = Listener(home, api)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, api.stop_asked.set)
+    if private:
+        loop.add_reader(sys.stdin, lambda: (loop.remove_reader(sys.stdin), api.stop_asked.set()))
+
+    await backend.open([queue.order(job) for job in queue.running()], partial(on_report, queue))
+    try:
+        queue.open()
+        await _unless_broken(queue, queue.settled())
+        await listener.open()
+        log.info("serving %s with %s", home.folder, site.settings)
+        on_ready(api.status())
+        try:
+            await _unless_broken(queue, api.stop_asked.wait())
+            if private:
+                control.cancel(queue, [str(job) for job in queue.active])
+                await _unless_broken(queue, queue.ended(list(queue.active)))
+            await _unless_broken(queue, queue.settled())
+        except ServerError as error:
+            await listener.close(Reply(failure=str(error)))
+            raise
+        await listener.close(Reply(stopping=True))
+        await _unless_broken(queue, queue.settled())
+    finally:
+        queue.close()
+        await backend.close()
+    log.info("stopped")
+
+
+async def _unless_broken(queue: Queue, work: Coroutine[None, None, object]) -> None:
+    task = asyncio.create_task(work)
+    await asyncio.wait((task, queue.broken), return_when="FIRST_COMPLETED")
+    if queue.broken.done():
+        task.cancel()
+        raise ServerError(
+            f"the server had to end: {queue.broken.result()!r}. "
+            "Running jobs go on, and no accepted job is lost"
+        )

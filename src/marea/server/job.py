@@ -1,0 +1,110 @@
+"""A job as the server keeps it. But for its spec, this is also its row in the store."""
+
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from marea.model.allocation import Allocation, count_ranks
+from marea.model.job import Dependency, JobId, JobSpec, JobState, Mechanism
+from marea.model.units import Seconds
+from marea.protocol.records import FailedResize, Holding, ResizeRecord, job_label
+
+NO_SPEC = JobSpec()
+
+
+class Resizing(Struct, frozen=True):
+    """A resize that was ordered, as the job's latest generation, and is not yet answered."""
+
+    allocation: Allocation
+    mechanism: Mechanism
+    motive: str
+
+
+class Pace(Struct, frozen=True):
+    step: int
+    total_steps: int | None
+    step_seconds: Seconds
+
+
+class Run(Struct, omit_defaults=True):
+    """A job's latest attempt, from its start."""
+
+    started: Seconds
+    partition: str
+    time_limit: Seconds | None
+    allocation: Allocation
+    generation: int = 0
+    """The highest that was ordered."""
+    resizing: Resizing | None = None
+    resizable: bool = False
+    blocked_by: str | None = None
+    paused: Seconds = 0.0
+    pace: Pace | None = None
+    stopping_to: Literal["cancel", "requeue"] | None = None
+
+    @property
+    def ranks(self) -> int:
+        return count_ranks(self.allocation)
+
+
+class Job(Struct, omit_defaults=True, gc=False):
+    id: JobId
+    spec_id: int
+    launch_id: int
+    submitted: Seconds
+    spec: JobSpec = NO_SPEC
+    """Its launch lacks the environment and the script's text, which stay in the store."""
+    array: JobId | None = None
+    index: int | None = None
+    dependency: str | None = None
+    """As the user wrote it."""
+    own_dependencies: tuple[Dependency, ...] = ()
+    """What `aftercorr` means for this task, beside the terms that its array shares."""
+    state: JobState = JobState.PENDING
+    attempt: int = 0
+    requeued: Seconds | None = None
+    narrowed: tuple[int, int] | None = None
+    run: Run | None = None
+    ended: Seconds | None = None
+    exit_code: int | None = None
+    reason: str | None = None
+    cpu_seconds: Seconds | None = None
+    peak_memory: int | None = None
+    resizes: tuple[ResizeRecord, ...] = ()
+    failed_resizes: tuple[FailedResize, ...] = ()
+    allocations: tuple[Holding, ...] = ()
+    """These last five cover all attempts."""
+
+    @property
+    def label(self) -> str:
+        return job_label(self.id, self.array, self.index)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.narrowed or (self.spec.request.min_ranks, self.spec.request.max_ranks)
+
+    def for_engine(self, spec: JobSpec) -> JobSpec:
+        if not self.own_dependencies:
+            return spec
+        return structs.replace(spec, dependencies=spec.dependencies + self.own_dependencies)
+
+    def take(self, allocation: Allocation, time: Seconds) -> None:
+        """Enter in the accounts that from `time` on it holds this."""
+        self.let_go(time)
+        memory = [share.memory for share in allocation if share.memory is not None]
+        self.allocations += (
+            Holding(
+                start=time,
+                end=None,
+                ranks=count_ranks(allocation),
+                cores=sum(share.cores for share in allocation),
+                memory=sum(memory) if memory else None,
+                gpus=sum(count for share in allocation for _, count in share.gpus),
+                nodes={share.node: share.cores for share in allocation},
+            ),
+        )
+
+    def let_go(self, time: Seconds) -> None:
+        if self.allocations and (last := self.allocations[-1]).end is None:
+            closed = structs.replace(last, end=max(time, last.start))
+            self.allocations = (*self.allocations[:-1], closed)

@@ -1,0 +1,226 @@
+"""The live queue: the engine on the real clock, between the store and the back end.
+
+Requests and reports change jobs in memory and call for a pass. A pass schedules, commits once, and
+only then acts and lets replies go. If it fails, memory is ahead of the disk, so the server ends:
+jobs go on, and the next server starts from what was committed.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from marea.backends.base import Backend, Order
+from marea.model.job import JobId, JobState
+from marea.model.units import Seconds
+from marea.scheduling.actions import Resize, Start
+from marea.scheduling.events import Ended, Event
+from marea.scheduling.outlook import Outlook
+from marea.server.job import Job, Resizing, Run
+from marea.server.replay import rebuild_engine
+from marea.server.site import Site
+from marea.server.store import Store
+
+log = logging.getLogger("marea")
+
+FORECAST_SECONDS = 5.0
+"""How long a forecast serves while nothing happens but that time passes."""
+
+LEARNING_AFTER_END = 2.0
+LEARNING_WHILE_RUNNING = 180.0
+"""Seconds within which usage and what the policy has learnt reach the store."""
+
+
+class Queue:
+    def __init__(self, store: Store, site: Site, backend: Backend) -> None:
+        self.store = store
+        self.backend = backend
+        self.active = {job.id: job for job in store.active()}
+        """Waiting and running."""
+        self.drained: dict[str, str | None] = store.note("drained", dict[str, str | None]) or {}
+        """With the reasons."""
+        self._loop = asyncio.get_running_loop()
+        self.broken: asyncio.Future[BaseException] = self._loop.create_future()
+        self._clock = 0.0
+        self._open = False
+        self._pass: asyncio.Event | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._effects: list[Callable[[], None]] = []
+        self._watchers: dict[JobId, asyncio.Event] = {}
+        self._forecast: tuple[Seconds, dict[JobId, Outlook]] | None = None
+        self._learning_due = math.inf
+        self._adopt(site, store.note("learning", bytes))
+
+    def now(self) -> Seconds:
+        """The wall clock, which never runs backwards for the engine."""
+        self._clock = max(self._clock, time.time())
+        return self._clock
+
+    def open(self) -> None:
+        """Begin scheduling, once the back end has told what happened while no server ran."""
+        self._open = True
+        for job in self.running():
+            assert job.run
+            self._effects.append(partial(self.backend.set_time_limit, job.id, job.run.time_limit))
+            if job.run.stopping_to:
+                self._effects.append(partial(self.backend.cancel, job.id))
+            elif job.run.resizing:
+                self._order_resize(job)
+        self._learning_due = self.now()
+        self.call_pass()
+
+    def close(self) -> None:
+        self._open = False
+        if self._alarm:
+            self._alarm.cancel()
+        if not self.broken.done():
+            self._save_learning()
+            self.store.commit()
+
+    def reload(self, site: Site) -> None:
+        self._adopt(site, self.engine.save_learning(self.now()))
+        self._forecast = None
+        self.call_pass()
+
+    def _adopt(self, site: Site, learning: bytes | None) -> None:
+        self.engine = rebuild_engine(
+            site.cluster, self.active, self.store, self.drained, learning, self.now()
+        )
+        self.site = site
+        self.store.set_note("site", site)
+
+    def running(self) -> list[Job]:
+        return [job for job in self.active.values() if job.run]
+
+    def tell(self, event: Event) -> None:
+        self.engine.handle(event, self.now())
+        self._forecast = None
+        self.call_pass()
+
+    def save(self, job: Job) -> None:
+        self.store.save(job)
+        if watcher := self._watchers.pop(job.id, None):
+            self._effects.append(watcher.set)
+        self.call_pass()
+
+    def finish(self, job: Job, state: JobState, when: Seconds, reason: str | None) -> None:
+        job.state, job.ended, job.reason = state, when, reason
+        del self.active[job.id]
+        self.tell(Ended(job.id, state))
+        self.save(job)
+        self._learning_due = min(self._learning_due, self.now() + LEARNING_AFTER_END)
+
+    def after_commit(self, effect: Callable[[], None]) -> None:
+        self._effects.append(effect)
+        self.call_pass()
+
+    def order(self, job: Job) -> Order:
+        assert job.run
+        return Order(
+            job=job.id,
+            attempt=job.attempt,
+            spec=self.store.whole_spec(job),
+            allocation=job.run.allocation,
+            time_limit=job.run.time_limit,
+            partition=job.run.partition,
+            array=None if job.array is None or job.index is None else (job.array, job.index),
+        )
+
+    def forecast(self) -> dict[JobId, Outlook]:
+        now = self.now()
+        if self._forecast is None or now > self._forecast[0] + FORECAST_SECONDS:
+            self._forecast = (now, self.engine.forecast(now))
+        return self._forecast[1]
+
+    async def settled(self) -> None:
+        """Return when all changes so far are scheduled and on disk."""
+        if self._pass:
+            await self._pass.wait()
+
+    async def changed(self, job: JobId) -> None:
+        await self._watchers.setdefault(job, asyncio.Event()).wait()
+
+    async def ended(self, jobs: Iterable[JobId]) -> None:
+        for job in jobs:
+            while job in self.active:
+                await self.changed(job)
+
+    def call_pass(self) -> None:
+        if self._open and self._pass is None:
+            self._pass = asyncio.Event()
+            self._loop.call_soon(self._run_pass, self._pass)
+
+    def fail(self, error: BaseException) -> None:
+        log.critical("ending, since memory and the store may now differ", exc_info=error)
+        self._open = False
+        if not self.broken.done():
+            self.broken.set_result(error)
+
+    def _run_pass(self, done: asyncio.Event) -> None:
+        if not self._open:
+            return
+        try:
+            now = self.now()
+            for action in self.engine.schedule(now):
+                self._forecast = None
+                if isinstance(action, Start):
+                    self._start(action, now)
+                else:
+                    self._resize(action)
+            if now >= self._learning_due:
+                self._save_learning()
+            self.store.commit()
+            self._pass = None
+            effects, self._effects = self._effects, []
+            for effect in effects:
+                effect()
+            done.set()
+            self._set_alarm()
+        except Exception as error:
+            self.fail(error)
+
+    def _start(self, start: Start, now: Seconds) -> None:
+        job = self.active[start.job]
+        job.state = JobState.RUNNING
+        job.run = Run(now, start.partition, start.time_limit, start.allocation)
+        job.take(start.allocation, now)
+        self.save(job)
+        self._effects.append(partial(self.backend.start, self.order(job)))
+        self._learning_due = min(self._learning_due, now + LEARNING_WHILE_RUNNING)
+
+    def _resize(self, resize: Resize) -> None:
+        job = self.active[resize.job]
+        assert job.run
+        job.run.generation += 1
+        job.run.resizing = Resizing(resize.allocation, resize.mechanism, str(resize.motive))
+        self.save(job)
+        # A job that is being stopped answers by its end.
+        if not job.run.stopping_to:
+            self._order_resize(job)
+
+    def _order_resize(self, job: Job) -> None:
+        assert job.run
+        assert job.run.resizing
+        to = job.run.resizing
+        self._effects.append(
+            partial(self.backend.resize, job.id, job.run.generation, to.allocation, to.mechanism)
+        )
+
+    def _save_learning(self) -> None:
+        now = self.now()
+        self.store.set_note("learning", self.engine.save_learning(now))
+        busy = any(job.run for job in self.active.values())
+        self._learning_due = now + LEARNING_WHILE_RUNNING if busy else math.inf
+
+    def _set_alarm(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        wakeup = min(self.engine.next_wakeup, self._learning_due)
+        if wakeup < math.inf:
+            self._alarm = self._loop.call_later(max(wakeup - time.time(), 0.001), self._ring)
+
+    def _ring(self) -> None:
+        self._forecast = None
+        self.call_pass()

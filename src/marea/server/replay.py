@@ -1,0 +1,58 @@
+"""Telling an engine of jobs that the server already holds."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from marea.model.cluster import Cluster
+from marea.model.job import JobId, JobState
+from marea.model.units import Seconds
+from marea.policies.registry import build_engine
+from marea.scheduling.engine import Engine
+from marea.scheduling.events import Adopted, Drained, Event, Narrowed, Resizable, Submitted
+from marea.server.job import Job
+from marea.server.store import Store
+
+
+def rebuild_engine(
+    cluster: Cluster,
+    active: Mapping[JobId, Job],
+    store: Store,
+    drained: Collection[str],
+    learning: bytes | None,
+    now: Seconds,
+) -> Engine:
+    """An engine that stands where the last one stood, after a restart or a reload."""
+    engine = build_engine(cluster)
+    if learning is not None:
+        engine.load_learning(learning, now)
+    if nodes := tuple(node.name for node in cluster.nodes if node.name in drained):
+        engine.handle(Drained(nodes), now)
+    awaited = {
+        other
+        for terms in {
+            *(job.own_dependencies for job in active.values()),
+            *{job.spec_id: job.spec.dependencies for job in active.values()}.values(),
+        }
+        for term in terms
+        for other in term.jobs
+    }
+    ended = store.states(awaited - active.keys())
+    for job in sorted(active.values(), key=lambda job: (job.run is None, job.id)):
+        for event in events_of(job, ended):
+            engine.handle(event, now)
+    return engine
+
+
+def events_of(job: Job, ended: dict[JobId, JobState]) -> Iterator[Event]:
+    """`ended` has at least those of the jobs that it depends on which have ended."""
+    spec, since = job.for_engine(job.spec), job.requeued or job.submitted
+    if run := job.run:
+        target = run.resizing.allocation if run.resizing else None
+        yield Adopted(
+            job.id, spec, since, run.started, run.allocation, run.paused, job.array, target
+        )
+        if run.resizable:
+            yield Resizable(job.id)
+    else:
+        yield Submitted(job.id, spec, since, job.array, ended, known=True)
+    if job.narrowed:
+        yield Narrowed(job.id, *job.narrowed)

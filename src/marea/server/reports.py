@@ -1,0 +1,93 @@
+"""What the back end's reports do to jobs. One that was heard before changes nothing."""
+
+from functools import partial
+
+from marea.backends.base import Abandoned, Committed, Exited, Progress, Report, Stepping
+from marea.model.allocation import count_ranks
+from marea.model.job import JobState
+from marea.protocol.records import FailedResize, ResizeRecord
+from marea.scheduling.events import Ended, Progressed, Resizable, Resized, ResizeFailed
+from marea.server.control import queue_again
+from marea.server.job import Job, Pace, Run
+from marea.server.queue import Queue
+
+
+def on_report(queue: Queue, report: Report) -> None:
+    job = queue.active.get(report.job)
+    if job is None or job.run is None:
+        return
+    try:
+        match report:
+            case Stepping():
+                _on_stepping(queue, job, job.run, report)
+            case Progress():
+                _on_progress(queue, job, job.run, report)
+            case Committed():
+                _on_committed(queue, job, job.run, report)
+            case Abandoned():
+                _on_abandoned(queue, job, job.run, report)
+            case Exited():
+                _on_exited(queue, job, job.run, report)
+    except Exception as error:
+        queue.fail(error)
+
+
+def _on_stepping(queue: Queue, job: Job, run: Run, report: Stepping) -> None:
+    run.resizable, run.blocked_by = report.blocked_by is None, report.blocked_by
+    queue.tell(Resizable(job.id, run.resizable))
+    queue.save(job)
+
+
+def _on_progress(queue: Queue, job: Job, run: Run, report: Progress) -> None:
+    # Not worth a write of its own: it reaches the store with the job's next change.
+    run.pace = Pace(report.step, report.total_steps, report.step_seconds)
+    left = None if report.total_steps is None else report.total_steps - report.step
+    queue.tell(Progressed(job.id, report.ranks, report.step_seconds, left))
+
+
+def _on_committed(queue: Queue, job: Job, run: Run, report: Committed) -> None:
+    if run.resizing is None or report.generation != run.generation:
+        return
+    target, motive = run.resizing.allocation, run.resizing.motive
+    job.resizes += (
+        ResizeRecord(
+            report.time, run.ranks, count_ranks(target), report.mechanism, report.pause, motive
+        ),
+    )
+    job.take(target, report.time)
+    run.allocation, run.resizing = target, None
+    run.paused += report.pause or 0.0
+    queue.tell(Resized(job.id, report.pause or 0.0, report.preparation))
+    queue.save(job)
+
+
+def _on_abandoned(queue: Queue, job: Job, run: Run, report: Abandoned) -> None:
+    if run.resizing is None or report.generation != run.generation:
+        return
+    tried, run.resizing = run.resizing, None
+    ranks = count_ranks(tried.allocation)
+    job.failed_resizes += (
+        FailedResize(queue.now(), run.ranks, ranks, tried.mechanism, report.reason, tried.motive),
+    )
+    queue.tell(ResizeFailed(job.id, report.reason, report.size_unfit))
+    queue.save(job)
+
+
+def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
+    when = max(report.time, run.started)
+    job.let_go(when)
+    run.resizing = None
+    if report.cpu_seconds is not None:
+        job.cpu_seconds = (job.cpu_seconds or 0.0) + report.cpu_seconds
+    if report.peak_memory is not None:
+        job.peak_memory = max(job.peak_memory or 0, report.peak_memory)
+    queue.after_commit(partial(queue.backend.forget, job.id))
+    if run.stopping_to == "requeue":
+        queue.tell(Ended(job.id, None))
+        queue_again(queue, job)
+        return
+    job.exit_code = report.exit_code
+    reason = report.reason
+    if reason is None and report.state is JobState.FAILED and report.exit_code is not None:
+        reason = f"exit code {report.exit_code}"
+    queue.finish(job, report.state, when, reason)

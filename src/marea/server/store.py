@@ -1,0 +1,178 @@
+"""The queue on disk, in SQLite. Only the server opens it, and nothing counts before `commit`."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import json, structs
+
+from marea.model.errors import InputError
+from marea.model.job import JobId, JobSpec, JobState, Launch
+from marea.server.job import NO_SPEC, Job
+
+T = TypeVar("T")
+
+MIGRATIONS = (
+    """
+    CREATE TABLE notes (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE launches (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
+    CREATE TABLE specs (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY,
+        array_id INTEGER,
+        array_index INTEGER,
+        state TEXT NOT NULL,
+        user TEXT NOT NULL,
+        name TEXT NOT NULL,
+        ended REAL,
+        body BLOB NOT NULL
+    );
+    CREATE INDEX active ON jobs (id) WHERE ended IS NULL;
+    CREATE INDEX tasks ON jobs (array_id, array_index) WHERE array_id IS NOT NULL;
+    """,
+)
+"""The store's version is how many of these it has run. Add one; never change one."""
+
+_decode_job = json.Decoder(Job).decode
+
+
+class Store:
+    """Rows of jobs are never deleted, so the highest id is never given again."""
+
+    def __init__(self, path: Path) -> None:
+        self._unsaved: dict[JobId, Job] = {}
+        self._spec = lru_cache(maxsize=256)(self._read_spec)
+        try:
+            self._db = sqlite3.connect(path)
+            # Exclusive before WAL, which then needs no shared memory and so works on NFS.
+            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+            version = self._value("PRAGMA user_version")
+            if version > len(MIGRATIONS):
+                raise InputError(
+                    f"{path} is of version {version}, and this marea knows up to "
+                    f"{len(MIGRATIONS)}; upgrade marea, or set MAREA_HOME to another folder"
+                )
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = FULL")
+            for number, script in enumerate(MIGRATIONS[version:], version + 1):
+                self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+            self.last_id: JobId = self._value("SELECT coalesce(max(id), 0) FROM jobs")
+        except sqlite3.DatabaseError as error:
+            raise InputError(
+                f"cannot open the store {path}: {error}. It is left as it is; "
+                "restore it from a backup, or move it away to start with an empty queue"
+            ) from None
+
+    def commit(self) -> None:
+        self._flush()
+        self._db.commit()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def save(self, job: Job) -> None:
+        self._unsaved[job.id] = job
+        self.last_id = max(self.last_id, job.id)
+
+    def add_spec(self, spec: JobSpec) -> int:
+        return self._insert("INSERT INTO specs (body) VALUES (?)", json.encode(spec))
+
+    def add_launch(self, launch: Launch) -> int:
+        """Keep the bulk of a launch, its environment and script, once for all jobs that share it."""
+        body = json.encode((launch.environment, launch.script))
+        digest = hashlib.sha256(body).digest()
+        known = self._value("SELECT id FROM launches WHERE digest = ?", digest)
+        insert = "INSERT INTO launches (digest, body) VALUES (?, ?)"
+        return int(known or self._insert(insert, digest, body))
+
+    def whole_spec(self, job: Job) -> JobSpec:
+        """With the environment and the script."""
+        body = self._value("SELECT body FROM launches WHERE id = ?", job.launch_id)
+        environment, script = json.decode(body)
+        assert job.spec.launch
+        launch = structs.replace(job.spec.launch, environment=environment, script=script)
+        return structs.replace(job.spec, launch=launch)
+
+    def active(self) -> list[Job]:
+        return self._jobs("WHERE ended IS NULL ORDER BY id")
+
+    def job(self, job: JobId) -> Job | None:
+        return next(iter(self._jobs("WHERE id = ?", job)), None)
+
+    def tasks(self, array: JobId) -> dict[int, JobId]:
+        """An array's jobs by their index; none if this is no array's id."""
+        self._flush()
+        query = "SELECT array_index, id FROM jobs WHERE array_id = ? ORDER BY id"
+        return dict(self._db.execute(query, (array,)))
+
+    def task(self, array: JobId, index: int) -> JobId | None:
+        self._flush()
+        query = "SELECT id FROM jobs WHERE array_id = ? AND array_index = ?"
+        found: JobId | None = self._value(query, array, index)
+        return found
+
+    def states(self, jobs: Iterable[JobId]) -> dict[JobId, JobState]:
+        self._flush()
+        query = "SELECT id, state FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
+        rows = self._db.execute(query, (json.encode(list(jobs)).decode(),))
+        return {job: JobState(state) for job, state in rows}
+
+    def ended(
+        self,
+        ids: range,
+        since: float | None,
+        user: str | None,
+        state: JobState | None,
+        name: str | None,
+    ) -> list[Job]:
+        """Newest first. A condition that is None holds for all."""
+        return self._jobs(
+            "WHERE id >= ? AND id < ? AND ended >= ? AND user = coalesce(?, user) "
+            "AND state = coalesce(?, state) AND name = coalesce(?, name) ORDER BY id DESC",
+            *(ids.start, ids.stop, since or 0, user, state, name),
+        )
+
+    def note(self, key: str, kind: type[T]) -> T | None:
+        value = self._value("SELECT value FROM notes WHERE key = ?", key)
+        return None if value is None else json.decode(value, type=kind)
+
+    def set_note(self, key: str, value: object) -> None:
+        self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, json.encode(value)))
+
+    def _flush(self) -> None:
+        if not self._unsaved:
+            return
+        self._db.executemany(
+            "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                (
+                    *(job.id, job.array, job.index, job.state.value, job.spec.user, job.spec.name),
+                    *(job.ended, json.encode(structs.replace(job, spec=NO_SPEC))),
+                )
+                for job in self._unsaved.values()
+            ),
+        )
+        self._unsaved.clear()
+
+    def _jobs(self, condition: str, *values: object) -> list[Job]:
+        self._flush()
+        rows = self._db.execute(f"SELECT body FROM jobs {condition}", values)
+        jobs = [_decode_job(body) for (body,) in rows]
+        for job in jobs:
+            job.spec = self._spec(job.spec_id)
+        return jobs
+
+    def _read_spec(self, spec: int) -> JobSpec:
+        return json.decode(self._value("SELECT body FROM specs WHERE id = ?", spec), type=JobSpec)
+
+    def _value(self, query: str, *values: object) -> Any:
+        rows = self._db.execute(query, values).fetchall()
+        return rows[0][0] if rows else None
+
+    def _insert(self, query: str, *values: object) -> int:
+        row = self._db.execute(query, values).lastrowid
+        assert row is not None
+        return row

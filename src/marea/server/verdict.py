@@ -1,0 +1,69 @@
+"""`marea why`: the engine's sentences on the present, and the store's on the past."""
+
+from marea.model.job import JobState
+from marea.model.units import format_duration, plural
+from marea.protocol.records import Verdict
+from marea.scheduling.outlook import Explanation
+from marea.server.job import Job
+from marea.server.queue import Queue
+
+
+def explain(queue: Queue, job: Job) -> Verdict:
+    if job.ended is None:
+        present = queue.engine.explain(job.id, queue.now())
+    else:
+        present = Explanation([_ending(job, job.ended)])
+    sentences = list(present.sentences)
+    if job.ended is None and job.run and job.run.blocked_by:
+        sentences.append(f"It cannot be resized now: {job.run.blocked_by}.")
+    outlook = present.outlook
+    return Verdict(
+        id=job.id,
+        state=job.state,
+        reason=outlook.reason if outlook else job.reason,
+        priority=outlook.priority if outlook else None,
+        priority_parts=present.priority_parts,
+        expected_start=outlook.expected_start if outlook else None,
+        sentences=sentences + _resizes(job),
+    )
+
+
+def _ending(job: Job, ended: float) -> str:
+    if job.run is None:
+        return f"Job {job.label} was cancelled before it started."
+    verb = {JobState.CANCELLED: "was cancelled", JobState.TIMEOUT: "ran out of time"}
+    waited = max(job.run.started - (job.requeued or job.submitted), 0)
+    return (
+        f"Job {job.label} waited {format_duration(waited)}, and {verb.get(job.state, job.state)} "
+        f"after {format_duration(ended - job.run.started)}"
+        f"{f': {job.reason}' if job.reason else ''}."
+    )
+
+
+def _resizes(job: Job) -> list[str]:
+    events = []
+    for done in job.resizes:
+        verb = "grew" if done.to_ranks > done.from_ranks else "shrank"
+        verb = "moved" if done.to_ranks == done.from_ranks else verb
+        pause = done.pause_seconds
+        events.append(
+            (
+                done.time,
+                f"it {verb} from {done.from_ranks} to {plural(done.to_ranks, 'rank')} "
+                f"by {done.mechanism}"
+                f"{'' if pause is None else f', pausing for {format_duration(pause)}'}"
+                f": {done.reason}",
+            )
+        )
+    events += [
+        (
+            failed.time,
+            f"a resize from {failed.from_ranks} to {plural(failed.to_ranks, 'rank')} "
+            f"({failed.motive}) failed, and it went on as it was: {failed.reason}",
+        )
+        for failed in job.failed_resizes
+    ]
+    return [
+        f"After {format_duration(max(time - job.allocations[0].start, 0))} {words.rstrip('.')}."
+        for time, words in sorted(events)
+    ]

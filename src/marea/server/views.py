@@ -1,0 +1,130 @@
+"""Jobs as clients see them."""
+
+from collections.abc import Sequence
+
+from marea.backends.base import Order
+from marea.backends.patterns import expand
+from marea.model.allocation import count_ranks
+from marea.model.job import JobId, JobState
+from marea.model.units import Seconds
+from marea.protocol.records import HistoryPage, JobRecord
+from marea.protocol.requests import ListHistory, ListQueue
+from marea.scheduling.outlook import Outlook
+from marea.server.job import Job
+from marea.server.queue import Queue
+
+HISTORY_PAGE = 2000
+"""Ids searched for one reply, which takes the server a few hundredths of a second."""
+
+_NO_OUTLOOK = Outlook("not yet scheduled")
+
+
+def describe(queue: Queue, jobs: Sequence[Job]) -> list[JobRecord]:
+    waiting = any(job.state is JobState.PENDING for job in jobs)
+    outlooks, now = queue.forecast() if waiting else {}, queue.now()
+    partitions = queue.site.cluster.all_partitions()
+    default = next((partition.name for partition in partitions if partition.default), None)
+    return [_record(job, outlooks, default, now) for job in jobs]
+
+
+def list_queue(queue: Queue, request: ListQueue) -> list[JobRecord]:
+    jobs = [] if request.state is JobState.PENDING else queue.running()
+    if request.state is not JobState.RUNNING:
+        jobs += map(queue.active.__getitem__, queue.forecast())
+    chosen = [
+        job
+        for job in jobs
+        if request.user in (None, job.spec.user) and request.name in (None, job.spec.name)
+    ]
+    records = describe(queue, chosen)
+    if request.partition is None:
+        return records
+    return [job for job in records if request.partition in (job.partition or "").split(",")]
+
+
+def list_history(queue: Queue, request: ListHistory) -> HistoryPage:
+    stop = min(request.before or queue.store.last_id + 1, queue.store.last_id + 1)
+    ids = range(max(stop - HISTORY_PAGE, 1), stop)
+    jobs = queue.store.ended(ids, request.since, request.user, request.state, request.name)
+    return HistoryPage(describe(queue, jobs), ids.start if ids.start > 1 else None)
+
+
+def _record(
+    job: Job, outlooks: dict[JobId, Outlook], default_partition: str | None, now: Seconds
+) -> JobRecord:
+    spec, run, request, launch = job.spec, job.run, job.spec.request, job.spec.launch
+    assert launch
+    outlook = outlooks.get(job.id, _NO_OUTLOOK) if job.state is JobState.PENDING else None
+    low, high = job.sizes
+    pace = run.pace if run else None
+    seconds = core_seconds = gpu_seconds = 0.0
+    memory_seconds = None
+    for held in job.allocations:
+        span = (now if held.end is None else held.end) - held.start
+        seconds += span
+        core_seconds += span * held.cores
+        gpu_seconds += span * held.gpus
+        if held.memory is not None:
+            memory_seconds = (memory_seconds or 0.0) + span * held.memory
+    return JobRecord(
+        id=job.id,
+        array_id=job.array,
+        array_index=job.index,
+        name=spec.name,
+        user=spec.user,
+        account=spec.account,
+        partition=run.partition if run else ",".join(request.partitions) or default_partition,
+        state=job.state,
+        reason=outlook.reason if outlook else _reason(job),
+        ranks=run.ranks if run else low if low == high else None,
+        min_ranks=low,
+        max_ranks=high,
+        resizing_to=count_ranks(run.resizing.allocation) if run and run.resizing else None,
+        nodes=tuple(share.node for share in run.allocation) if run else (),
+        submitted=job.submitted,
+        started=run.started if run else None,
+        ended=job.ended,
+        expected_start=outlook.expected_start if outlook else None,
+        time_limit=(run.time_limit if run else request.time_limit) or None,
+        exit_code=job.exit_code,
+        priority=outlook.priority if outlook else None,
+        nice=spec.nice,
+        begin=spec.begin,
+        dependency=job.dependency,
+        requeues=job.attempt,
+        comment=spec.comment,
+        command=launch.command,
+        script=launch.script is not None,
+        workdir=launch.workdir,
+        output=_path(job, launch.output),
+        error=launch.error and _path(job, launch.error),
+        request=request,
+        step=pace.step if pace else None,
+        total_steps=pace.total_steps if pace else None,
+        step_seconds=pace.step_seconds if pace else None,
+        core_seconds=core_seconds,
+        cpu_seconds=job.cpu_seconds,
+        peak_memory=job.peak_memory,
+        memory_byte_seconds=memory_seconds,
+        gpu_seconds=gpu_seconds,
+        license_seconds={name: count * seconds for name, count in request.licenses},
+        resizes=job.resizes,
+        failed_resizes=job.failed_resizes,
+        allocations=job.allocations,
+    )
+
+
+def _reason(job: Job) -> str | None:
+    if job.ended is not None or job.run is None:
+        return job.reason
+    if job.run.stopping_to:
+        return "being cancelled" if job.run.stopping_to == "cancel" else "being requeued"
+    if job.run.resizing:
+        return f"resizing to {count_ranks(job.run.resizing.allocation)}"
+    return job.run.blocked_by and f"cannot be resized: {job.run.blocked_by}"
+
+
+def _path(job: Job, pattern: str) -> str:
+    array = None if job.array is None or job.index is None else (job.array, job.index)
+    allocation = job.run.allocation if job.run else ()
+    return str(expand(pattern, Order(job.id, job.attempt, job.spec, allocation, None, "", array)))
