@@ -15,7 +15,7 @@ from marea.model.allocation import Share
 from marea.model.cluster import Cluster
 from marea.model.job import JobSpec, Kind, Launch, Mechanism, Request
 
-PATIENCE = 90
+PATIENCE = 40
 PATH = f"{Path(sys.executable).parent}:/usr/bin:/bin"
 MALLEABLE = Request(1, 4, kind=Kind.MALLEABLE)
 

@@ -15,10 +15,20 @@ DEFAULT_THREADS = "MAREA_DEFAULT_THREADS"
 """What marea set OMP_NUM_THREADS to, so that its value can be told from the user's."""
 
 SCHEDULER_PREFIXES = ("SLURM_", "SLURMD_", "PBS_")
+LAUNCHER_PREFIXES = (
+    "PMI_",
+    "PMIX_RANK",
+    "PMIX_NAMESPACE",
+    "PMIX_SERVER",
+    "OMPI_COMM_WORLD_",
+    "MPI_LOCAL",
+    "HYDI_",
+)
+"""With these, a process takes itself for a rank of some launch."""
 _OF_AN_OUTER_JOB = (
     *SCHEDULER_PREFIXES,
-    *("SRUN_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "HYDI_"),
-    *("MAREA_JOB_", "MAREA_ARRAY_"),
+    *LAUNCHER_PREFIXES,
+    *("SRUN_", "MAREA_JOB_", "MAREA_ARRAY_"),
     *runtime.environment("", "", 0, 0, resumed=False),
 )
 

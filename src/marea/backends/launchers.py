@@ -6,9 +6,10 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from pathlib import Path
 
 from msgspec import Struct
+
+from marea.backends.standins.install import holds_standins
 
 
 class Family(StrEnum):
@@ -41,9 +42,9 @@ _LIBRARIES = (
 )
 
 
-def find(program: str, path: str, standins: Path) -> str | None:
+def find(program: str, path: str) -> str | None:
     """The launcher on the job's PATH, else beside the job's Python, else beside marea's."""
-    folders = [folder for folder in path.split(os.pathsep) if Path(folder) != standins]
+    folders = [folder for folder in path.split(os.pathsep) if not holds_standins(folder)]
     is_python = os.path.basename(program).startswith("python")
     pythons = [program] if is_python else []
     pythons += [shutil.which(name, path=path) or "" for name in ("python", "python3")]

@@ -1,5 +1,6 @@
 """Writes the stand-ins into the folder that comes first on every job's PATH."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -15,6 +16,7 @@ NAMES = (
 ADDRESS = "MAREA_JOB_LAUNCHES"
 """The variable that holds the abstract name of the socket on which a supervisor hears them."""
 
+_SIGN = ".marea-stand-ins"
 _BASH = shutil.which("bash")
 SHELL = (_BASH, "-p") if _BASH else ("/bin/sh",)
 """For wrappers. Unlike dash, `bash -p` passes on every variable, and it reads no BASH_ENV."""
@@ -23,6 +25,7 @@ SHELL = (_BASH, "-p") if _BASH else ("/bin/sh",)
 def install(folder: Path) -> None:
     """Running jobs may be using them, so each is replaced whole."""
     folder.mkdir(exist_ok=True)
+    (folder / _SIGN).touch()
     client = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("client.py"))])
     for name in NAMES:
         text = f'#!{" ".join(SHELL)}\nexec {client} "${ADDRESS}" {name} "$@"\n'
@@ -34,9 +37,6 @@ def install(folder: Path) -> None:
         draft.replace(folder / name)
 
 
-def shell_functions(folder: Path) -> dict[str, str]:
-    """The bodies of functions that keep the stand-ins in front, whatever becomes of PATH."""
-    return {
-        name: f'() {{ {shlex.quote(str(folder / name))} "$@"; }}'
-        for name in ("srun", "mpiexec", "mpirun", "scancel", "scontrol", "sbatch", "qsub", "qdel")
-    }
+def holds_standins(folder: str) -> bool:
+    """Under a server that a job started, PATH has two such folders."""
+    return os.path.exists(os.path.join(folder, _SIGN))

@@ -71,8 +71,7 @@ class Job:
         """Of a stand-in: the likely cause if the script then fails."""
         self.changes = Changes()
         self.children = Children(charter.mark, self.changes)
-        self._standins = Path(charter.home, "bin")
-        self.starter = Starter(folder.path, self._standins, self.children, self.changes)
+        self.starter = Starter(folder.path, self.children, self.changes)
         self.runtimes = Runtimes(self)
         warning = spec.launch.warning_signal
         self.limits = Limits(
@@ -153,11 +152,8 @@ class Job:
         command = list(self._submitted.command)
         if self._submitted.script is not None:
             path = self.folder.path / "script"
-            path.write_text(self.script)
-            functions = install.shell_functions(self._standins)
-            exported = {f"BASH_FUNC_{name}%%": body for name, body in functions.items()}
-            context = replace(context, environment={**context.environment, **exported})
-            command = script.command(self.script, path, command, functions)
+            path.write_text(self.script, encoding="utf-8")
+            command = script.command(self.script, path, command, Path(self.charter.home, "bin"))
         elif os.path.basename(command[0]) in install.LAUNCHERS:
             self.script = " ".join(command)
         else:

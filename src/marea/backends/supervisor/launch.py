@@ -39,6 +39,8 @@ class Launch:
         self.gpus: list[str] = []
         self.resizing = False
         self.stopped = False
+        self.lost: str | None = None
+        """Why no generation took over from one that had retired."""
         self._first: Generation | None = None
         self._job = job
         self._launcher: Launcher | None = None
@@ -136,8 +138,8 @@ class Launch:
         await job.changes.until(self._is_over)
         last = self.current
         await self.dispose(last)
-        if last.mismatch:
-            raise CannotRun(last.mismatch, 1)
+        if cause := last.mismatch or self.lost:
+            raise CannotRun(cause, 1)
         assert last.child.status is not None
         return last.child.status
 
@@ -176,7 +178,11 @@ class Launch:
         return chosen, seats.choose_gpus(placement, len(chosen), self.options, busy_gpus)
 
     def _variables(self, placement: Placement, size: int, gpus: list[str] | None) -> dict[str, str]:
-        variables = dict(self.context.environment)
+        variables = {
+            name: value
+            for name, value in self.context.environment.items()
+            if not name.startswith(environment.LAUNCHER_PREFIXES)
+        }
         # What the script has changed stays; what it only inherited is brought up to date.
         first = environment.of_size(self._job.charter.placement)
         for name, value in environment.of_size(placement).items():

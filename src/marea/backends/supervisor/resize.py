@@ -11,7 +11,7 @@ from marea.backends.supervisor import streams
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.launch import Launch
 from marea.model.errors import InputError
-from marea.model.job import JobState, Mechanism
+from marea.model.job import Mechanism
 from marea.model.units import Seconds, format_duration, plural
 from marea.protocol import runtime
 from marea.protocol.supervisor import Commit, Failure, Placement, Resize
@@ -116,11 +116,9 @@ class Resizing:
             await self._fill(again, paused)
         except _Abandon as failure:
             await self._discard(failure)
-            if not self._launch.stopped:
-                self._job.stop(
-                    JobState.FAILED,
-                    f"a resize failed, and so did a restart at the old size: {failure.reason}",
-                )
+            self._launch.lost = (
+                f"a resize failed, and so did the old size after it: {failure.reason}"
+            )
             return
         self._launch.current, self._launch.incoming = again, None
         again.send(runtime.Go)

@@ -1,30 +1,36 @@
-"""How a batch script is started."""
+"""How a batch script is started, so that the stand-ins stay in front whatever it does to PATH."""
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from marea.backends.standins.install import SHELL
 
-_SOURCING_SHELLS = {"sh", "dash", "ash", "ksh", "zsh"}
+_SHELLS = {"bash", "sh", "dash", "ash", "ksh", "zsh"}
+_KEPT_IN_FRONT = ("srun", "mpiexec", "mpirun", "scancel", "scontrol", "sbatch", "qsub", "qdel")
 
 
-def command(
-    text: str, path: Path, arguments: Sequence[str], functions: Mapping[str, str]
-) -> list[str]:
-    """The first line is read here, so that the script need not lie where programs may run.
-
-    Bash finds `functions` in its environment. Other shells define them, and then source the script.
-    """
+def command(text: str, path: Path, arguments: Sequence[str], standins: Path) -> list[str]:
+    """The first line is read here, so that the script need not lie where programs may run."""
     first = text.partition("\n")[0]
-    interpreter = first[2:].split() if first.startswith("#!") else []
-    if interpreter[1:2] == ["-S"]:
-        del interpreter[1]
-    interpreter = interpreter or [SHELL[0]]
-    names = [os.path.basename(word) for word in interpreter]
-    shell = names[1] if names[0] == "env" and names[1:] else names[0]
-    if shell not in _SOURCING_SHELLS or "-" in interpreter:
+    words = first[2:].split() if first.startswith("#!") else []
+    interpreter = [word for word in words if word not in ("-", "--")] or [SHELL[0]]
+    names = [os.path.basename(word) for word in interpreter if not word.startswith("-")]
+    shell = names[1] if names[:1] == ["env"] and names[1:] else os.path.basename(interpreter[0])
+    if shell not in _SHELLS:
         return [*interpreter, str(path), *arguments]
-    definitions = "".join(f"{name}{body}; " for name, body in functions.items())
-    return [*interpreter, "-c", f"{definitions}. {shlex.quote(str(path))}", str(path), *arguments]
+    source = f"{_prelude(shell, standins)}; . {shlex.quote(str(path))}"
+    return [*interpreter, "-c", source, str(path), *arguments]
+
+
+def _prelude(shell: str, standins: Path) -> str:
+    """Functions catch `$MPIRUN` and, in bash, child scripts. Aliases come before them, because
+    after `srun … &` with a function, `$!` would be a subshell that passes on no signal.
+    """
+    paths = {name: shlex.quote(str(standins / name)) for name in _KEPT_IN_FRONT}
+    lines = [f'{name}() {{ {path} "$@"; }}' for name, path in paths.items()]
+    if shell == "bash":
+        lines += [f"export -f {' '.join(paths)}", "shopt -s expand_aliases"]
+    lines.append(shlex.join(["alias", *(f"{name}={path}" for name, path in paths.items())]))
+    return "; ".join(lines)

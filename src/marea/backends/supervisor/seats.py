@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -32,8 +33,25 @@ def follows_job(options: LaunchOptions, sizes: Sequence[int], script: str) -> bo
         return options.ranks_per_node is None
     if options.ranks not in sizes:
         return False
-    spelt_out = re.search(rf"\s(-np?|--np?|--ntasks)[\s=]*{options.ranks}\b", script)
-    return options.ranks >= sizes[-1] or not spelt_out
+    return options.ranks >= sizes[-1] or not _is_spelt_out(options, script)
+
+
+def _is_spelt_out(options: LaunchOptions, script: str) -> bool:
+    """Whether a line with that literal count may be this launch's. In doubt it is, since fewer
+    ranks are only slower, but copies of a serial program would spoil each other's files.
+    """
+    count = rf"\s(-np?|--np?|--ntasks)[\s=]*[\"']?{options.ranks}\b"
+    line = rf"(srun|mpiexec|mpirun|\$\S+)[^\n;|&]*?{count}(?P<rest>[^\n;|&<>#)]*)"
+    for match in re.finditer(line, script.replace("\\\n", " ")):
+        words = ["", *match["rest"].split()]
+        plain = [
+            word
+            for before, word in pairwise(words)
+            if re.fullmatch(r"[a-zA-Z./][\w./-]*", word) and not before.startswith("-")
+        ]
+        if all(word in " ".join(options.command) for word in plain):
+            return True
+    return False
 
 
 def choose(

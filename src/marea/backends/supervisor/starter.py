@@ -64,9 +64,8 @@ def locate(program: str, context: Context) -> str:
 
 
 class Starter:
-    def __init__(self, folder: Path, standins: Path, children: Children, changes: Changes) -> None:
+    def __init__(self, folder: Path, children: Children, changes: Changes) -> None:
         self._folder = folder
-        self._standins = standins
         self._children = children
         self._changes = changes
         self._families: dict[str, Family | None] = {}
@@ -74,7 +73,7 @@ class Starter:
 
     def find_launcher(self, program: str, context: Context) -> str:
         path = context.environment.get("PATH", os.defpath)
-        if found := launchers.find(program, path, self._standins):
+        if found := launchers.find(program, path):
             return found
         raise CannotRun(
             "several ranks need MPI, but there is no mpiexec on the job's PATH or beside Python; "
