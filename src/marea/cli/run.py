@@ -1,10 +1,13 @@
 """`marea run`: a workload file, run to its end on a private server under each policy named."""
 
 import os
+import re
+import shutil
 import sys
 import tempfile
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -16,6 +19,7 @@ from marea.formats.workload_file import read_workload
 from marea.model.errors import InputError
 from marea.model.job import JobState
 from marea.model.workload import Workload
+from marea.protocol.client import Client, ServerError
 from marea.protocol.records import Status
 from marea.protocol.requests import GetStatus, Reload, Settings
 from marea.protocol.startup import private_server
@@ -63,30 +67,21 @@ def run(
     folder = Path(tempfile.mkdtemp(prefix="marea-run-"))
     results: list[Result] = []
     try:
-        with tempfile.NamedTemporaryFile("w", suffix=".toml") as own_cluster:
-            if cluster is None and workload.cores:
-                own_cluster.write(f'[[nodes]]\nnames = "node"\ncores = {workload.cores}\n')
-                own_cluster.flush()
-                cluster = Path(own_cluster.name)
-            base = Settings(str(cluster.absolute()) if cluster else None, **choices)
+        with _cluster_file(cluster, workload.cores) as cluster_file:
+            base = Settings(cluster_file, **choices)
             every = [replace(base, policy=policy) for policy in dict.fromkeys(policies)] or [base]
             for settings in every:
-                with private_server(settings) as client:
-                    status = client.ask(GetStatus(), Status)
+                with _server(settings, folder) as client:
                     if not results:
-                        for warning in status.warnings:
-                            warn(warning)
-                        # Trying each now finds a misspelt policy before the first has run.
-                        for other in [*every[1:], settings] if every[1:] else ():
-                            client.ask(Reload(other, defaults=True), Status)
-                    name = settings.policy or status.policy
-                    output = folder / name.replace("/", "_") if every[1:] else folder
+                        _try_settings(client, every)
+                    name = settings.policy or client.ask(GetStatus(), Status).policy
+                    output = folder / name.replace("/", "_") if len(every) > 1 else folder
                     live = LiveRun(workload, client, name, output)
                     output.mkdir(exist_ok=True)
                     watch(live, span=max((result.seconds for result in results), default=0.0))
                 results.append(collect(live))
     except KeyboardInterrupt:
-        click.echo(f"\nmarea: interrupted; the jobs were ended. Output: {folder}", err=True)
+        click.echo(f"\nmarea: interrupted; the jobs were ended. Output is in {folder}", err=True)
         sys.exit(INTERRUPTED)
     except InputError:
         with suppress(OSError):  # It is kept if any job has written to it.
@@ -95,6 +90,39 @@ def run(
     (print_document if as_json else print_results)(results, folder)
     if any(job.state is not JobState.COMPLETED for result in results for job in result.jobs):
         sys.exit(1)
+
+
+@contextmanager
+def _cluster_file(named: Path | None, cores: int | None) -> Iterator[str | None]:
+    """A server reads its cluster from a file, so a workload's own `cores` get one."""
+    if named or not cores:
+        yield str(named.absolute()) if named else None
+        return
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as file:
+        file.write(f'[[nodes]]\nnames = "node"\ncores = {cores}\n')
+        file.flush()
+        yield file.name
+
+
+@contextmanager
+def _server(settings: Settings, folder: Path) -> Iterator[Client]:
+    """If it fails, its log is saved in `folder`, since its home goes with it."""
+    with private_server(settings) as client:
+        try:
+            yield client
+        except ServerError as error:
+            log = shutil.copy(client.home.log, folder)
+            cause = re.split(r"; see | in /", str(error))[0]
+            raise ServerError(f"{cause}; see {log}") from None
+
+
+def _try_settings(client: Client, every: list[Settings]) -> None:
+    """Finds a misspelt policy before the first has run. Leaves the server with the first."""
+    for warning in client.ask(GetStatus(), Status).warnings:
+        warn(warning)
+    if len(every) > 1:
+        for settings in reversed(every):
+            client.ask(Reload(settings, defaults=True), Status)
 
 
 def _read(path: Path) -> Workload:
