@@ -176,13 +176,10 @@ class Generation:
                 return fetch.source, checkpoint.read_index(Path(fetch.source))
             return fetch.source, handover.fetch_catalogue(fetch.source, self._token)
 
-        match self._world.first(look_up):
-            case folder, checkpoint.Index() as index:
-                return checkpoint.Checkpoint(Path(folder), index)
-            case _, handover.Catalogue() as catalogue:
-                return handover.OldGeneration(catalogue, self._token)
-            case _:
-                _vanish()
+        source, contents = self._world.first(look_up) or _vanish()
+        if isinstance(contents, checkpoint.Index):
+            return checkpoint.Checkpoint(Path(source), contents)
+        return handover.OldGeneration(contents, self._token)
 
     def _refuse(self, resize: int, step: int | None, refusal: Refusal) -> None:
         reason = refusal.reason if step is None else f"at step {step}, {refusal}"

@@ -2,9 +2,9 @@
 
 import time
 
-CHECK_SECONDS = 0.02
-"""Steps shorter than this share one check, which takes some microseconds."""
-MAX_STEPS_PER_CHECK = 16
+CHECK_SECONDS = 0.1
+"""Steps shorter than this share one check, which takes tens of microseconds on a cold cache."""
+MAX_STEPS_PER_CHECK = 32
 """Bounds the wait for a resize when quick steps give way to slow ones."""
 REPORT_SECONDS = 1.0
 

@@ -1,0 +1,78 @@
+"""What `steps()` adds to a step under a supervisor, and how long a resize pauses a small job."""
+
+import statistics
+from pathlib import Path
+
+from benchmarks.figures import figure
+from marea.protocol import runtime as protocol
+from tests.runtime.stage import open_stage
+
+EMPTY_LOOPS = """
+import time
+import marea
+from mpi4py import MPI
+
+STEPS = 1_000_000
+state = marea.State()
+spent = []
+for loop in range(STEPS), state.steps(STEPS):
+    MPI.COMM_WORLD.Barrier()
+    began = time.thread_time()
+    for step in loop:
+        pass
+    spent.append(time.thread_time() - began)
+added = MPI.COMM_WORLD.reduce((spent[1] - spent[0]) / STEPS, MPI.MAX)
+if added is not None:
+    print(added)
+"""
+
+SLOW_LOOP = """
+import time
+import marea
+from mpi4py import MPI
+
+loop = marea.State().steps()
+added = []
+for _ in range(100):
+    until = time.monotonic() + 0.021
+    while time.monotonic() < until:
+        pass
+    MPI.COMM_WORLD.Barrier()
+    began = time.perf_counter()
+    next(loop)
+    added.append(time.perf_counter() - began)
+median = MPI.COMM_WORLD.reduce(sorted(added)[50], MPI.MAX)
+if median is not None:
+    print(median)
+"""
+
+
+def added_microseconds(program, ranks):
+    with open_stage() as stage:
+        generation = stage.start(ranks, "-c", program)
+        generation.expect(protocol.Left)
+        return float(generation.finish()[1]) * 1e6
+
+
+def pause_seconds(mechanism):
+    heat = [Path(__file__).parents[1] / "examples" / "heat.py", "--size", 1024, "--steps", 10**9]
+    pauses = []
+    with open_stage() as stage:
+        generation = stage.start(1, *heat)
+        for ranks in (2, 1) * 3:
+            generation = stage.resize(generation, mechanism, ranks, *heat)
+            pauses.append(generation.pause_seconds)
+    return statistics.median(pauses)
+
+
+if __name__ == "__main__":
+    for ranks in (1, 2):
+        for what, program, detail in (
+            ("an empty step", EMPTY_LOOPS, "CPU time beyond range()"),
+            ("a step of 21 ms", SLOW_LOOP, "median; every step is checked, with cold caches"),
+        ):
+            added = added_microseconds(program, ranks)
+            figure(f"steps() adds to {what}, -n {ranks}", added, " µs", at_most=10, detail=detail)
+    for mechanism in ("handover", "restart"):
+        pause = pause_seconds(mechanism) * 1e3
+        figure(f"pause of a {mechanism}", pause, " ms", detail="8 MiB, between 1 and 2 ranks")

@@ -1,0 +1,176 @@
+"""The planner and every source, with all ranks played by this one process."""
+
+import tempfile
+from contextlib import ExitStack, closing
+from itertools import pairwise
+from multiprocessing import AuthenticationError
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from marea.runtime import checkpoint, handover, memory
+from marea.runtime.block import Block
+from marea.runtime.boxes import Box, Piece, plan
+from marea.runtime.manifest import Extent, Manifest
+from marea.runtime.refusal import Refusal
+
+NOTHING = Manifest(0, {})
+DTYPES = ["f8", "u1", ">i4", "c16", "M8[s]", "S3", "i1,f8"]
+STORAGE = {
+    "C": np.ascontiguousarray,
+    "Fortran": np.asfortranarray,
+    "strided": lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
+    "reversed": lambda a: a[::-1].copy()[::-1],
+    "padded": lambda a: np.concatenate([a, a], axis=-1, dtype=a.dtype)[..., : a.shape[-1]],
+}
+
+
+def open_memory(arrays, cleanup):
+    offers = [cleanup.enter_context(closing(handover.Offer(each, "token"))) for each in arrays]
+    offers[0].catalogue = handover.Catalogue(NOTHING, [offer.holder for offer in offers])
+    catalogue = handover.fetch_catalogue(offers[0].holder.address, "token")
+    return cleanup.enter_context(closing(handover.OldGeneration(catalogue, "token")))
+
+
+def open_sockets(arrays, cleanup):
+    cleanup.enter_context(mock.patch.object(memory, "pull", return_value=False))
+    return open_memory(arrays, cleanup)
+
+
+def open_checkpoint(arrays, cleanup):
+    cleanup.enter_context(mock.patch("os.fsync"))
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "checkpoint"
+    save(folder, arrays)
+    return checkpoint.Checkpoint(folder, checkpoint.read_index(folder))
+
+
+def save(folder, arrays):
+    files = [checkpoint.write_rank(folder, rank, each) for rank, each in enumerate(arrays)]
+    assert not folder.exists()
+    checkpoint.publish(folder, checkpoint.Index(NOTHING, files))
+
+
+def cuts(rows):
+    return st.lists(st.integers(0, rows), max_size=5).map(lambda at: [0, *sorted(at), rows])
+
+
+def place(slabs, axis, halo):
+    block = Block(slabs[0], axis, halo)
+    outlines = [block.outline(slab) for slab in slabs]
+    return [block.place(slab, outlines, rank) for rank, slab in enumerate(slabs)]
+
+
+@pytest.mark.parametrize("open_source", [open_memory, open_sockets, open_checkpoint])
+@settings(max_examples=80)
+@given(data=st.data())
+def test_a_block_moves_between_any_two_splits(open_source, data):
+    shape = data.draw(st.lists(st.integers(0, 7), min_size=1, max_size=3))
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    halo = data.draw(st.integers(0, 3))
+    dtype = np.dtype(data.draw(st.sampled_from(DTYPES)))
+    rows = shape[axis]
+    shape[axis] += 2 * halo
+    noise = np.random.default_rng(0).bytes(int(np.prod(shape)) * dtype.itemsize)
+    whole = np.frombuffer(noise, dtype).reshape(shape)
+
+    def slabs(at):
+        return [whole.take(range(low, high + 2 * halo), axis) for low, high in pairwise(at)]
+
+    def stored(slab):
+        return STORAGE[data.draw(st.sampled_from(list(STORAGE)))](slab)
+
+    old_cuts, new_cuts = data.draw(cuts(rows)), data.draw(cuts(rows))
+    old = [stored(slab) for slab in slabs(old_cuts)]
+    for slab, (low, high) in zip(old, pairwise(old_cuts), strict=True):
+        # All ghost rows are stale, but for the outer ones of slabs that have rows.
+        along = np.moveaxis(slab, axis, 0)
+        if rows and (low > 0 or low == high):
+            along[:halo] = np.zeros((), dtype)
+        if rows and (high < rows or low == high):
+            along[len(along) - halo :] = np.zeros((), dtype)
+    new = [stored(np.zeros_like(slab)) for slab in slabs(new_cuts)]
+    givers, takers = place(old, axis, halo), place(new, axis, halo)
+    assert len({each.form for each in givers + takers}) == 1
+    pieces = [Piece(rank, 0, patch.box) for rank, each in enumerate(givers) for patch in each.held]
+
+    with ExitStack() as cleanup:
+        # Small enough that these small arrays take every path that large ones do.
+        limits = {"CHUNK_BYTES": 40, "SHORTEST_RUN_BYTES": 2, "_IOV_MAX": 3, "_CALL_BYTES": 50}
+        cleanup.enter_context(mock.patch.multiple(memory, **limits))
+        source = open_source([[patch.cells for patch in each.held] for each in givers], cleanup)
+        for patch in (patch for each in takers for patch in each.wanted):
+            for move in plan(patch.box, pieces):
+                source.read(move.piece, move.source, patch.cells[move.target.slices])
+    assert [slab.tobytes() for slab in new] == [slab.tobytes() for slab in slabs(new_cuts)]
+
+
+@given(cuts(9), cuts(6), st.data())
+def test_a_plan_fills_each_cell_of_any_box_once_from_any_tiling(down, across, data):
+    whole = np.arange(54).reshape(9, 6)
+    tiles = [Box((a, c), (b, d)) for a, b in pairwise(down) for c, d in pairwise(across)]
+    corners = [sorted(data.draw(st.tuples(*[st.integers(0, side)] * 2))) for side in whole.shape]
+    wanted = Box(*zip(*corners, strict=True))
+    filled = np.zeros_like(whole[wanted.slices])
+    for move in plan(wanted, [Piece(rank, 0, tile) for rank, tile in enumerate(tiles)]):
+        assert move.target.cells
+        filled[move.target.slices] += whole[move.piece.box.slices][move.source.slices]
+    assert (filled == whole[wanted.slices]).all()
+
+
+def test_a_cell_that_nobody_holds_is_refused():
+    with pytest.raises(Refusal, match="2 cells that no old rank holds"):
+        plan(Box((0,), (5,)), [Piece(0, 0, Box((0,), (3,)))])
+
+
+def test_an_empty_slab_needs_no_ghost_rows():
+    empty, full = place([np.zeros((0, 2)), np.zeros((5, 2))], axis=0, halo=1)
+    assert (empty.held, empty.wanted[0].box.cells) == ([], 0)
+    assert full.held[0].box == Box((-1, 0), (4, 2))
+
+
+def test_slabs_that_do_not_fit_together_are_refused():
+    with pytest.raises(Refusal, match=r"\(2, 3\) on rank 0 but \(2, 4\) on rank 1"):
+        place([np.zeros((2, 3)), np.zeros((2, 4))], axis=0, halo=0)
+
+
+def test_columns_are_pulled_from_memory_without_a_socket():
+    held, target = np.arange(300_000.0).reshape(3000, 100), np.zeros((3000, 40))
+    offer = handover.Offer([held], "token")
+    offer.close()
+    corner = Extent(held.ctypes.data, held.strides).corner(Box((0, 10), (3000, 50)))
+    assert memory.pull(offer.holder.pid, corner, held.strides, target)
+    assert (target == held[:, 10:50]).all()
+
+
+def test_another_jobs_token_fetches_nothing():
+    with ExitStack() as cleanup:
+        offer = cleanup.enter_context(closing(handover.Offer([], "token")))
+        offer.catalogue = handover.Catalogue(NOTHING, [offer.holder])
+        with pytest.raises(AuthenticationError):
+            handover.fetch_catalogue(offer.holder.address, "another")
+        assert handover.fetch_catalogue(offer.holder.address, "token") == offer.catalogue
+
+
+@pytest.mark.parametrize("name", ["index", "rank-0"])
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-3] + b"?" + b[-2:], lambda b: b[:-1], lambda b: b""]
+)
+def test_a_damaged_checkpoint_file_is_named(tmp_path, name, damage):
+    folder, box = tmp_path / "checkpoint", Box((0,), (9,))
+    save(folder, [[np.arange(9)]])
+    (folder / name).write_bytes(damage((folder / name).read_bytes()))
+    with pytest.raises(Refusal, match=f"{name} is damaged"):
+        checkpoint.Checkpoint(folder, checkpoint.read_index(folder)).read(
+            Piece(0, 0, box), box, np.arange(9)
+        )
+
+
+def test_a_checkpoint_of_a_newer_version_is_refused(tmp_path):
+    with mock.patch.object(checkpoint, "VERSION", checkpoint.VERSION + 1):
+        save(tmp_path / "checkpoint", [[]])
+    with pytest.raises(Refusal, match="newer marea"):
+        checkpoint.read_index(tmp_path / "checkpoint")
