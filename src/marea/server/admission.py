@@ -16,7 +16,7 @@ MAX_ACTIVE_JOBS = 500_000
 """Waiting and running: what a server holds in about half a gigabyte."""
 
 MAX_DEPENDENCY_PAIRS = 2_000_000
-"""The tasks of one submission times the jobs that each waits for."""
+"""Under `aftercorr`, where each task has dependencies of its own: the sum of their counts."""
 
 
 def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
@@ -87,8 +87,14 @@ def _awaited(queue: Queue, named: JobId) -> list[JobId]:
 
 def _expand(queue: Queue, asked: JobSpec, spec: JobSpec) -> list[Job]:
     first, now, written = queue.store.last_id + 1, queue.now(), _describe(asked)
-    indices = list(dict.fromkeys(spec.array.indices)) if spec.array else [None]
-    _check_limits(queue, spec, len(indices))
+    indices: list[int | None] = list(dict.fromkeys(spec.array.indices)) if spec.array else [None]
+    if not indices:
+        raise InputError("the array has no indices")
+    if len(queue.active) + len(indices) > MAX_ACTIVE_JOBS:
+        raise InputError(
+            f"the queue holds {len(queue.active):,} jobs, and its limit is {MAX_ACTIVE_JOBS:,}; "
+            "submit fewer, or wait until some have ended"
+        )
     array = first if spec.array else None
     jobs = [
         Job(first + place, 0, 0, now, spec, array, index, written)
@@ -96,32 +102,26 @@ def _expand(queue: Queue, asked: JobSpec, spec: JobSpec) -> list[Job]:
     ]
     for term in asked.dependencies:
         if term.kind == "aftercorr" and spec.array:
-            others = [(queue.store.tasks(named), _awaited(queue, named)) for named in term.jobs]
-            for job in jobs:
-                # A task without a counterpart waits for the whole of the other job, as in Slurm.
-                ids = [
-                    other
-                    for tasks, whole in others
-                    for other in ([tasks[job.index]] if job.index in tasks else whole)
-                ]
-                job.own_dependencies += (Dependency("afterok", tuple(ids)),)
+            _pair_tasks(queue, jobs, term)
     return jobs
 
 
-def _check_limits(queue: Queue, spec: JobSpec, tasks: int) -> None:
-    if tasks == 0:
-        raise InputError("the array has no indices")
-    if len(queue.active) + tasks > MAX_ACTIVE_JOBS:
-        raise InputError(
-            f"the queue holds {len(queue.active):,} jobs, and its limit is {MAX_ACTIVE_JOBS:,}; "
-            "submit fewer, or wait until some have ended"
-        )
-    awaited = sum(len(term.jobs) for term in spec.dependencies)
-    if tasks * awaited > MAX_DEPENDENCY_PAIRS:
-        raise InputError(
-            f"each of {tasks:,} tasks would wait for {awaited:,} jobs, and the limit is "
-            f"{MAX_DEPENDENCY_PAIRS:,} pairs; use aftercorr, or put one small job in between"
-        )
+def _pair_tasks(queue: Queue, jobs: list[Job], term: Dependency) -> None:
+    """A task without a counterpart waits for the whole of the other job."""
+    others = [(queue.store.tasks(named), _awaited(queue, named)) for named in term.jobs]
+    shared, pairs = sum(len(each.jobs) for each in jobs[0].spec.dependencies), 0
+    for job in jobs:
+        ids = [
+            other
+            for tasks, whole in others
+            for other in ([tasks[job.index]] if job.index in tasks else whole)
+        ]
+        job.own_dependencies += (Dependency("afterok", tuple(ids)),)
+        if (pairs := pairs + shared + len(ids)) > MAX_DEPENDENCY_PAIRS:
+            raise InputError(
+                f"--dependency: with aftercorr, the tasks may wait for {MAX_DEPENDENCY_PAIRS:,} "
+                "jobs in all; give both arrays the same indices, or use afterok"
+            )
 
 
 def _describe(spec: JobSpec) -> str | None:
@@ -131,20 +131,14 @@ def _describe(spec: JobSpec) -> str | None:
 
 def _doomed(spec: JobSpec, ended: dict[JobId, JobState]) -> list[str]:
     """A warning if the job's dependency is already past meeting."""
-    broken = [
-        next(
-            (
-                f"{term.kind}:{job} can never be met, since job {job} ended as {ended[job]}"
-                for job in term.jobs
-                if job in ended and (ended[job] is JobState.COMPLETED) != (term.kind == "afterok")
-            ),
-            None,
-        )
-        if term.kind in ("afterok", "afternotok")
-        else None
-        for term in spec.dependencies
-    ]
-    found = [reason for reason in broken if reason]
-    if not found or (spec.any_dependency and len(found) < len(broken)):
+    wants_success = {"afterok": True, "afternotok": False}
+    broken = {
+        number: f"{term.kind}:{job} can never be met, since job {job} ended as {ended[job]}"
+        for number, term in enumerate(spec.dependencies)
+        if term.kind in wants_success
+        for job in term.jobs
+        if job in ended and (ended[job] is JobState.COMPLETED) != wants_success[term.kind]
+    }
+    if not broken or (spec.any_dependency and len(broken) < len(spec.dependencies)):
         return []
-    return [f"the dependency {found[0]}; this job will wait until you cancel it"]
+    return [f"the dependency {broken[min(broken)]}; this job will wait until you cancel it"]

@@ -15,7 +15,7 @@ from marea.server.admission import ended_dependencies
 from marea.server.job import Job
 from marea.server.lookup import find_job, find_jobs
 from marea.server.queue import Queue
-from marea.server.replay import events_of
+from marea.server.replay import introduce
 
 
 def cancel(queue: Queue, names: Iterable[str]) -> Outcome:
@@ -32,15 +32,13 @@ def cancel(queue: Queue, names: Iterable[str]) -> Outcome:
 
 
 def hold(queue: Queue, names: Iterable[str], held: bool) -> Outcome:
-    specs = _Respecifier(queue)
-
     def change(job: Job) -> None:
         _must_be_active(job)
         if job.run:
             raise InputError(f"job {job.label} is running, and only a waiting job can be held")
         if job.spec.hold != held:
             queue.tell(Held(job.id) if held else Released(job.id))
-            specs.assign(job, structs.replace(job.spec, hold=held))
+            queue.respecify(job, structs.replace(job.spec, hold=held))
 
     return _for_each(queue, names, change)
 
@@ -71,18 +69,15 @@ def queue_again(queue: Queue, job: Job) -> None:
         # It met its dependencies when it started, whatever has become of those jobs since.
         if job.spec.dependencies or job.own_dependencies:
             job.own_dependencies = ()
-            _Respecifier(queue).assign(job, structs.replace(job.spec, dependencies=()))
+            queue.respecify(job, structs.replace(job.spec, dependencies=()))
     job.state, job.requeued = State.PENDING, queue.now()
     job.run = job.ended = job.exit_code = job.reason = None
-    for event in events_of(job, ended_dependencies(queue, [job])):
-        queue.tell(event)
+    introduce(queue.engine, job, ended_dependencies(queue, [job]), queue.now())
     queue.active[job.id] = job
     queue.save(job)
 
 
 def update(queue: Queue, request: Update) -> Outcome:
-    specs = _Respecifier(queue)
-
     def change(job: Job) -> None:
         _must_be_active(job)
         spec = _updated(job, request)
@@ -90,7 +85,7 @@ def update(queue: Queue, request: Update) -> Outcome:
         if job.run and (request.time_limit, request.more_time) != (None, None):
             job.run.time_limit = spec.request.time_limit or None
             queue.after_commit(partial(queue.backend.set_time_limit, job.id, job.run.time_limit))
-        specs.assign(job, spec)
+        queue.respecify(job, spec)
 
     return _for_each(queue, request.jobs, change)
 
@@ -152,20 +147,6 @@ def drain(queue: Queue, request: Drain) -> None:
         else:
             queue.drained.pop(node, None)
     queue.store.set_note("drained", queue.drained)
-
-
-class _Respecifier:
-    """Gives jobs a changed spec, so that tasks that shared one still do."""
-
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-        self._last: tuple[JobSpec, int] | None = None
-
-    def assign(self, job: Job, spec: JobSpec) -> None:
-        if self._last is None or self._last[0] != spec:
-            self._last = (spec, self._queue.store.add_spec(spec))
-        job.spec, job.spec_id = self._last
-        self._queue.save(job)
 
 
 def _for_each(queue: Queue, names: Iterable[str], change: Callable[[Job], None]) -> Outcome:

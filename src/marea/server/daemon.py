@@ -84,7 +84,12 @@ async def _run(
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, api.stop_asked.set)
     if private:
-        loop.add_reader(sys.stdin, lambda: (loop.remove_reader(sys.stdin), api.stop_asked.set()))
+
+        def owner_left() -> None:
+            loop.remove_reader(sys.stdin)
+            api.stop_asked.set()
+
+        loop.add_reader(sys.stdin, owner_left)
 
     await backend.open([queue.order(job) for job in queue.running()], partial(on_report, queue))
     try:

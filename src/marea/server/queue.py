@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from marea.backends.base import Backend, Order
-from marea.model.job import JobId, JobState
+from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
 from marea.scheduling.actions import Resize, Start
 from marea.scheduling.events import Ended, Event
@@ -50,6 +50,7 @@ class Queue:
         self._effects: list[Callable[[], None]] = []
         self._watchers: dict[JobId, asyncio.Event] = {}
         self._forecast: tuple[Seconds, dict[JobId, Outlook]] | None = None
+        self._last_spec: tuple[JobSpec, int] | None = None
         self._learning_due = math.inf
         self._adopt(site, store.note("learning", bytes))
 
@@ -101,9 +102,17 @@ class Queue:
 
     def save(self, job: Job) -> None:
         self.store.save(job)
+        self._forecast = None
         if watcher := self._watchers.pop(job.id, None):
             self._effects.append(watcher.set)
         self.call_pass()
+
+    def respecify(self, job: Job, spec: JobSpec) -> None:
+        """Tasks that shared a spec, and are changed alike, still share one."""
+        if self._last_spec is None or self._last_spec[0] != spec:
+            self._last_spec = (spec, self.store.add_spec(spec))
+        job.spec, job.spec_id = self._last_spec
+        self.save(job)
 
     def finish(self, job: Job, state: JobState, when: Seconds, reason: str | None) -> None:
         job.state, job.ended, job.reason = state, when, reason
@@ -164,7 +173,6 @@ class Queue:
         try:
             now = self.now()
             for action in self.engine.schedule(now):
-                self._forecast = None
                 if isinstance(action, Start):
                     self._start(action, now)
                 else:

@@ -1,13 +1,14 @@
 """Telling an engine of jobs that the server already holds."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 from marea.model.cluster import Cluster
+from marea.model.errors import InputError
 from marea.model.job import JobId, JobState
 from marea.model.units import Seconds
 from marea.policies.registry import build_engine
 from marea.scheduling.engine import Engine
-from marea.scheduling.events import Adopted, Drained, Event, Narrowed, Resizable, Submitted
+from marea.scheduling.events import Adopted, Drained, Narrowed, Resizable, Submitted
 from marea.server.job import Job
 from marea.server.store import Store
 
@@ -37,22 +38,28 @@ def rebuild_engine(
     }
     ended = store.states(awaited - active.keys())
     for job in sorted(active.values(), key=lambda job: (job.run is None, job.id)):
-        for event in events_of(job, ended):
-            engine.handle(event, now)
+        introduce(engine, job, ended, now)
     return engine
 
 
-def events_of(job: Job, ended: dict[JobId, JobState]) -> Iterator[Event]:
+def introduce(engine: Engine, job: Job, ended: dict[JobId, JobState], now: Seconds) -> None:
     """`ended` has at least those of the jobs that it depends on which have ended."""
     spec, since = job.for_engine(job.spec), job.requeued or job.submitted
     if run := job.run:
         target = run.resizing.allocation if run.resizing else None
-        yield Adopted(
-            job.id, spec, since, run.started, run.allocation, run.paused, job.array, target
+        engine.handle(
+            Adopted(
+                job.id, spec, since, run.started, run.allocation, run.paused, job.array, target
+            ),
+            now,
         )
         if run.resizable:
-            yield Resizable(job.id)
+            engine.handle(Resizable(job.id), now)
     else:
-        yield Submitted(job.id, spec, since, job.array, ended, known=True)
+        engine.handle(Submitted(job.id, spec, since, job.array, ended, known=True), now)
     if job.narrowed:
-        yield Narrowed(job.id, *job.narrowed)
+        try:
+            engine.handle(Narrowed(job.id, *job.narrowed), now)
+        except InputError:
+            # The cluster has shrunk below those sizes, so the submitted range holds again.
+            job.narrowed = None

@@ -4,7 +4,6 @@ from functools import partial
 
 from marea.backends.base import Abandoned, Committed, Exited, Progress, Report, Stepping
 from marea.model.allocation import count_ranks
-from marea.model.job import JobState
 from marea.protocol.records import FailedResize, ResizeRecord
 from marea.scheduling.events import Ended, Progressed, Resizable, Resized, ResizeFailed
 from marea.server.control import queue_again
@@ -87,7 +86,4 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
         queue_again(queue, job)
         return
     job.exit_code = report.exit_code
-    reason = report.reason
-    if reason is None and report.state is JobState.FAILED and report.exit_code is not None:
-        reason = f"exit code {report.exit_code}"
-    queue.finish(job, report.state, when, reason)
+    queue.finish(job, report.state, when, report.reason)

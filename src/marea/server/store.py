@@ -81,7 +81,7 @@ class Store:
         return self._insert("INSERT INTO specs (body) VALUES (?)", json.encode(spec))
 
     def add_launch(self, launch: Launch) -> int:
-        """Keep the bulk of a launch, its environment and script, once for all jobs that share it."""
+        """Keep the bulk of a launch, its environment and script, once for all that share it."""
         body = json.encode((launch.environment, launch.script))
         digest = hashlib.sha256(body).digest()
         known = self._value("SELECT id FROM launches WHERE digest = ?", digest)

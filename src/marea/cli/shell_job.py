@@ -1,0 +1,44 @@
+"""The job's half of `marea shell`: `python -m marea.cli.shell_job DOOR COMMAND…`."""
+
+import fcntl
+import signal
+import socket
+import subprocess
+import sys
+import termios
+import threading
+from pathlib import Path
+
+from marea.protocol.home import socket_address
+
+
+def main(door: str, *command: str) -> int:
+    link = socket.socket(socket.AF_UNIX)
+    with socket_address(Path(door)) as address:
+        link.connect(address)
+    kind, (stdin, stdout, stderr), _, _ = socket.recv_fds(link, 16, 3)
+
+    def control_terminal() -> None:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    shell = subprocess.Popen(
+        command,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=True,
+        preexec_fn=control_terminal if kind == b"terminal" else None,
+    )
+
+    # An interactive shell ignores SIGTERM, but leaves when its terminal hangs up.
+    def hang_up(*_: object) -> None:
+        shell.send_signal(signal.SIGHUP)
+
+    signal.signal(signal.SIGTERM, hang_up)
+    threading.Thread(target=lambda: hang_up(link.recv(1)), daemon=True).start()
+    code = shell.wait()
+    return code if code >= 0 else 128 - code
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
