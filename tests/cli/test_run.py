@@ -81,7 +81,8 @@ def test_policies_stand_side_by_side_and_a_differing_output_is_named(run):
     status, out, err = run(jobs, "--policy", "fcfs", "--policy", "easy")
     assert status == 0, err
     assert re.search(r"Measured on 2 cores +fcfs +easy\n", out)
-    assert out.count(r"[bold]\x1b[31msame") == 2
+    assert r"[bold]\x1b[31msame" in out
+    assert re.search(r"2, fcfs +\d+\n2, easy +\d+\n", out)
     assert "The output differs between policies for 1 job: 2." in out
 
 

@@ -105,6 +105,11 @@ def test_the_same_doubt_about_many_jobs_is_said_once(read):
     assert workload.arrivals[0].spec.request.time_limit == 120
 
 
+def test_text_that_was_already_read_stands_in_for_the_file():
+    with pytest.raises(InputError, match=r"^pipe, line 4: at"):
+        read_workload(Path("pipe"), text="\r\n[[jobs]]\r\nruntime = 1\r\nat = -1\r\n")
+
+
 def test_a_file_without_jobs_is_refused(tmp_path):
     (tmp_path / "w.toml").write_text("cores = 2")
     with pytest.raises(InputError, match="has no jobs"):

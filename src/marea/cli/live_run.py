@@ -1,5 +1,6 @@
 """Playing a workload on a real server: each job is submitted at its time, and followed."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -62,15 +63,15 @@ class LiveRun:
 
     def play(self) -> Iterator[list[LiveJob]]:
         """Runs to the end. After each look at the queue, gives the jobs that it saw."""
-        stirred = next_look = self.epoch
+        next_look, still_since = self.epoch, math.inf
         while self.to_come or self._unfinished:
             while self.to_come and self.epoch + self.to_come[0].submit <= time.time():
                 self._submit(self.to_come.popleft())
             if (now := time.time()) >= next_look:
                 seen = self._look()
                 if self.to_come or any(_may_change(job.record, now) for job in seen):
-                    stirred = now
-                elif now - stirred > STALL_SECONDS:
+                    still_since = math.inf
+                elif now - (still_since := min(still_since, now)) > STALL_SECONDS:
                     self._cancel_stalled(seen)
                 yield seen
                 next_look = now + max(POLL_SECONDS, (time.time() - now) / POLL_SHARE)

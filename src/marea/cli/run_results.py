@@ -92,20 +92,30 @@ def print_results(results: Sequence[Result], folder: Path) -> None:
 def _print_jobs(results: Sequence[Result]) -> None:
     letters = {job.label: badge(job).plain for job in results[0].run.jobs.values()}
     several = len(results) > 1
-    rows = []
+    times: list[list[object]] = []
+    last_lines: list[list[object]] = []
     for same_job in list(zip(*(r.jobs for r in results), strict=True))[:MAX_LISTED_JOBS]:
-        title = [letters[same_job[0].job], f"{same_job[0].job} {same_job[0].name[:24]}"]
+        first = same_job[0]
+        title = f"{letters[first.job]}  {first.job} {first.name[:24]}"
+        agree = all(job.last_line == first.last_line for job in same_job)
         for result, job in zip(results, same_job, strict=True):
-            ranks = [*map(str, job.ranks)]
-            ranks = ranks if len(ranks) <= 7 else [*ranks[:3], "…", *ranks[-2:]]
-            times = [None if t is None else _seconds(t - job.submit) for t in (job.start, job.end)]
-            line = job.last_line and job.last_line[:100]
-            rows.append([*title, *[result.run.policy] * several, "→".join(ranks), *times, line])
-            title = ["", ""]
-    header = ["", "JOB", *["POLICY"] * several, "RANKS", ">WAIT", ">TURNAROUND", "LAST OUTPUT"]
-    print_table(header, rows)
+            moments = (job.start, None if job.start is None else job.end)
+            spans = [None if t is None else _seconds(t - job.submit) for t in moments]
+            policy = [result.run.policy] * several
+            times.append([title if job is first else "", *policy, _sizes(job.ranks), *spans])
+            if job is first or not agree:
+                line = job.last_line and job.last_line[:200]
+                last_lines.append([job.job if agree else f"{job.job}, {result.run.policy}", line])
+    print_table(["   JOB", *["POLICY"] * several, "RANKS", ">WAIT", ">TURNAROUND"], times)
+    click.echo()
+    print_table(["JOB", "LAST LINE OF OUTPUT"], last_lines)
     if (more := len(results[0].jobs) - MAX_LISTED_JOBS) > 0:
-        click.echo(f"… and {more:,} more, which --json lists")
+        click.echo(f"… and {plural(more, 'more job')}, which --json lists")
+
+
+def _sizes(ranks: list[int]) -> str | None:
+    shown = ranks if len(ranks) <= 7 else [*ranks[:3], "…", *ranks[-2:]]
+    return "→".join(map(str, shown)) or None
 
 
 def _print_measures(results: Sequence[Result]) -> None:

@@ -97,9 +97,9 @@ class Table:
             yield Table(item, self._name, self._lines, (*self._path, written, index))
 
 
-def read_toml(path: Path, limit: Bytes, keys: tuple[str, ...]) -> Table:
-    """The top table, which may hold `keys` and `version`."""
-    text = read_text(path, str(path), limit)
+def read_toml(path: Path, limit: Bytes, keys: tuple[str, ...], text: str | None = None) -> Table:
+    """The top table, which may hold `keys` and `version`. With `text`, the file is not read."""
+    text = read_text(path, str(path), limit) if text is None else text.replace("\r\n", "\n")
     # tomllib's time grows with the square of a key's depth.
     if deep := re.search(rf"(?:\.[ \t]*+{_KEY}[ \t]*+){{{MAX_KEY_DEPTH}}}", text):
         line = text.count("\n", 0, deep.start()) + 1

@@ -28,13 +28,18 @@ _SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "&>", "2>&1
 
 
 def read_workload(
-    path: Path, *, environment: Mapping[str, str] | None = None, user: str = ""
+    path: Path,
+    *,
+    environment: Mapping[str, str] | None = None,
+    user: str = "",
+    text: str | None = None,
 ) -> Workload:
     """Jobs get `environment`, and `user` unless they name one. Doubts go to `warnings.warn`.
 
     A job's label is its place in the file. Its `begin` is on the workload's clock.
+    `text` is the file's, where the caller has read it already, as from a pipe.
     """
-    file = read_toml(path, MAX_WORKLOAD_BYTES, ("jobs", "cores"))
+    file = read_toml(path, MAX_WORKLOAD_BYTES, ("jobs", "cores"), text)
     tables = list(file.tables("jobs"))
     if not tables:
         raise InputError(f"{path} has no jobs; start each with a line [[jobs]]")
