@@ -86,7 +86,8 @@ class LiveQueue:
         )
 
     def json(self, *words):
-        return json.loads(self.run(*words, "--json").stdout)
+        end = words.index("--") if "--" in words else len(words)
+        return json.loads(self.run(*words[:end], "--json", *words[end:]).stdout)
 
     def refusal(self, *words):
         return self.run(*words, expect=2).stderr

@@ -1,0 +1,219 @@
+"""The live queue in this process, with a back end that only takes notes."""
+
+import asyncio
+import sqlite3
+
+import pytest
+from msgspec.structs import replace
+
+from marea.backends.base import Abandoned, Committed, Exited, Stepping
+from marea.model.cluster import Cluster, UserLimits
+from marea.model.errors import InputError
+from marea.model.job import Array, Dependency, JobSpec, JobState, Kind, Launch, Mechanism, Request
+from marea.protocol.requests import ListHistory, ListQueue, Narrow, Settings, Update
+from marea.server import admission, control, views
+from marea.server.lookup import find_ids, find_job
+from marea.server.queue import Queue
+from marea.server.reports import on_report
+from marea.server.site import Site
+from marea.server.store import Store
+
+MALLEABLE = Request(1, 4, kind=Kind.MALLEABLE)
+
+
+class Notes:
+    def __init__(self):
+        self.calls = []
+
+    def __getattr__(self, name):
+        return lambda *arguments: self.calls.append((name, *arguments))
+
+    def named(self, name):
+        return [call[1:] for call in self.calls if call[0] == name]
+
+
+class Bench:
+    def __init__(self, path):
+        self.path, self.runner, self.queue = path, asyncio.Runner(), None
+
+    def boot(self, cores=4, **cluster):
+        """As after SIGKILL, if it ran before."""
+        if self.queue:
+            self.queue.store.close()
+        self.backend = Notes()
+        site = Site(Settings(), replace(Cluster.of_cores(cores), **cluster), "host")
+
+        async def open_queue():
+            self.queue = Queue(Store(self.path), site, self.backend)
+            self.queue.open()
+            await self.queue.settled()
+
+        self.runner.run(open_queue())
+
+    def do(self, function, *arguments):
+        async def call():
+            value = function(self.queue, *arguments)
+            await asyncio.wait_for(self.queue.settled(), 60)
+            return value
+
+        return self.runner.run(call())
+
+    def submit(self, *terms, **fields):
+        dependencies = tuple(Dependency(kind, tuple(jobs)) for kind, *jobs in terms)
+        spec = JobSpec(launch=Launch("/", ("true",)), dependencies=dependencies, **fields)
+        return self.do(admission.submit, spec, "ana")
+
+    def end(self, job, state=JobState.COMPLETED):
+        self.do(on_report, Exited(job, self.queue.now(), state, 0, cpu_seconds=1.0))
+
+    def show(self, name):
+        return self.do(lambda queue: views.describe(queue, [find_job(queue, str(name))])[0])
+
+    def running(self):
+        return [job.label for job in self.queue.running()]
+
+
+@pytest.fixture
+def bench(tmp_path):
+    bench = Bench(tmp_path / "queue.db")
+    bench.boot()
+    yield bench
+    bench.queue.store.close()
+    bench.runner.close()
+
+
+def test_an_array_is_named_whole_or_by_task_and_keeps_its_throttle(bench):
+    bench.submit(hold=True)
+    receipt = bench.submit(array=Array((3, 5, 9), throttle=2))
+    assert (receipt.id, receipt.tasks, bench.running()) == (2, 3, ["2_3", "2_5"])
+    assert (find_ids(bench.queue, "2"), find_ids(bench.queue, "2_9")) == ([2, 3, 4], [4])
+    bench.boot()
+    assert bench.show("2_9").reason == "array throttle"
+
+
+@pytest.mark.parametrize("name", ["", "x", "0", "2", "1_0", "-1", "1.5", "9" * 30, "١"])  # noqa: RUF001
+def test_a_name_that_is_no_job_is_refused(bench, name):
+    bench.submit()
+    with pytest.raises(InputError):
+        find_ids(bench.queue, name)
+
+
+def test_an_array_over_the_limit_leaves_nothing_behind(bench):
+    bench.boot(limits=UserLimits(queued_jobs=3))
+    with pytest.raises(InputError):
+        bench.submit(array=Array((0, 1, 2, 3)))
+    assert bench.submit(array=Array((0, 1, 2))).id == 1
+    assert len(bench.running()) == 3
+
+
+def test_a_dependency_on_an_array_waits_for_all_its_tasks_across_a_restart(bench):
+    bench.submit(array=Array((0, 1)))
+    bench.submit(("afterok", 1))
+    bench.end(1)
+    bench.boot()
+    assert bench.show(3).reason == "dependency"
+    bench.end(2)
+    assert bench.running() == ["3"]
+
+
+def test_aftercorr_pairs_tasks_by_index(bench):
+    bench.submit(array=Array((0, 1)))
+    bench.submit(("aftercorr", 1), array=Array((0, 1)))
+    bench.boot()
+    bench.end(2)
+    bench.end(1, JobState.FAILED)
+    assert bench.running() == ["3_1"]
+    assert bench.show("3_0").reason == "dependency never met"
+
+
+def test_singletons_of_one_name_run_one_at_a_time(bench):
+    for name in "aaab":
+        bench.submit(("singleton",), name=name)
+    bench.do(control.cancel, ["2"])
+    assert bench.running() == ["1", "4"]
+    bench.end(1, JobState.FAILED)
+    assert bench.running() == ["3", "4"]
+
+
+def test_a_dependency_on_no_job_is_refused_and_a_hopeless_one_draws_a_warning(bench):
+    with pytest.raises(InputError, match="no job 1"):
+        bench.submit(("afterok", 1))
+    bench.end(bench.submit().id, JobState.FAILED)
+    assert "never be met" in bench.submit(("afterok", 1)).warnings[0]
+    assert not bench.submit(("afterok", 1), ("afternotok", 1), any_dependency=True).warnings
+
+
+def test_holds_and_updates_survive_a_restart_and_touch_only_the_tasks_named(bench):
+    bench.submit(request=Request(4, 4))
+    bench.submit(array=Array((0, 1)), request=Request(time_limit=60))
+    bench.do(control.hold, ["2_1"], True)
+    bench.do(control.update, Update(("2_0",), more_time=30))
+    bench.boot()
+    bench.end(1)
+    assert (bench.running(), bench.show("2_0").time_limit) == (["2_0"], 90)
+    assert (bench.show("2_1").reason, bench.show("2_1").time_limit) == ("held", 60)
+
+
+def test_a_cancel_that_the_server_died_on_is_sent_again(bench):
+    bench.submit()
+    bench.do(control.cancel, ["1"])
+    bench.boot()
+    assert bench.backend.named("cancel") == [(1,)]
+
+
+def test_a_requeued_job_runs_again_and_its_dependants_keep_waiting(bench):
+    bench.submit()
+    bench.submit(("afterany", 1))
+    bench.do(control.requeue, ["1"])
+    bench.end(1, JobState.CANCELLED)
+    assert [order.attempt for (order,) in bench.backend.named("start")] == [0, 1]
+    assert bench.running() == ["1"]
+    bench.end(1)
+    assert (bench.show(1).cpu_seconds, len(bench.show(1).allocations)) == (2, 2)
+
+
+def test_a_resize_is_ordered_again_after_a_restart_and_recorded_once(bench):
+    bench.submit(request=MALLEABLE)
+    bench.do(on_report, Stepping(1))
+    bench.do(control.narrow, Narrow("1", 2, 2))
+    (ordered,) = bench.backend.named("resize")
+    bench.boot()
+    assert bench.backend.named("resize") == [ordered]
+    committed = Committed(1, 1, bench.queue.now(), Mechanism.HANDOVER, 0.5, 1.0)
+    for report in (Abandoned(1, 0, "stale"), committed, committed):
+        bench.do(on_report, report)
+    job = bench.show(1)
+    assert [(done.from_ranks, done.to_ranks) for done in job.resizes] == [(4, 2)]
+    assert (job.failed_resizes, [held.cores for held in job.allocations]) == ((), [4, 2])
+
+
+def test_a_job_pinned_above_what_a_smaller_cluster_has_is_not_lost(bench):
+    bench.submit(request=MALLEABLE, hold=True)
+    bench.do(control.narrow, Narrow("1", 4, 4))
+    bench.boot(cores=2)
+    assert [job.id for job in bench.do(views.list_queue, ListQueue())] == [1]
+
+
+def test_nothing_starts_whose_start_could_not_be_stored(bench):
+    def full_disk():
+        raise sqlite3.OperationalError("database or disk is full")
+
+    async def submit():
+        admission.submit(bench.queue, JobSpec(launch=Launch("/", ("true",))), "ana")
+        return await bench.queue.broken
+
+    bench.queue.store.commit = full_disk
+    assert "full" in str(bench.runner.run(submit()))
+    assert bench.backend.calls == []
+    bench.boot()
+    assert bench.queue.active == {}
+
+
+def test_history_comes_in_pages_that_miss_no_job(bench, monkeypatch):
+    monkeypatch.setattr(views, "HISTORY_PAGE", 2)
+    bench.submit(array=Array(tuple(range(5))), hold=True)
+    bench.do(control.cancel, ["1"])
+    pages = [bench.do(views.list_history, ListHistory())]
+    while pages[-1].before:
+        pages.append(bench.do(views.list_history, ListHistory(pages[-1].before)))
+    assert [[job.id for job in page.jobs] for page in pages] == [[5, 4], [3, 2], [1]]
