@@ -26,30 +26,34 @@ if added is not None:
     print(added)
 """
 
-SLOW_LOOP = """
-import time
+BUSY_LOOP = """
+import statistics, sys, time
 import marea
 from mpi4py import MPI
 
-loop = marea.State().steps()
-added = []
-for _ in range(100):
-    until = time.monotonic() + 0.021
-    while time.monotonic() < until:
-        pass
-    MPI.COMM_WORLD.Barrier()
-    began = time.perf_counter()
-    next(loop)
-    added.append(time.perf_counter() - began)
-median = MPI.COMM_WORLD.reduce(sorted(added)[50], MPI.MAX)
-if median is not None:
-    print(median)
+seconds, steps = float(sys.argv[1]), int(sys.argv[2])
+loops = iter(range(steps)), marea.State().steps(steps)
+spent = [], []
+for _ in range(steps):
+    for loop, times in zip(loops, spent):
+        until = time.monotonic() + seconds / 2
+        while time.monotonic() < until:
+            pass
+        MPI.COMM_WORLD.Barrier()
+        began = time.thread_time()
+        next(loop)
+        times.append(time.thread_time() - began)
+next(loops[1], None)
+added = statistics.mean(spent[1][1:]) - statistics.mean(spent[0][1:])
+added = MPI.COMM_WORLD.reduce(added, MPI.MAX)
+if added is not None:
+    print(added)
 """
 
 
-def added_microseconds(program, ranks):
+def added_microseconds(ranks, *program):
     with open_stage() as stage:
-        generation = stage.start(ranks, "-c", program)
+        generation = stage.start(ranks, "-c", *program)
         generation.expect(protocol.Left)
         return float(generation.finish()[1]) * 1e6
 
@@ -67,11 +71,14 @@ def pause_seconds(mechanism):
 
 if __name__ == "__main__":
     for ranks in (1, 2):
-        for what, program, detail in (
-            ("an empty step", EMPTY_LOOPS, "CPU time beyond range()"),
-            ("a step of 21 ms", SLOW_LOOP, "median; every step is checked, with cold caches"),
+        for what, program in (
+            ("an empty step", [EMPTY_LOOPS]),
+            ("a step of 1 ms", [BUSY_LOOP, 0.001, 2000]),
+            ("a step of 10 ms", [BUSY_LOOP, 0.01, 300]),
+            ("a step of 100 ms", [BUSY_LOOP, 0.1, 30]),
         ):
-            added = added_microseconds(program, ranks)
+            added = added_microseconds(ranks, *program)
+            detail = "mean CPU time beyond range()"
             figure(f"steps() adds to {what}, -n {ranks}", added, " µs", at_most=10, detail=detail)
     for mechanism in ("handover", "restart"):
         pause = pause_seconds(mechanism) * 1e3

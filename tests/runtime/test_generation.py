@@ -254,3 +254,24 @@ def test_slabs_that_differ_between_ranks_are_reported_when_the_state_is_made(sta
     result = run_plain(write(stage, setup=setup), ranks=2)
     assert result.returncode != 0
     assert "state.u has dtype float64 on rank 0 but float32 on rank 1" in result.stderr
+
+
+def test_the_first_generations_count_of_steps_holds_with_a_warning(stage):
+    program = write(stage)
+    program.write_text(
+        program.read_text().replace("steps()", "steps(10**6 if comm.size == 1 else 1)")
+    )
+    new = stage.resize(stage.start(1, program), "handover", 2, program)
+    assert new.expect(protocol.Advanced).total_steps == 10**6
+    (stage.folder / "release").touch()
+    code, printed = new.finish()
+    assert code == 0
+    assert "began with steps(1000000), which still holds" in printed
+
+
+def test_ranks_that_count_different_steps_fail_instead_of_hanging(stage):
+    program = write(stage)
+    program.write_text(program.read_text().replace("steps()", "steps(len(rows))"))
+    code, printed = stage.launch(2, program).finish()
+    assert code != 0
+    assert "rank 0 calls steps(4) but rank 1 calls steps(3)" in printed

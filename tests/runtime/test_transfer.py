@@ -18,7 +18,7 @@ from marea.runtime.boxes import Box, Piece, plan
 from marea.runtime.manifest import Extent, Manifest
 from marea.runtime.refusal import Refusal
 
-NOTHING = Manifest(0, {})
+NOTHING = Manifest(0, None, {})
 DTYPES = ["f8", "u1", ">i4", "c16", "M8[s]", "S3", "i1,f8"]
 STORAGE = {
     "C": np.ascontiguousarray,

@@ -13,7 +13,7 @@ from marea.model.units import plural
 from marea.runtime import plain
 from marea.runtime.boxes import Box, Piece, plan
 from marea.runtime.layout import Form, Layout, Patch, Placement
-from marea.runtime.manifest import PLAIN, Field, Manifest, Source
+from marea.runtime.manifest import PLAIN, Field, Source
 from marea.runtime.memory import touch_pages
 from marea.runtime.refusal import Refusal, about_field
 from marea.runtime.world import World
@@ -57,7 +57,7 @@ class Fields:
             placements[name] = Placement(Form(PLAIN, whole.box.stop, "uint8"), held, [])
         return placements
 
-    def describe(self, step: int, placements: dict[str, Placement]) -> Manifest:
+    def describe(self, placements: dict[str, Placement]) -> dict[str, Field]:
         """A rank's pieces are numbered in the order of `placements`."""
 
         def report() -> tuple[list[tuple[str, Box]], dict[str, str]]:
@@ -78,7 +78,7 @@ class Fields:
         for rank, (boxes, _) in enumerate(reports):
             for number, (name, box) in enumerate(boxes):
                 fields[name].pieces.append(Piece(rank, number, box))
-        return Manifest(step, fields)
+        return fields
 
     def prepare(self) -> None:
         """Take the page faults of `fill` now, while the old generation still computes."""

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import sys
 import time
 from array import array
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import NoReturn
 
 from mpi4py import MPI
 
+from marea.model.errors import InputError
 from marea.model.units import plural
 from marea.protocol import runtime as protocol
 from marea.runtime import checkpoint, handover, memory, output
@@ -52,7 +54,7 @@ class Generation:
         self._token = launch.token
         self._world = world
         self._fields = fields
-        self._first_step = 0
+        self._inherited: Manifest | None = None
 
         def connect() -> int:
             self._link = Link(launch)
@@ -66,19 +68,19 @@ class Generation:
         self._send(protocol.Ready(self._number, sum(self._world.each(output.mark_end_of_setup))))
         try:
             with closing(self._open_source()) as source:
-                self._first_step = source.manifest.step
+                self._inherited = source.manifest
                 self._world.each(lambda: self._fields.fill(source))
         except Refusal as refusal:
-            self._refuse(self._number, self._first_step or None, refusal)
+            self._refuse(self._number, self._inherited.step if self._inherited else None, refusal)
             self._world.first(lambda: self._link.receive(LINGER_SECONDS))
             _vanish()
         self._send(protocol.Filled(self._number))
         if not isinstance(self._world.first(lambda: self._link.receive()), protocol.Go):
             _vanish()
 
-    def steps(self, total: int | None) -> Iterator[int]:
+    def steps(self, asked: int | None) -> Iterator[int]:
         """Rank 0 alone hears the supervisor. At each check it tells the others when the next is."""
-        step = self._first_step
+        step, total = self._bounds(asked)
         pace = Pace(step)
         word = array("q", [step + 1, False])
         check_at = step + 1
@@ -97,7 +99,7 @@ class Generation:
                     self._world.comm.Bcast(word)
                     check_at = word[0]
                     if word[1]:
-                        self._pause(pause, step, stopped)
+                        self._pause(pause, step, total, stopped)
                         pace = Pace(step)
                 yield step
         except GeneratorExit:
@@ -105,13 +107,36 @@ class Generation:
             raise
         self._send(protocol.Left(self._number, max(step, total or 0)))
 
+    def _bounds(self, asked: int | None) -> tuple[int, int | None]:
+        """The first step and the total. As in `range(n)`, n is read once for the whole run."""
+        if self._inherited is None:
+            totals = self._world.each(lambda: asked)
+            for rank, total in enumerate(totals):
+                if total != totals[0]:
+                    raise InputError(
+                        f"rank 0 calls steps({totals[0]}) but rank {rank} calls steps({total}); "
+                        "all ranks must take the same steps"
+                    )
+            return 0, asked
+        total = self._inherited.total_steps
+        if asked != total and self._world.rank == 0:
+            print(
+                f"marea: warning: the run began with steps({total}), which still holds, but on "
+                f"{plural(self._world.size, 'rank')} the program calls steps({asked}); "
+                "compute that number from neither the state nor the rank count",
+                file=sys.stderr,
+            )
+        return self._inherited.step, total
+
     def _pending_pause(self) -> protocol.Pause | None:
         pause = None
         while (message := self._link.receive(0)) is not None:
             pause = message if isinstance(message, protocol.Pause) else None
         return pause
 
-    def _pause(self, heard: protocol.Pause | None, step: int, stopped: float) -> None:
+    def _pause(
+        self, heard: protocol.Pause | None, step: int, total: int | None, stopped: float
+    ) -> None:
         """Offer the state; then return to go on, or raise `Retired`."""
         world = self._world
         pause = world.first(lambda: heard)
@@ -120,7 +145,7 @@ class Generation:
         with ExitStack() as offers:
             try:
                 placements = self._fields.pack()
-                manifest = self._fields.describe(step, placements)
+                manifest = Manifest(step, total, self._fields.describe(placements))
                 arrays = [patch.cells for each in placements.values() for patch in each.held]
                 if pause.checkpoint is None:
                     source = self._offer(manifest, arrays, offers.callback)

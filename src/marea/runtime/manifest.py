@@ -22,6 +22,7 @@ class Field(Struct, frozen=True):
 
 class Manifest(Struct, frozen=True):
     step: int
+    total_steps: int | None
     fields: dict[str, Field]
 
 
