@@ -17,7 +17,7 @@ from marea.model.errors import InputError, suggest
 from marea.scheduling.backfill import Conservative, FirstK, NoBackfill
 from marea.scheduling.choices import Backfill, Order, Placement, Policy, Resizing
 from marea.scheduling.engine import Engine
-from marea.scheduling.orders import Arrival, Multifactor
+from marea.scheduling.orders import ByArrival, Multifactor
 from marea.scheduling.placement import Pack, Spread
 from marea.scheduling.resizing.by_gain import ByGain
 from marea.scheduling.resizing.fixed import Fixed
@@ -39,7 +39,7 @@ PRESETS = {
 }
 
 ORDERS: dict[str, Callable[[Cluster], Order]] = {
-    "arrival": lambda cluster: Arrival(),
+    "arrival": lambda cluster: ByArrival(),
     "multifactor": lambda cluster: Multifactor(cluster.scheduler),
 }
 RESIZINGS: dict[str, Callable[[Cluster], Resizing]] = {

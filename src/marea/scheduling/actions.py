@@ -12,6 +12,7 @@ from marea.model.units import Seconds
 class Start(Struct, gc=False):
     job: JobId
     ranks: int
+    cores: int
     allocation: Allocation
     time_limit: Seconds | None
     partition: str

@@ -4,7 +4,6 @@ import math
 
 from marea.model.units import Seconds
 from marea.scheduling.choices import Backfill
-from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
 
 
@@ -34,39 +33,35 @@ class FirstK(Backfill):
 
     def __init__(self, protected: int, max_age: Seconds = math.inf) -> None:
         self._protected, self._max_age = protected, max_age
+        self._ages = max_age < math.inf
 
     def admit(self, plan: Plan) -> None:
-        stock, heads, aged = plan.stock, plan.queue.heads, plan.now - self._max_age
         if plan.kept:
             plan.honour()
-        any_aged = heads and heads[0].since <= aged
-        if not (any_aged or plan.anything_fits()):
+        stock, heads, aged = plan.stock, plan.queue.heads, plan.now - self._max_age
+        any_aged = self._ages and heads and heads[0].since <= aged
+        if not (any_aged or (plan.anything_fits() if self._ages else stock.free)):
             return
         counts: dict[str, int] = {}
-        unfilled, free = plan.partitions, stock.free
-        for job in plan.line():
-            if job.cores <= free and not job.reservation and plan.try_start(job):
-                if not (any_aged or plan.anything_fits()):
-                    return
-                free = stock.free
-            elif unfilled:
-                partition = job.cohort.demand.partition
-                count = counts.get(partition, 0)
-                if count < self._protected and plan.may_run(job):
-                    counts[partition] = count = count + 1
-                    unfilled -= count == self._protected
-                    self._protect(job, plan, job.since <= aged)
+        line, full = iter(plan.line()), 0
+        for job in line:
+            if job.cores <= stock.free and not job.reservation and plan.try_start(job):
+                continue
+            partition = job.cohort.demand.partition
+            count = counts.get(partition, 0) + 1
+            if count > self._protected or (plan.restricted and not plan.may_run(job)):
+                continue
+            if not job.reservation:
+                (plan.keep if job.since <= aged else plan.protect)(job)
+            if count < self._protected:
+                plan.pass_over(job)
+            elif (full := full + 1) == plan.partitions:
+                plan.backfill(line)
+                break
+            counts[partition] = count
         for oldest in heads[:1] if any_aged else ():
             if oldest.since <= aged and not oldest.reservation and plan.may_run(oldest):
                 plan.keep(oldest)
-
-    @staticmethod
-    def _protect(job: Job, plan: Plan, keeps: bool) -> None:
-        if not (keeps or job.reservation):
-            return plan.protect(job)
-        if not job.reservation:
-            plan.keep(job)
-        return plan.pass_over(job)
 
 
 class Conservative(Backfill):
@@ -75,7 +70,7 @@ class Conservative(Backfill):
     def admit(self, plan: Plan) -> None:
         if plan.kept:
             plan.honour()
-        if len(plan.kept) < len(plan.queue.jobs):
-            for job in plan.in_order([job for job in plan.queue.jobs if not job.reservation]):
+        if len(plan.kept) < plan.queue.length:
+            for job in plan.in_order([job for job in plan.queue if not job.reservation]):
                 if not plan.try_start(job) and plan.may_run(job):
                     plan.keep(job)

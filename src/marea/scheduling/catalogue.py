@@ -71,6 +71,7 @@ class Catalogue:
             shapes=tuple(shapes),
             partition=shapes[0].partition.name,
             sizes=sizes[: 1 if request.kind is Kind.RIGID else too_wide],
+            resizable=request.kind in (Kind.MALLEABLE, Kind.EVOLVING),
             time_limit=min(limits, default=None),
             cores=min(shape.fewest_cores(sizes[0]) for shape in shapes),
             size_factor=self._size_factor(request, shapes[0], sizes[0]),

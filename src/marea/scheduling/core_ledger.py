@@ -7,12 +7,9 @@ from marea.model.allocation import Allocation, Share, count_ranks
 from marea.model.cluster import Cluster
 from marea.model.job import Mechanism
 from marea.model.units import Seconds
-from marea.scheduling.demand import Shape, Spot, billing_rate
+from marea.scheduling.demand import Spot, billing_rate
 from marea.scheduling.job import Job, Reservation
 from marea.scheduling.stock import Profile, Stock
-
-REMEMBERED = 100_000
-"""Spots that are kept for the next job of the same shape and size."""
 
 
 def is_only_cores(cluster: Cluster) -> bool:
@@ -22,6 +19,8 @@ def is_only_cores(cluster: Cluster) -> bool:
 
 
 class CoreLedger:
+    only_cores = True
+
     def __init__(self, cluster: Cluster) -> None:
         self._node = cluster.nodes[0]
         self.cores = Stock(self._node.cores)
@@ -31,27 +30,25 @@ class CoreLedger:
         self._promised = 0
         """Cores of bases that their jobs do not hold yet."""
         self._drained = False
-        self._spots: dict[tuple[Shape, int], Spot] = {}
 
     def spot(self, job: Job, ranks: int) -> Spot:
-        demand = job.cohort.demand
-        shape = demand.shapes[0]
-        spot = self._spots.get((shape, ranks))
+        shape = job.cohort.demand.shapes[0]
+        spot = shape.spots.get(ranks)
         if spot is None:
-            if len(self._spots) >= REMEMBERED:
-                self._spots.clear()
             cores = self._node.cores if shape.exclusive else ranks * shape.cores_per_rank
             memory = shape.memory_per_node + ranks * shape.memory_per_rank
             allocation = (Share(self._node.name, ranks, cores, memory or None),)
-            rate = billing_rate(allocation, shape.billing, demand.request)
-            spot = self._spots[shape, ranks] = Spot(shape, ranks, cores, allocation, rate)
+            rate = billing_rate(allocation, shape.billing, job.spec.request)
+            spot = shape.spots[ranks] = Spot(shape, ranks, cores, allocation, rate)
+        if job.enlarges and shape.exclusive:
+            return Spot(shape, ranks, 0)  # it has the whole node already
         return spot
 
     def timeline(self, now: Seconds) -> "CoreTimeline":
         return CoreTimeline(self, now)
 
     def fit(self, job: Job, ranks: int) -> Spot | None:
-        spot = self._spot_for(job, ranks)
+        spot = self.spot(job, ranks)
         return spot if spot.cores <= self.cores.free else None
 
     def claim(self, job: Job, base: Spot | None, due: Seconds) -> None:
@@ -77,6 +74,22 @@ class CoreLedger:
             self._vacant -= taken
             self._promised -= taken if job.base else 0
             job.spot = spot
+
+    def take(self, job: Job, spot: Spot, due: Seconds) -> None:
+        job.base = job.spot = spot
+        job.due = due
+        self._vacant -= spot.cores
+        self.cores.take(spot.cores, due)
+
+    def release(self, job: Job) -> None:
+        spot = job.spot
+        if spot and not job.elastic:
+            self._vacant += spot.cores
+            self.cores.take(-spot.cores, job.due)
+            job.base = job.spot = None
+        else:
+            self.claim(job, None, 0.0)
+            self.hold(job, None)
 
     def is_vacant(self, job: Job) -> bool:
         assert job.base
@@ -137,12 +150,6 @@ class CoreLedger:
     def stands_in_way(self, holder: Job, job: Job, resource: str) -> bool:
         return True
 
-    def _spot_for(self, job: Job, ranks: int) -> Spot:
-        spot = self.spot(job, ranks)
-        if job.enlarges and spot.shape.exclusive:
-            return Spot(spot.shape, ranks, 0)  # it has the whole node already
-        return spot
-
     def _count(self, job: Job, sign: int) -> None:
         """Add a resizable job to the ground's figures, or take it out."""
         assert job.elastic
@@ -161,17 +168,17 @@ class CoreLedger:
 class CoreTimeline(Profile):
     def __init__(self, ledger: CoreLedger, now: Seconds) -> None:
         super().__init__(ledger.cores, now)
-        self._spot_for = ledger._spot_for
+        self._spot = ledger.spot
 
     def fit(self, job: Job, ranks: int) -> Spot | None:
         end = self.now + job.cohort.duration
         if not self.has(job.cores, end):
             return None
-        spot = self._spot_for(job, ranks)
+        spot = self._spot(job, ranks)
         return spot if spot.cores == job.cores or self.has(spot.cores, end) else None
 
     def reserve(self, job: Job, after: Seconds) -> Reservation | None:
-        spot, duration = self._spot_for(job, job.sizes[0]), job.cohort.duration
+        spot, duration = self._spot(job, job.sizes[0]), job.cohort.duration
         start = self.earliest(spot.cores, duration, after)
         if start == math.inf:
             return None

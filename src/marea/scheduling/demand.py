@@ -33,6 +33,8 @@ class Shape(Struct, eq=False):
     hosts: list[tuple[int, int, Sequence[int]]]
     """(ranks that fit on one, its cores, which nodes) for each class of node that can take a rank,
     roomiest first."""
+    spots: dict[int, "Spot"] = {}
+    """By size, on a cluster where a size can only be had in one way."""
 
     def spread(self, ranks: int) -> tuple[int | None, int] | None:
         """How `ranks` must lie: on how many nodes (None: any number), each with room for how many.
@@ -84,6 +86,7 @@ class Demand(Struct, eq=False):
     """The first of those, in whose line it stands."""
     sizes: Sequence[int]
     """Those that it allows and that the cluster could hold, ascending."""
+    resizable: bool
     time_limit: Seconds | None
     cores: int
     """The fewest that it can start on."""

@@ -1,6 +1,6 @@
 """Starts, resizes and ends jobs in the books, and keeps the bills in step."""
 
-from marea.model.job import JobId, JobState
+from marea.model.job import JobState
 from marea.model.units import Seconds
 from marea.scheduling.actions import Action, Motive, Resize, Start
 from marea.scheduling.demand import UNLIMITED, Spot
@@ -27,29 +27,34 @@ class Dispatch:
     ) -> None:
         self.ledger, self.queue, self.quotas, self.fair_share = ledger, queue, quotas, fair_share
         self._gates, self._loan_discount = gates, loan_discount
-        self.admitted: dict[JobId, Job] = {}
+        self._jobs = gates.jobs
         self.actions: list[Action] = []
         self.billing = True
         """A replay whose policy never asks for fair-share turns this off."""
 
     def admit(self, job: Job, base: Spot, due: Seconds) -> None:
-        self.admitted[job.id] = job
         self.ledger.claim(job, base, due)
-        if self.quotas.active or job.cohort.throttled_array is not None:
+        if self.quotas.active:
             self.quotas.count(job, base.ranks)
 
     def start(self, job: Job, spot: Spot, now: Seconds) -> None:
-        self.run(job, spot, now, now)
-        limit, partition = job.cohort.demand.time_limit, spot.shape.partition.name
-        self.actions.append(Start(job.id, spot.ranks, spot.allocation, limit, partition))
-
-    def run(self, job: Job, spot: Spot, started: Seconds, now: Seconds) -> None:
-        job.started = started
-        self.ledger.hold(job, spot)
+        """A job that was not admitted first is admitted now, to all of its spot."""
+        cohort = job.cohort
+        if job.base:
+            self.ledger.hold(job, spot)
+        else:
+            self.ledger.take(job, spot, now + cohort.duration)
+            if self.quotas.active:
+                self.quotas.count(job, spot.ranks)
+        job.started = now
         if self.billing:
             self.bill(job, now, jobs=1)
         if job.id in self._gates.watchers:
             self._gates.note(job.id, JobState.RUNNING, now)
+        limit, partition = cohort.demand.time_limit, spot.shape.partition.name
+        self.actions.append(
+            Start(job.id, spot.ranks, spot.cores, spot.allocation, limit, partition)
+        )
 
     def resize(self, job: Job, spot: Spot, motive: Motive) -> None:
         mechanism = self.ledger.move(job, spot)
@@ -66,18 +71,18 @@ class Dispatch:
 
     def dismiss(self, job: Job, now: Seconds) -> None:
         """The job gives up all that it owns and holds."""
-        del self.admitted[job.id]
-        self.ledger.claim(job, None, 0.0)
-        if job.spot:
-            self.ledger.hold(job, None)
-            if self.billing:
-                self.fair_share.charge(job.cohort.association, -job.rate, -1, now)
-        if self.quotas.active or job.cohort.throttled_array is not None:
+        if self.billing and job.spot:
+            self.fair_share.charge(job.cohort.association, -job.rate, -1, now)
+        self.ledger.release(job)
+        if self.quotas.active:
             self.quotas.count(job, 0)
+
+    def admitted(self) -> list[Job]:
+        return [job for job in self._jobs.values() if job.base]
 
     def extend_overdue(self, now: Seconds) -> None:
         """A job that has outlasted its plan is now expected to run to its limit."""
-        for job in [job for job in self.admitted.values() if job.due <= now]:
+        for job in [job for job in self._jobs.values() if job.base and job.due <= now]:
             self.ledger.claim(job, job.base, self.limit_end(job, now))
 
     @staticmethod

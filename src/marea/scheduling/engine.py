@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -25,7 +26,7 @@ from marea.scheduling.forecast import Forecast
 from marea.scheduling.gates import Gates
 from marea.scheduling.job import Cohort, Job
 from marea.scheduling.ledger import Ledger
-from marea.scheduling.loans import RESIZABLE, Loans
+from marea.scheduling.loans import Loans
 from marea.scheduling.outlook import Explanation, Outlook, Standing
 from marea.scheduling.plan import Plan
 from marea.scheduling.queue import Queue
@@ -75,8 +76,7 @@ class Engine:
         self._unclaimed_learning: dict[str, Any] = {}
         self._changed = False
         """Whether the policy has anything new to consider."""
-        self._handlers: dict[type, Callable[[Any, Job, Seconds], None]] = {
-            events.Ended: self._ended,
+        about_a_job = {
             events.Held: self._held,
             events.Released: self._released,
             events.Updated: self._updated,
@@ -86,53 +86,42 @@ class Engine:
             events.Resized: self._resized,
             events.ResizeFailed: self._resize_failed,
         }
+        self._handlers: dict[type, Callable[[Any, Seconds], None]] = {
+            events.Submitted: self.submitted,
+            events.Ended: self.ended,
+            events.Adopted: self._adopted,
+            events.Drained: self._drained,
+            **{kind: partial(self._about, handler) for kind, handler in about_a_job.items()},
+        }
 
     def handle(self, event: events.Event, now: Seconds) -> None:
-        if type(event) is events.Submitted:
-            self._submitted(event, now)
-        elif type(event) is events.Drained:
-            self._drained(event, now)
-        elif job := self.jobs.get(event.job):  # type: ignore[union-attr]
-            if handler := self._handlers.get(type(event)):
-                handler(event, job, now)
-        elif type(event) is events.Adopted:
-            self._adopted(event, now)
+        self._handlers[type(event)](event, now)
 
     def schedule(self, now: Seconds) -> list[Action]:
         """One pass: start what fits, protect who is next, lend out the rest."""
-        plan, policy, loans, dispatch = self.plan, self.policy, self.loans, self.dispatch
-        if now >= self.next_wakeup or now >= self.gates.next_opening:
+        plan, loans = self.plan, self.loans
+        if now >= self.next_wakeup:
             self.gates.open_due(now)
             loans.expire(now)
             self._changed = True
         if self._changed:
-            self._changed = False
-            self.begin(now)
-            plan.wakeup = math.inf
-            policy.backfill.admit(plan)
+            policy, self._changed, plan.wakeup = self.policy, False, math.inf
+            plan.begin(now)
+            if self.queue.length:
+                policy.backfill.admit(plan)
             if loans.borrowers:
                 loans.reset_aims()
                 policy.resizing.resize(plan)
             for rule in policy.rules:
                 rule.apply(plan)
-        wakeup = plan.wakeup
+        self.next_wakeup = plan.wakeup
         if loans.borrowers or loans.promised:
             loans.settle(now)
-            wakeup = min(wakeup, loans.next_deadline)
-        if self.gates.next_opening < wakeup:
-            wakeup = self.gates.next_opening
-        self.next_wakeup = wakeup
-        actions, dispatch.actions = dispatch.actions, []
+            self.next_wakeup = min(plan.wakeup, loans.next_deadline)
+        if self.gates.next_opening < self.next_wakeup:
+            self.next_wakeup = self.gates.next_opening
+        actions, self.dispatch.actions = self.dispatch.actions, []
         return actions
-
-    def begin(self, now: Seconds) -> None:
-        """Bring the plan up to this moment."""
-        dues = self.plan.stock.dues
-        if dues and dues[0] <= now:
-            self.dispatch.extend_overdue(now)
-        if self.loans.floors.enlargements:
-            self.loans.floors.refresh(now)
-        self.plan.begin(now)
 
     def forecast(self, now: Seconds, limit: int = 1000) -> dict[JobId, Outlook]:
         """Every waiting job, in order, with an expected start for the first `limit`."""
@@ -182,7 +171,9 @@ class Engine:
             duration = demand.time_limit or UNLIMITED
             cohort = Cohort(demand, spec.user, member, spec.nice, array, duration)
             self._cohorts[key] = cohort
-            self.plan.restricted |= array is not None
+            self.queue.niced |= spec.nice != 0
+            if array is not None:
+                self.plan.restricted = self.quotas.active = True
         return cohort
 
     def _stray_cohort(self, spec: JobSpec) -> Cohort:
@@ -193,25 +184,29 @@ class Engine:
         member = self._fair_share.association(spec.user, None)
         return Cohort(demand, spec.user, member, spec.nice, None, demand.time_limit or UNLIMITED)
 
-    def _submitted(self, event: events.Submitted, now: Seconds) -> None:
+    def _about(
+        self, handler: Callable[[Any, Job, Seconds], None], event: Any, now: Seconds
+    ) -> None:
+        if job := self.jobs.get(event.job):
+            handler(event, job, now)
+
+    def submitted(self, event: events.Submitted, now: Seconds) -> None:
         spec, refusal = event.spec, None
-        if event.job in self.jobs:
-            return
         since = now if event.since is None else event.since
         try:
-            cohort = self._cohort(spec, spec.request, event.array)
-            job = Job(event.job, spec, cohort, since, cohort.demand.sizes, cohort.demand.cores)
+            key = (spec.request, spec.user, spec.account, spec.nice, event.array)
+            cohort = self._cohorts.get(key) or self._cohort(spec, spec.request, event.array)
+            demand = cohort.demand
+            job = Job(event.job, spec, cohort, demand.sizes, demand.cores, since)
             if self.quotas.active:
-                (self.quotas.check_size if event.known else self.quotas.check)(job)
+                self.quotas.accept(job, event.known)
         except InputError as error:
             if not event.known:
                 raise
-            job, refusal = Job(event.job, spec, self._stray_cohort(spec), since, (1,), 1), error
-        self.jobs[job.id], job.since, self._changed = job, since, True
-        if self.quotas.active:
+            job, refusal = Job(event.job, spec, self._stray_cohort(spec), (1,), 1, since), error
             self.quotas.count_queued(job, +1)
-        if refusal:
-            self.gates.refusals[job] = str(refusal)
+            self.gates.refusals[job] = str(error)
+        self.jobs[event.job], self._changed = job, True
         if refusal or spec.hold or spec.dependencies or spec.begin is not None:
             self.gates.enter(job, event.ended, now)
         else:
@@ -224,26 +219,32 @@ class Engine:
         except InputError:
             cohort = self._stray_cohort(spec)
         demand = cohort.demand
-        job = Job(event.job, spec, cohort, event.submitted, demand.sizes, demand.cores)
+        job = Job(event.job, spec, cohort, demand.sizes, demand.cores, event.submitted)
         self.jobs[job.id], self._changed = job, True
         job.started, job.paused = event.started, event.paused
         self.quotas.count_queued(job, +1)
         base = spot = ledger.spot_of(job, event.allocation)
-        if demand.request.kind in RESIZABLE and spot.ranks in demand.sizes:
+        if demand.resizable and spot.ranks in demand.sizes:
             floor = demand.sizes[0] if self.policy.resizing.lends else spot.ranks
             self.loans.enrol(job, floor, now)
             base = ledger.part(job, spot, floor)
         self.dispatch.admit(job, base, self.dispatch.limit_end(job, now))
-        self.dispatch.run(job, spot, event.started, now)
+        ledger.hold(job, spot)
+        self.dispatch.bill(job, now, jobs=1)
+        if job.id in self.gates.watchers:
+            self.gates.note(job.id, JobState.RUNNING, now)
         if job.elastic:
             self.loans.adopt(job, event.resizing_to, now)
         self.next_wakeup = now
 
-    def _ended(self, event: events.Ended, job: Job, now: Seconds) -> None:
+    def ended(self, event: events.Ended, now: Seconds) -> None:
+        job = self.jobs.pop(event.job, None)
+        if job is None:
+            return
         self._changed = True
         if job.base:
-            if job.spot:
-                for learner in self.policy.learners:
+            for learner in self.policy.learners:
+                if job.spot:
                     learner.observe(event, job, now)
             if job.elastic or not job.spot:
                 self.loans.forget(job)
@@ -252,10 +253,9 @@ class Engine:
             self.gates.leave(job)
         else:
             self.queue.remove(job)
-        del self.jobs[job.id]
         if self.quotas.active:
             self.quotas.count_queued(job, -1)
-        if job.id in self.gates.watchers and event.state not in (None, JobState.PENDING):
+        if job.id in self.gates.watchers and event.state:
             self.gates.note(job.id, event.state, now)
 
     def _held(self, event: events.Held, job: Job, now: Seconds) -> None:
@@ -348,7 +348,7 @@ class Engine:
             request = replace(request, min_ranks=low, max_ranks=high)
         cohort = self._cohort(spec, request, job.cohort.throttled_array)
         demand = cohort.demand
-        self.quotas.check_size(Job(job.id, spec, cohort, now, demand.sizes, demand.cores))
+        self.quotas.check_size(Job(job.id, spec, cohort, demand.sizes, demand.cores))
         gated = job in self.gates.waiting
         if not gated:
             self._withdraw(job, now)
@@ -359,4 +359,4 @@ class Engine:
             self.gates.refusals.pop(job, None)
             self.gates.retry(job, now)
         else:
-            self.queue.add(job)
+            self.queue.put_back(job)

@@ -93,7 +93,7 @@ def _queued(
     else:
         yield f"It is next in partition {partition}."
     if resource := engine.ledger.shortage(job):
-        running = sorted(engine.dispatch.admitted.values(), key=lambda one: one.due)
+        running = sorted(engine.dispatch.admitted(), key=lambda one: one.due)
         holders = [one for one in running if engine.ledger.stands_in_way(one, job, resource)]
         held = ", ".join(_holder(one, now) for one in holders[:NAMED])
         more = f" and {len(holders) - NAMED:,} more" if len(holders) > NAMED else ""

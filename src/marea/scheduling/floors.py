@@ -119,7 +119,7 @@ class Floors:
         cohort = replace(job.cohort, last=None, throttled_array=None)
         cohort.duration = max(job.due - now, 1.0)
         cores = 0 if shape.exclusive else ranks * shape.cores_per_rank
-        enlargement = Job(job.id, job.spec, cohort, now, (ranks,), cores, since=now, enlarges=job)
+        enlargement = Job(job.id, job.spec, cohort, (ranks,), cores, now, enlarges=job)
         job.elastic.enlargement = enlargement
         self.enlargements[enlargement] = None
         self._dispatch.queue.add(enlargement)

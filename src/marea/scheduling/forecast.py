@@ -20,9 +20,9 @@ class Forecast:
     """Books the queue, in order, into a timeline of its own. It changes no job's turn."""
 
     def __init__(self, engine: "Engine", now: Seconds) -> None:
-        engine.begin(now)
+        engine.plan.begin(now)
         self._engine, self._plan, self._now = engine, engine.plan, now
-        self.order = self._plan.in_order(engine.queue.jobs)
+        self.order = self._plan.in_order(engine.queue)
         self.booked: list[tuple[Job, Reservation]] = []
         self._obstacles: dict[object, str | None] = {}
         self._led: set[str] = set()

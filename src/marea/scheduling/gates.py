@@ -46,7 +46,7 @@ def _satisfies(term: Dependency, state: JobState) -> bool:
 
 class Gates:
     def __init__(self, queue: Queue, jobs: Mapping[JobId, Job]) -> None:
-        self._queue, self._jobs = queue, jobs
+        self._queue, self.jobs = queue, jobs
         self.waiting: dict[Job, None] = {}
         self.held: set[Job] = set()
         self.refusals: dict[Job, str] = {}
@@ -75,7 +75,7 @@ class Gates:
             self.next_opening = min(self.next_opening, begin)
         elif not (job in self.held or job in self.refusals or (condition and not condition.met)):
             self.leave(job)
-            job.since, job.place = now if since is None else max(since, begin or since), 0
+            job.since = now if since is None else max(since, begin or since)
             self._queue.add(job)
 
     def leave(self, job: Job) -> None:
@@ -87,7 +87,7 @@ class Gates:
 
     def open_due(self, now: Seconds) -> None:
         while self._begins and self._begins[0][0] <= now:
-            job = self._jobs.get(heapq.heappop(self._begins)[1])
+            job = self.jobs.get(heapq.heappop(self._begins)[1])
             if job in self.waiting:
                 self.retry(job, now)
         self.next_opening = self._begins[0][0] if self._begins else math.inf
@@ -107,10 +107,10 @@ class Gates:
             return self._latest
         condition = self._latest = Condition(spec)
         for other in set().union(*condition.awaited):
-            if other in ended and other not in self._jobs:
+            if other in ended and other not in self.jobs:
                 condition.note(other, ended[other])
                 continue
             self.watchers.setdefault(other, []).append(condition)
-            if other in self._jobs and self._jobs[other].spot:
+            if other in self.jobs and self.jobs[other].spot:
                 condition.note(other, JobState.RUNNING)
         return condition

@@ -68,17 +68,16 @@ class Job(Struct, eq=False):
     id: JobId
     spec: JobSpec
     cohort: Cohort
-    submitted: Seconds
     sizes: Sequence[int]
     """Those that it may have now, ascending."""
     cores: int
     """The fewest that it can start on."""
-    narrowed: tuple[int, int] | None = None
-    """The part of its range that its user keeps it in."""
     since: Seconds = 0.0
     """When it took its place in the queue, free of holds and dependencies."""
     place: int = 0
     """Rises with `since`. 0 while it is not in the queue."""
+    narrowed: tuple[int, int] | None = None
+    """The part of its range that its user keeps it in."""
     ahead: Optional["Job"] = None
     behind: Optional["Job"] = None
     """Its neighbours in its cohort."""

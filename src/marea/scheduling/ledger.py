@@ -19,6 +19,10 @@ from marea.scheduling.stock import Stock
 class Timeline(Protocol):
     """One pass's scratch copy of the plan over time."""
 
+    @property
+    def narrows(self) -> tuple[Seconds, int]:
+        """No job fits that needs more cores than this count, and would run past this time."""
+
     def fit(self, job: Job, ranks: int) -> Spot | None:
         """A spot that is free from now for as long as the job is planned."""
 
@@ -38,6 +42,8 @@ class Timeline(Protocol):
 class Ledger(Protocol):
     cores: Stock
     """Those in no job's base."""
+    only_cores: bool
+    """Whether that count alone decides what fits."""
 
     def timeline(self, now: Seconds) -> Timeline: ...
 
@@ -49,6 +55,12 @@ class Ledger(Protocol):
 
     def hold(self, job: Job, spot: Spot | None) -> None:
         """The job runs on this and nothing else; any resize is over."""
+
+    def take(self, job: Job, spot: Spot, due: Seconds) -> None:
+        """`claim` and `hold`, for a job that cannot be resized and has neither yet."""
+
+    def release(self, job: Job) -> None:
+        """The job neither owns nor holds anything."""
 
     def is_vacant(self, job: Job) -> bool:
         """Whether no other job runs on the job's base."""

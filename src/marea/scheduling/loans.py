@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from marea.model.allocation import Allocation
-from marea.model.job import JobId, Kind
+from marea.model.job import JobId
 from marea.model.units import Seconds
 from marea.scheduling.actions import Motive
 from marea.scheduling.catalogue import Catalogue
@@ -27,7 +27,6 @@ FIRST_RETRY: Seconds = 10
 LAST_RETRY: Seconds = 3600
 """The wait after a failed resize doubles from the one to the other."""
 
-RESIZABLE = (Kind.MALLEABLE, Kind.EVOLVING)
 REQUESTED = Motive("its user asked for that size")
 
 
@@ -53,13 +52,10 @@ class Loans:
             self.floors.grant(job.enlarges, base, now)
             self.promised[job.enlarges] = None
             return
-        if job.cohort.demand.request.kind in RESIZABLE:
+        if job.cohort.demand.resizable:
             self.enrol(job, base.ranks, now)
         self._dispatch.admit(job, base, now + job.cohort.duration)
-        if self.borrowers:
-            self.promised[job] = None
-        else:
-            self._dispatch.start(job, base, now)
+        self.promised[job] = None
 
     def enrol(self, job: Job, floor: int, now: Seconds) -> None:
         options = self._catalogue.resolve(job.spec.request).sizes
@@ -183,7 +179,7 @@ class Loans:
         self.forget(job)
         self._dispatch.dismiss(job, now)
         job.elastic, job.sizes = None, job.cohort.demand.sizes
-        self._dispatch.queue.add(job)
+        self._dispatch.queue.put_back(job)
 
     def revoke_all(self, now: Seconds) -> None:
         """Nodes may have left service, so promises are made anew."""

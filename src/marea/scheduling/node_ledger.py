@@ -17,6 +17,8 @@ from marea.scheduling.stock import Stock
 
 
 class NodeLedger:
+    only_cores = False
+
     def __init__(self, cluster: Cluster, placement: Placement) -> None:
         self.table, self._placement = NodeTable(cluster), placement
         self.cores = Stock(cluster.cores)
@@ -130,6 +132,17 @@ class NodeLedger:
             job.elastic.next = None
         self._doubled.discard(job)
         self._recount(job)
+
+    def take(self, job: Job, spot: Spot, due: Seconds) -> None:
+        job.spot = spot
+        self.claim(job, spot, due)
+
+    def release(self, job: Job) -> None:
+        job.spot = None
+        if job.elastic:
+            job.elastic.next = None
+        self._doubled.discard(job)
+        self.claim(job, None, 0.0)
 
     def is_vacant(self, job: Job) -> bool:
         base = job.base

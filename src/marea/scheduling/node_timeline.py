@@ -33,6 +33,10 @@ class NodeTimeline:
         self._too_long: dict[tuple[tuple[Shape, ...], int], Seconds] = {}
         """For shapes and a size, the shortest duration found not to fit now."""
 
+    @property
+    def narrows(self) -> tuple[Seconds, int]:
+        return self._cores.narrows
+
     def fit(self, job: Job, ranks: int) -> Spot | None:
         duration, demand = job.cohort.duration, job.cohort.demand
         end, key = self._now + duration, (demand.shapes, ranks)

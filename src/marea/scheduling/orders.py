@@ -11,7 +11,7 @@ from marea.scheduling.plan import Plan
 _by_nice = attrgetter("cohort.nice")
 
 
-class Arrival(Order):
+class ByArrival(Order):
     """First come, first served, except that a nicer job lets the others by."""
 
     def key(self, plan: Plan) -> Callable[[Job], int] | None:

@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from marea.model.cluster import Cluster
@@ -16,6 +17,9 @@ from marea.scheduling.job import Job, Reservation
 from marea.scheduling.ledger import Timeline
 from marea.scheduling.loans import Loans
 from marea.scheduling.queue import by_place
+from marea.scheduling.stock import OPEN
+
+_cores = attrgetter("cores")
 
 
 class Plan:
@@ -37,17 +41,24 @@ class Plan:
         self._dispatch, self._loans, self._ledger = dispatch, loans, dispatch.ledger
         self._line: list[Job] = []
         self._key: Callable[[Job], Any] | None = None
-        self._stale = False
+        self._floors, self._stale = loans.floors, False
+        self._timeline: Timeline | None = None
+        self._factors: dict[Association, float] | None = None
         self.wakeup = math.inf
         """When the policy wants another pass, should nothing happen before."""
         self.begin(0.0)
 
     def begin(self, now: Seconds) -> None:
+        """Start a pass."""
+        dues = self.stock.dues
+        if dues and dues[0] <= now:
+            self._dispatch.extend_overdue(now)
+        if self._floors.enlargements:
+            self._floors.refresh(now)
         self.now = now
-        self._timeline: Timeline | None = None
+        self._timeline = self._factors = None
         self._protected: list[Job] = []
         self._reserved = 0
-        self._factors: dict[Association, float] | None = None
 
     @property
     def fair_share(self) -> dict[Association, float]:
@@ -58,17 +69,16 @@ class Plan:
 
     def anything_fits(self) -> bool:
         """False if no waiting job could start now, whatever the order."""
-        widths = self.queue.widths
-        return min(widths) <= self.stock.free if widths else False
+        return min(map(_cores, self.queue.heads), default=math.inf) <= self.stock.free
 
     def line(self) -> list[Job]:
         """The waiting jobs in order, less those behind a like one that is still waiting.
 
-        The list grows, past the job in hand, as jobs are started or protected.
+        The list grows, past the job in hand, as jobs are started or passed over.
         """
         key = self._key = self._order.key(self)
-        self._line = sorted(self.queue.heads, key=key) if key else self.queue.heads[:]
-        return self._line
+        self._line = line = sorted(self.queue.heads, key=key) if key else self.queue.heads[:]
+        return line
 
     def in_order(self, jobs: Iterable[Job]) -> list[Job]:
         ordered = sorted(jobs, key=by_place)
@@ -89,29 +99,46 @@ class Plan:
         spot = (self._timeline or self._ledger).fit(job, ranks)
         if spot is None or (self.restricted and not self.may_run(job)):
             return False
-        end = self.now + job.cohort.duration
         while self._reserved < len(self._protected):
             reservation = self._reserve_next()
-            if reservation and reservation.start < end:
-                assert self._timeline
-                spot = self._timeline.fit(job, ranks)
+            if reservation and reservation.start < self.now + job.cohort.duration:
+                spot = self.timeline().fit(job, ranks)
                 if spot is None:
                     return False
         if len(job.sizes) > 1 and (spot := self._widen(job, spot)) is None:
             return False
-        if self._timeline:
-            self._timeline.occupy(job, Reservation(self.now, end, spot))
-        if job.behind:
-            self.pass_over(job)
-        self.queue.remove(job)
-        self._loans.admit(job, spot, self.now)
+        self._admit(job, spot)
         return True
+
+    def backfill(self, rest: Iterator[Job]) -> None:
+        """`try_start` the rest of the line, once all that will be protected is.
+
+        Where counts decide all and one job is protected, its shadow stands in for the timeline.
+        """
+        stock, now, protected = self.stock, self.now, self._protected
+        by_shadow = self._ledger.only_cores and len(protected) == 1 and not self.restricted
+        free, (time, spare), known = stock.free, OPEN, False
+        for job in rest:
+            cores = job.cores
+            if cores > free or (cores > spare and now + job.cohort.duration > time):
+                continue
+            if by_shadow and not (self._timeline or len(job.sizes) > 1):
+                if not known:
+                    (time, spare), known = stock.shadow(protected[0].cores), True
+                if now + job.cohort.duration > time:
+                    if cores > spare:
+                        continue
+                    spare -= cores
+                self._admit(job, self._ledger.fit(job, job.sizes[0]))
+            elif not job.reservation:
+                self.try_start(job)
+                (time, spare), known = self._timeline.narrows if self._timeline else OPEN, False
+            if not (free := stock.free):
+                return
 
     def protect(self, job: Job) -> None:
         """No job that is admitted after this may delay it."""
         self._protected.append(job)
-        if job.behind:
-            self.pass_over(job)
 
     def pass_over(self, job: Job) -> None:
         """Bring the next like job into the line."""
@@ -177,6 +204,19 @@ class Plan:
         if self._timeline is None:
             self._timeline = self._ledger.timeline(self.now)
         return self._timeline
+
+    def _admit(self, job: Job, spot: Spot | None) -> None:
+        assert spot
+        now = self.now
+        if self._timeline:
+            self._timeline.occupy(job, Reservation(now, now + job.cohort.duration, spot))
+        if job.behind:
+            self.pass_over(job)
+        self.queue.remove(job)
+        if self.borrowers or job.cohort.demand.resizable:
+            self._loans.admit(job, spot, now)
+        else:
+            self._dispatch.start(job, spot, now)
 
     def _reserve_next(self) -> Reservation | None:
         self._reserved += 1

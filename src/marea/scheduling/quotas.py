@@ -13,8 +13,8 @@ from marea.scheduling.job import Job
 class Quotas:
     def __init__(self, cluster: Cluster) -> None:
         self._default, self._special = cluster.limits, cluster.user_limits
-        self.active = bool(self._special) or self._default != UserLimits()
-        """Without it, only throttled arrays are counted."""
+        self._limited = self.active = bool(self._special) or self._default != UserLimits()
+        """Nothing is counted until there is a limit, or a throttled array."""
         self._queued: Counter[str] = Counter()
         self._running: Counter[str] = Counter()
         self._cores: Counter[str] = Counter()
@@ -22,16 +22,17 @@ class Quotas:
         self._arrays: Counter[JobId | None] = Counter()
         self._taken: dict[Job, tuple[int, int]] = {}
 
-    def check(self, job: Job) -> None:
-        """Refuse a job that its user may never run, or one too many."""
+    def accept(self, job: Job, known: bool) -> None:
+        """Count the job in; or refuse one that its user may never run, or a new one too many."""
         user = job.cohort.user
-        limits = self._special.get(user, self._default)
-        if limits.queued_jobs is not None and self._queued[user] >= limits.queued_jobs:
+        most = self._special.get(user, self._default).queued_jobs
+        if most is not None and self._queued[user] >= most and not known:
             raise InputError(
-                f"{user} may have {plural(limits.queued_jobs, 'job')} in the queue; "
+                f"{user} may have {plural(most, 'job')} in the queue; "
                 "wait for some to end, or cancel them"
             )
         self.check_size(job)
+        self._queued[user] += 1
 
     def check_size(self, job: Job) -> None:
         limits = self._special.get(job.cohort.user, self._default)
@@ -55,7 +56,7 @@ class Quotas:
             assert job.spec.array
             if self._arrays[cohort.throttled_array] >= (job.spec.array.throttle or 0):
                 return f"its array may run {plural(job.spec.array.throttle or 0, 'job')} at once"
-        if not self.active:
+        if not self._limited:
             return None
         user = cohort.user
         limits, (cores, gpus) = self._special.get(user, self._default), self._needs(job, ranks)

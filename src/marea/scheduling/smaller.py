@@ -36,7 +36,7 @@ def smaller_requests(engine: "Engine", job: Job) -> list[str]:
         if "time_limit" in changes:
             duration = demand.time_limit or UNLIMITED
         cohort = replace(job.cohort, demand=demand, duration=duration)
-        trial = Job(job.id, job.spec, cohort, job.submitted, demand.sizes, demand.cores)
+        trial = Job(job.id, job.spec, cohort, demand.sizes, demand.cores)
         return timeline.fit(trial, demand.sizes[0]) is not None
 
     if starts({}):

@@ -6,6 +6,9 @@ from itertools import accumulate, islice
 
 from marea.model.units import Seconds
 
+OPEN: tuple[Seconds, int] = (math.inf, 0)
+"""No shortage is known."""
+
 
 class Stock:
     """How many are free, and when the others are due back."""
@@ -28,6 +31,12 @@ class Stock:
         else:
             self.amounts[at] += amount
 
+    def shadow(self, amount: int) -> tuple[Seconds, int]:
+        """When so many, more than are free now, will be; and how many more there will be then."""
+        free = list(accumulate(self.amounts, initial=self.free - amount))
+        at = bisect_left(free, 0, 1)
+        return (self.dues[at - 1], free[at]) if at < len(free) else (math.inf, 0)
+
 
 class Profile:
     """A stock's free count as steps in time, in which reservations can be booked."""
@@ -38,19 +47,19 @@ class Profile:
         self._free = list(accumulate(stock.amounts, initial=stock.free))
         self._last_dip = now
         """From here on the count only rises."""
-        self._narrows: tuple[Seconds, int] = (math.inf, 0)
-        """The latest shortage found: it turns most later candidates away without a search."""
+        self.narrows = OPEN
+        """The time and count of the latest shortage found: it turns most jobs away unsearched."""
 
     def has(self, amount: int, end: Seconds) -> bool:
         """Whether so many are free from now until `end`."""
-        time, free = self._narrows
+        time, free = self.narrows
         if time < end and free < amount:
             return False
         times = self._times
         stop = bisect_left(times, end) if end <= self._last_dip else self._rising() + 1
         least = min(self._free[:stop])
         if least < amount:
-            self._narrows = times[self._free.index(least)], least
+            self.narrows = times[self._free.index(least)], least
         return least >= amount
 
     def earliest(
@@ -93,7 +102,7 @@ class Profile:
             free.insert(last, free[last - 1])
         free[first:last] = [count - amount for count in free[first:last]]
         if amount < 0:
-            self._narrows = (math.inf, 0)
+            self.narrows = OPEN
         elif start > self._last_dip:
             self._last_dip = start
 

@@ -55,9 +55,8 @@ class Scaling(Struct, frozen=True, gc=False):
 
 
 class Task(Struct, gc=False):
-    """A job as the simulator runs it. Its id is its place in the list, from 1."""
+    """What the simulator must know of a job that is more than a rigid arrival."""
 
-    arrival: Arrival
     spec: JobSpec
     work: Seconds
     """Its run time at its smallest size, which no policy sees."""
@@ -66,32 +65,43 @@ class Task(Struct, gc=False):
     array: JobId | None = None
 
 
-def tasks_of(workload: Workload, cluster: Cluster, given: Malleability, molds: bool) -> list[Task]:
-    """Unless the policy `molds` jobs, those drawn keep their logged size, and are only marked."""
-    tasks, draw = [], random.Random(given.seed).random
-    cores = cluster.cores
+def tasks_of(
+    workload: Workload, cluster: Cluster, given: Malleability, molds: bool
+) -> tuple[list[Arrival], dict[JobId, Task]]:
+    """One arrival for each job, whose id is its place in that list, from 1; and the tasks by id.
+
+    Unless the policy `molds` jobs, those drawn keep their logged size, and are only marked.
+    """
+    arrivals, arrays = workload.arrivals, dict[JobId, JobId]()
+    if any([arrival.spec.array for arrival in arrivals]):
+        arrivals, arrays = _expand_arrays(arrivals)
+    tasks, draw = {}, random.Random(given.seed).random
+    fraction, cores, rigid = given.fraction, cluster.cores, Kind.RIGID
     stretched: dict[int, tuple[JobSpec, Scaling]] = {}
-    for arrival in workload.arrivals:
+    for job, arrival in enumerate(arrivals, 1):
         spec, work = arrival.spec, arrival.runtime
+        request = spec.request
         if work is None:
             raise InputError(
                 f"{workload.source}: job {arrival.label} has no `runtime`, so it cannot be "
                 "simulated; give its seconds at its smallest size"
             )
-        request, task = spec.request, Task(arrival, spec, work)
-        if request.kind is not Kind.RIGID:
+        if request.kind is not rigid:
             low, efficiency = request.min_ranks, arrival.efficiency or given.efficiency
-            task.scaling = Scaling.with_efficiency(efficiency, request.max_ranks, low, low)
-            task.malleable = request.kind is not Kind.MOLDABLE
-        elif given.fraction and draw() < given.fraction and request.min_ranks > 1:
-            task.malleable = True
+            scaling = Scaling.with_efficiency(efficiency, request.max_ranks, low, low)
+            tasks[job] = Task(spec, work, scaling, malleable=request.kind is not Kind.MOLDABLE)
+        elif fraction and draw() < fraction and request.min_ranks > 1:
+            task = tasks[job] = Task(spec, work, malleable=True)
             if molds and request.min_ranks * request.cores_per_rank <= cores:
                 if id(spec) not in stretched:
                     stretched[id(spec)] = _stretch(spec, given.efficiency)
                 task.spec, task.scaling = stretched[id(spec)]
                 task.work = work * task.scaling.speedup(request.min_ranks)
-        tasks.append(task)
-    return _expand_arrays(tasks) if any(task.spec.array for task in tasks) else tasks
+        elif spec.dependencies or spec.array:
+            tasks[job] = Task(spec, work)
+    for job, array in arrays.items():
+        tasks[job].array = array
+    return arrivals, tasks
 
 
 def _stretch(spec: JobSpec, efficiency: float) -> tuple[JobSpec, Scaling]:
@@ -112,23 +122,23 @@ def _stretch(spec: JobSpec, efficiency: float) -> tuple[JobSpec, Scaling]:
     return replace(spec, request=request), scaling
 
 
-def _expand_arrays(tasks: list[Task]) -> list[Task]:
-    """One task for each index, with dependencies renumbered to match."""
+def _expand_arrays(arrivals: list[Arrival]) -> tuple[list[Arrival], dict[JobId, JobId]]:
+    """One arrival for each index, with dependencies renumbered to match; and each one's array."""
     ids: list[range] = []
-    expanded = []
-    for task in tasks:
-        first = ids[-1].stop if ids else 1
-        ids.append(range(first, first + (len(task.spec.array.indices) if task.spec.array else 1)))
-    for task, own in zip(tasks, ids, strict=True):
+    for arrival in arrivals:
+        first, array = ids[-1].stop if ids else 1, arrival.spec.array
+        ids.append(range(first, first + (len(array.indices) if array else 1)))
+    expanded, arrays = [], {}
+    for arrival, own in zip(arrivals, ids, strict=True):
         terms = tuple(
             Dependency(term.kind, tuple(job for place in term.jobs for job in ids[place - 1]))
-            for term in task.spec.dependencies
+            for term in arrival.spec.dependencies
         )
-        spec = replace(task.spec, dependencies=terms)
-        if not spec.array:
-            expanded.append(replace(task, spec=spec))
-            continue
-        for index in spec.array.indices:
-            arrival = replace(task.arrival, label=f"{task.arrival.label}_{index}")
-            expanded.append(replace(task, arrival=arrival, spec=spec, array=own.start))
-    return expanded
+        spec = replace(arrival.spec, dependencies=terms)
+        if spec.array:
+            labels = (f"{arrival.label}_{index}" for index in spec.array.indices)
+            expanded += [replace(arrival, label=label, spec=spec) for label in labels]
+            arrays |= dict.fromkeys(own, own.start)
+        else:
+            expanded.append(replace(arrival, spec=spec))
+    return expanded, arrays

@@ -15,15 +15,15 @@ from msgspec import Struct
 from marea.model.allocation import Allocation
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
-from marea.model.job import JobId, JobState
+from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
-from marea.model.workload import Workload
+from marea.model.workload import Arrival, Workload
 from marea.policies.registry import build_policy
-from marea.scheduling.actions import Resize, Start
+from marea.scheduling.actions import Action, Resize, Start
 from marea.scheduling.choices import Policy
 from marea.scheduling.engine import Engine
 from marea.scheduling.events import Ended, Progressed, Resizable, Resized, Submitted
-from marea.scheduling.orders import Arrival
+from marea.scheduling.orders import ByArrival
 from marea.scheduling.resizing.fixed import Fixed
 from marea.simulation.malleability import Malleability, Scaling, Task, tasks_of
 from marea.simulation.results import Change, Run, Summary, summarize
@@ -43,6 +43,7 @@ class Replay(Struct):
 class _Flexible(Struct):
     """A running job that can be resized."""
 
+    run: Run
     scaling: Scaling
     work: Seconds
     """Left at `since`, as seconds at its smallest size."""
@@ -78,91 +79,100 @@ def replay(
     return Replay(runs, summarize(runs, cluster.cores, skipped), dict(simulator.refused))
 
 
+_NEVER = Arrival("", math.inf, JobSpec())
+_NO_RUN = Run(_NEVER, math.nan, math.nan, 0, 0)
+
+
 class _Simulator:
     def __init__(self, engine: Engine, workload: Workload, malleability: Malleability) -> None:
         self._engine, self._pause = engine, malleability.pause
         cluster, policy = engine.cluster, engine.policy
         fixed = isinstance(policy.resizing, Fixed)
-        engine.dispatch.billing = not (fixed and isinstance(policy.order, Arrival)) or bool(
-            policy.rules
-        )
-        self._tasks = tasks_of(workload, cluster, malleability, molds=not fixed)
+        by_arrival = fixed and isinstance(policy.order, ByArrival) and not policy.rules
+        engine.dispatch.billing = not by_arrival
+        self._arrivals, self._special = tasks_of(workload, cluster, malleability, molds=not fixed)
         speeds = {node.name: node.speed for node in cluster.nodes}
         self._speeds = speeds if set(speeds.values()) != {1.0} else None
         self.runs: list[Run] = []
         self.refused: Counter[str] = Counter()
-        self._running: dict[JobId, Run] = {}
         self._flexible: dict[JobId, _Flexible] = {}
-        self._ends: list[tuple[Seconds, JobId]] = []
-        self._outcomes: dict[JobId, JobState] = {}
+        self._ends: list[tuple[Seconds, JobId, Run]] = [(math.inf, 0, _NO_RUN)]
+        awaited = any(task.spec.dependencies for task in self._special.values())
+        self._outcomes: dict[JobId, JobState] | None = {} if awaited else None
 
     def run(self, progress: Callable[[int, int], None] | None) -> None:
-        engine, ends, running, tasks = self._engine, self._ends, self._running, self._tasks
-        handle, schedule, start = engine.handle, engine.schedule, self._start
-        remembers = any(task.spec.dependencies for task in tasks)
-        outcomes = self._outcomes if remembers else None
-        arrivals = [task.arrival.submit for task in tasks] + [math.inf]
-        arrived = 0
+        engine, ends, runs, special = self._engine, self._ends, self.runs, self._special
+        submitted, ended, schedule = engine.submitted, engine.ended, engine.schedule
+        arrivals, outcomes, plain = self._arrivals, self._outcomes, self._speeds is None
+        upcoming, flexible = iter(arrivals), self._flexible
+        arrival, count = next(upcoming, _NEVER), 0
         while True:
-            now = arrivals[arrived]
-            if ends and ends[0][0] < now:
+            now = arrival.submit
+            if ends[0][0] < now:
                 now = ends[0][0]
             if engine.next_wakeup < now:
                 now = engine.next_wakeup
             if now == math.inf:
                 break
-            while ends and ends[0][0] == now:
-                job = heappop(ends)[1]
-                run = running.get(job)
-                if run and run.end == now:  # else a resize has moved its end
-                    del running[job]
-                    self._flexible.pop(job, None)
-                    handle(Ended(job, run.state), now)
+            while ends[0][0] == now:
+                _, job, run = heappop(ends)
+                if run.end == now:  # else a resize has moved its end
+                    ended(Ended(job, run.state), now)
+                    if flexible:
+                        flexible.pop(job, None)
                     if outcomes is not None:
                         outcomes[job] = run.state
-            while arrivals[arrived] == now:
-                task = tasks[arrived]
-                arrived += 1
+            while arrival.submit == now:
+                count += 1
                 try:
-                    handle(Submitted(arrived, task.spec, None, task.array, outcomes), now)
+                    if task := special.get(count):
+                        submitted(Submitted(count, task.spec, None, task.array, outcomes), now)
+                    else:
+                        submitted(Submitted(count, arrival.spec), now)
                 except InputError as refusal:
                     self.refused[str(refusal).partition(";")[0]] += 1
-                if progress and not arrived % PROGRESS_EVERY:
-                    progress(arrived, len(tasks))
-            resized = True
-            while resized:
-                resized = False
-                for action in schedule(now):
-                    if type(action) is Start:
-                        start(action, tasks[action.job - 1], now)
-                    else:
-                        self._resize(action, now)
-                        resized = True
-        for outlook in engine.forecast(max(arrivals[:-1], default=0), limit=0).values():
+                arrival = next(upcoming, _NEVER)
+                if progress and not count % PROGRESS_EVERY:
+                    progress(count, len(arrivals))
+            for action in schedule(now):
+                job = action.job
+                if plain and job not in special and type(action) is Start:
+                    first = arrivals[job - 1]
+                    end = now + first.runtime  # type: ignore[operator]
+                    run = Run(first, now, end, action.ranks, action.cores)
+                    if action.time_limit and now + action.time_limit < end:
+                        _cut(run, now + action.time_limit)
+                    runs.append(run)
+                    heappush(ends, (run.end, job, run))
+                else:
+                    self._carry_out(action, now)
+        for outlook in engine.forecast(engine.plan.now, limit=0).values():
             self.refused[f"the job never left the queue ({outlook.reason})"] += 1
 
-    def _start(self, action: Start, task: Task, now: Seconds) -> None:
-        job, allocation, scaling = action.job, action.allocation, task.scaling
-        cores = allocation[0].cores if len(allocation) == 1 else _cores(allocation)
-        run = Run(task.arrival, now, now + task.work, action.ranks, cores)
-        run.malleable = task.malleable
+    def _carry_out(self, action: Action, now: Seconds) -> None:
+        if isinstance(action, Resize):
+            self._resize(action, now)
+            heappush(self._ends, (now, 0, _NO_RUN))  # so that another pass follows at once
+            return
+        job, arrival = action.job, self._arrivals[action.job - 1]
+        task = self._special.pop(job, None) or Task(arrival.spec, arrival.runtime or 0)
+        rate = self._rate(task.scaling, action.ranks, action.allocation)
+        end = now + (task.work if rate == 1 else task.work / rate)
+        run = Run(arrival, now, end, action.ranks, action.cores, malleable=task.malleable)
         limit_end = now + action.time_limit if action.time_limit else math.inf
-        if scaling or self._speeds:
-            rate = self._rate(scaling, action.ranks, allocation)
-            run.end = now + task.work / rate
-            if scaling and self._engine.jobs[job].elastic:
-                self._flexible[job] = _Flexible(scaling, task.work, now, rate, limit_end)
-                self._engine.handle(Resizable(job), now)
-                self._engine.handle(Progressed(job, action.ranks, 1 / rate), now)
-        if run.end > limit_end:
+        if end > limit_end:
             _cut(run, limit_end)
         self.runs.append(run)
-        self._running[job] = run
-        heappush(self._ends, (run.end, job))
+        heappush(self._ends, (run.end, job, run))
+        if task.scaling and self._engine.jobs[job].elastic:
+            self._flexible[job] = _Flexible(run, task.scaling, task.work, now, rate, limit_end)
+            self._engine.handle(Resizable(job), now)
+            self._engine.handle(Progressed(job, action.ranks, 1 / rate), now)
 
     def _resize(self, action: Resize, now: Seconds) -> None:
         job = action.job
-        run, state = self._running[job], self._flexible[job]
+        state = self._flexible[job]
+        run = state.run
         if now > state.since:
             state.work = max(0.0, state.work - (now - state.since) * state.rate)
         state.since = max(now, state.since) + self._pause
@@ -172,7 +182,7 @@ class _Simulator:
         run.end, run.state = state.since + state.work / state.rate, JobState.COMPLETED
         if run.end > state.limit_end:
             _cut(run, state.limit_end)
-        heappush(self._ends, (run.end, job))
+        heappush(self._ends, (run.end, job, run))
         self._engine.handle(Resized(job, self._pause), now)
         self._engine.handle(Progressed(job, action.ranks, 1 / state.rate), now)
 

@@ -76,17 +76,35 @@ def summarize(runs: Sequence[Run], cores: int, skipped: int = 0) -> Summary:
     """The measures over `runs` on a cluster of `cores`."""
     if not runs:
         return Summary(jobs=0, skipped=skipped, resizes=0)
-    waits = [run.wait for run in runs]
-    makespan = max([run.end for run in runs]) - min([run.arrival.submit for run in runs])
-    held = sum([run.core_seconds for run in runs])
+    # One loop, with the runs' properties written out: a long log spends a tenth of its time here.
+    waits = turnarounds = slowdowns = held = longest = 0.0
+    first, last, resizes = runs[0].arrival.submit, runs[0].end, 0
+    for run in runs:
+        start, end, submit = run.start, run.end, run.arrival.submit
+        alone = run.arrival.runtime or end - start
+        slowdown = (end - submit) / (alone if alone > SLOWDOWN_FLOOR else SLOWDOWN_FLOOR)
+        waits += start - submit
+        turnarounds += end - submit
+        slowdowns += slowdown if slowdown > 1 else 1.0
+        if start - submit > longest:
+            longest = start - submit
+        if submit < first:
+            first = submit
+        if end > last:
+            last = end
+        if run.resizes:
+            resizes += len(run.resizes)
+            held += run.core_seconds
+        else:
+            held += run.cores * (end - start)
     return Summary(
         jobs=len(runs),
         skipped=skipped,
-        resizes=sum([len(run.resizes) for run in runs]),
-        mean_wait=sum(waits) / len(runs),
-        max_wait=max(waits),
-        mean_turnaround=sum([run.turnaround for run in runs]) / len(runs),
-        mean_bounded_slowdown=sum([run.bounded_slowdown for run in runs]) / len(runs),
-        makespan=makespan,
-        utilization=held / (cores * makespan) if makespan else None,
+        resizes=resizes,
+        mean_wait=waits / len(runs),
+        max_wait=longest,
+        mean_turnaround=turnarounds / len(runs),
+        mean_bounded_slowdown=slowdowns / len(runs),
+        makespan=last - first,
+        utilization=held / (cores * (last - first)) if last > first else None,
     )

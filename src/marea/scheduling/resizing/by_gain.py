@@ -25,4 +25,12 @@ class ByGain(Resizing):
             ranks = at_most(job.sizes, job.sizes[0] + left // (len(jobs) - number) // each)
             left -= (ranks - job.sizes[0]) * each
             if ranks != job.ranks:
-                plan.resize(job, ranks, Motive("idle cores are shared out"))
+                plan.resize(
+                    job,
+                    ranks,
+                    Motive(
+                        "there are idle cores to lend"
+                        if ranks > job.ranks
+                        else "another job needs the cores"
+                    ),
+                )
