@@ -1,4 +1,4 @@
-"""A malleable program that tests steer through files in its folder. It steps until `stop` exists."""
+"""A malleable program that tests steer through files. It steps until `stop` exists."""
 
 import os
 import sys

@@ -36,7 +36,7 @@ def test_the_launcher_is_sought_on_the_path_then_beside_each_python(tmp_path, mo
     ],
 )
 def test_a_launcher_is_known_by_its_version_text(text, family):
-    assert launchers.family_of_launcher(text) == family
+    assert launchers.family_of_launcher(text.encode()) == family
 
 
 @pytest.mark.parametrize(

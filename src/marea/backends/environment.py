@@ -43,6 +43,8 @@ def of_job(order: Order, placement: Placement, home: Path, nodefile: Path) -> di
     }
     path = inherited.get("PATH", os.defpath)
     return {
+        # Open MPI cannot start without a home, which `--export=NONE` would take away.
+        "HOME": os.path.expanduser("~"),
         **launchers.STAY_ON_THIS_HOST,
         **launchers.settings(oversubscribed=False, overlapping=False),
         **with_threads(inherited, order.spec.request.cores_per_rank),

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.json import Decoder
 
 from marea.backends.base import Order
 from marea.model.errors import InputError
@@ -38,16 +39,20 @@ class _Versioned(Struct):
     version: int
 
 
+# Made once, so that each supervisor is forked with them.
+_VERSION, _CHARTER, _RECORD = Decoder(_Versioned), Decoder(Charter), Decoder(Record)
+
+
 class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def read_charter(self) -> Charter | None:
-        return self._read("charter.json", Charter)
+        return self._read("charter.json", _CHARTER)
 
     def read_record(self) -> Record | None:
         """None until the supervisor is about to launch the job."""
-        return self._read("record.json", Record)
+        return self._read("record.json", _RECORD)
 
     def write_charter(self, charter: Charter) -> None:
         self._write("charter.json", charter)
@@ -84,15 +89,15 @@ class JobFolder:
         finally:
             os.close(folder)
 
-    def _read(self, name: str, kind: type[T]) -> T | None:
+    def _read(self, name: str, decoder: "Decoder[T]") -> T | None:
         """Raises `msgspec.DecodeError` if the file is damaged."""
         try:
             text = (self.path / name).read_bytes()
         except FileNotFoundError:
             return None
-        if msgspec.json.decode(text, type=_Versioned).version > VERSION:
+        if _VERSION.decode(text).version > VERSION:
             raise InputError(f"{self.path / name} was written by a newer marea; upgrade this one")
-        return msgspec.json.decode(text, type=kind)
+        return decoder.decode(text)
 
     def _write(self, name: str, content: Struct) -> None:
         draft = self.path / "draft"

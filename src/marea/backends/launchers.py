@@ -37,8 +37,8 @@ STAY_ON_THIS_HOST = {
 """For a launcher that a script calls by its path, and that so sees our SLURM_ and PBS_ names."""
 
 _LIBRARIES = (
-    (Family.OPEN_MPI, re.compile(rb"lib(mpi|mpi_mpifh)(-\w+)?\.so\.[24]0\b|libopen-pal")),
-    (Family.MPICH, re.compile(rb"lib(mpi|mpich|mpifort|mpichfort)(-\w+)?\.so\.12\b")),
+    (Family.OPEN_MPI, re.compile(rb"libmpi(_mpifh)?(-\w+)?\.so\.[24]0\b")),
+    (Family.MPICH, re.compile(rb"libmpi(ch)?(fort)?(-\w+)?\.so\.12\b")),
 )
 
 
@@ -57,11 +57,12 @@ def find(program: str, path: str) -> str | None:
     return None
 
 
-def family_of_launcher(version_text: str) -> Family | None:
-    """From what `mpiexec --version` prints. Intel MPI and MVAPICH derive from MPICH."""
-    if re.search(r"HYDRA|Intel\(R\) MPI", version_text):
+def family_of_launcher(text: bytes) -> Family | None:
+    """From what `mpiexec --version` prints, or the executable that holds those words."""
+    # Intel MPI and MVAPICH derive from MPICH.
+    if b"HYDRA" in text or b"Intel(R) MPI" in text:
         return Family.MPICH
-    if re.search(r"Open MPI|OpenRTE|open-mpi\.org", version_text):
+    if b"Open MPI" in text or b"OpenRTE" in text:
         return Family.OPEN_MPI
     return None
 

@@ -8,6 +8,7 @@ from marea.backends.base import Order
 NO_ARRAY_INDEX = 4294967294
 """What Slurm puts for `%a` outside an array."""
 MAX_PADDING = 10
+_FIELD = re.compile(r"%(\d{0,9})(.)")
 
 
 def expand(pattern: str, order: Order) -> Path:
@@ -35,5 +36,5 @@ def expand(pattern: str, order: Order) -> Path:
         return f"{value:0{width}d}" if isinstance(value, int) else value
 
     plain = "\\" in pattern
-    name = pattern.replace("\\", "") if plain else re.sub(r"%(\d{0,9})(.)", replace, pattern)
+    name = pattern.replace("\\", "") if plain else _FIELD.sub(replace, pattern)
     return Path(order.spec.launch.workdir, name)

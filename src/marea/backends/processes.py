@@ -8,10 +8,12 @@ mark: its soft RLIMIT_LOCKS. Linux ignores that limit, and it survives `setsid` 
 import os
 import resource
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
+
+from marea.model.units import KIB, Bytes, Seconds
 
 RLIMIT_LOCKS = 10
 SERIALS = 1 << 24
@@ -50,8 +52,7 @@ def descendants(pid: int) -> list[int]:
     for parent in family:
         with suppress(OSError):
             for thread in os.listdir(f"/proc/{parent}/task"):
-                with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children") as listed:
-                    family += map(int, listed.read().split())
+                family += map(int, _read(parent, f"task/{thread}/children").split())
     return family[1:]
 
 
@@ -84,10 +85,29 @@ def bind(pids: Iterable[int], cpus: Iterable[int]) -> None:
                 os.sched_setaffinity(int(thread), cpus)
 
 
-def total(pids: Iterable[int], measure: Callable[[psutil.Process], float]) -> float:
-    """The sum over those that are still there."""
-    amount = 0.0
-    for pid in pids:
-        with suppress(psutil.Error):
-            amount += measure(psutil.Process(pid))
-    return amount
+def resident_memory(pid: int) -> Bytes:
+    """Quick, but a page that is shared counts in each process."""
+    sizes = _read(pid, "statm").split()
+    return int(sizes[1]) * resource.getpagesize() if sizes else 0
+
+
+def own_memory(pid: int) -> Bytes:
+    """Its part of the pages that no file backs; the kernel can take the others back at will."""
+    sizes = {line.split()[0]: line.split()[1] for line in _read(pid, "smaps_rollup").splitlines()}
+    return (int(sizes.get(b"Pss:", 0)) - int(sizes.get(b"Pss_File:", 0))) * KIB
+
+
+def cpu_seconds(pid: int) -> Seconds:
+    """With that of the children that it has reaped."""
+    try:
+        return sum(psutil.Process(pid).cpu_times()[:4])
+    except psutil.Error:
+        return 0.0
+
+
+def _read(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""

@@ -222,3 +222,24 @@ def test_when_a_supervisor_dies_its_processes_are_ended(site):
     assert (end.state, end.exit_code) == (JobState.FAILED, None)
     assert "supervisor died" in end.reason
     assert site.processes(job) == []
+
+
+def test_a_rank_that_raises_ends_a_program_that_never_imports_marea(site):
+    program = "from mpi4py import MPI; c = MPI.COMM_WORLD; c.recv() if c.rank else 1 / 0"
+    end, output = site.run("python", "-c", program, ranks=2)
+    assert end.state == JobState.FAILED
+    assert "ZeroDivisionError" in output
+
+
+def test_a_python_program_keeps_its_own_path_and_customisation(site):
+    own = site.write("own/sitecustomize.py", "WORD = 'mine'").parent
+    show = (
+        "import os, sitecustomize as s; os.write(1, (s.WORD + os.environ['PYTHONPATH']).encode())"
+    )
+    _, output = site.run("python", "-c", show, ranks=2, environment={"PYTHONPATH": str(own)})
+    assert output == f"mine{own}" * 2
+
+
+def test_a_reason_may_name_bytes_that_are_not_text(site):
+    end, _ = site.run(script="srun $'caf\\xe9' 2>/dev/null")
+    assert "command not found: caf" in end.reason

@@ -14,6 +14,13 @@ from pathlib import Path
 from typing import NoReturn
 
 
+def _reap(*_: object) -> None:
+    """Ignoring SIGCHLD would do, but the kernel would then leave their CPU time out of ours."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def main() -> None:
     # asyncio would load OpenSSL, a sixth of a supervisor's memory.
     sys.modules["ssl"] = None  # type: ignore[assignment]
@@ -36,7 +43,7 @@ def main() -> None:
     # Jobs must not inherit what `nohup` or `&` had the server ignore.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, _reap)
     # A collection in a child would touch, and so copy, every page.
     gc.freeze()
     with suppress(ConnectionError):

@@ -6,8 +6,8 @@ import os
 import resource
 import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
@@ -70,26 +70,26 @@ class Children:
         mark = self._job_mark + self._started % processes.SERIALS
         self._started += 1
 
-        def prepare() -> None:
-            for kind, limit in context.limits.items():
+        limits = {k: limit for k, limit in context.limits.items() if limit != resource.getrlimit(k)}
+
+        def set_limits() -> None:
+            for kind, limit in limits.items():
                 with suppress(ValueError, OSError):
                     resource.setrlimit(kind, limit)
-            processes.bear(mark)
-            if cpus:
-                with suppress(OSError):
-                    os.sched_setaffinity(0, cpus)
 
-        process = subprocess.Popen(
-            command,
-            cwd=context.folder,
-            env=context.environment,
-            umask=-1 if context.umask is None else context.umask,
-            stdin=context.stdin,
-            stdout=context.stdout,
-            stderr=context.stderr,
-            start_new_session=True,
-            preexec_fn=prepare,
-        )
+        # Without a function to run in the child, Popen need not copy this process.
+        with _passing_on(mark, cpus):
+            process = subprocess.Popen(
+                command,
+                cwd=context.folder,
+                env=context.environment,
+                umask=-1 if context.umask is None else context.umask,
+                stdin=context.stdin,
+                stdout=context.stdout,
+                stderr=context.stderr,
+                start_new_session=True,
+                preexec_fn=set_limits if limits else None,
+            )
         self._any_left = True
         child = self._living[process.pid] = Child(process, mark)
         return child
@@ -124,3 +124,17 @@ class Children:
             # Orphans come to a subreaper, so without children it has no descendants either.
             self._any_left = False
         self._changes.announce()
+
+
+@contextmanager
+def _passing_on(mark: int, cpus: Sequence[int]) -> Iterator[None]:
+    """Take on what a child must inherit."""
+    own = os.sched_getaffinity(0)
+    processes.bear(mark)
+    with suppress(OSError):
+        os.sched_setaffinity(0, cpus or own)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)
+        processes.bear(resource.RLIM_INFINITY)

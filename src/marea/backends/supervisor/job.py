@@ -104,6 +104,8 @@ class Job:
                 self._stderr, f"marea: job {self.charter.order.job} {_FATES[state]}{because}\n"
             )
         usage = self.limits.cpu_seconds(), self.limits.peak_memory()
+        # A path that a reason names may hold bytes that are not text.
+        reason = reason and os.fsencode(reason).decode(errors="replace")
         self._publish(end=End(time.time(), state, self._status, reason, *usage))
 
     def stop(self, state: JobState, reason: str | None) -> None:

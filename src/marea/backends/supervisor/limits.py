@@ -6,8 +6,6 @@ import resource
 import time
 from collections.abc import Callable
 
-import psutil
-
 from marea.backends import processes
 from marea.model.job import JobState, Request
 from marea.model.units import KIB, MIB, Bytes, Seconds, format_bytes, format_duration
@@ -109,10 +107,10 @@ class Limits:
 
     def _sample(self, waited: Seconds) -> None:
         pids = processes.descendants(os.getpid())
-        used = round(processes.total(pids, lambda process: process.memory_info().rss))
+        used = sum(map(processes.resident_memory, pids))
         if self.memory is not None and used > self.memory:
             # Resident sizes count a shared page once for each process. This is exact, but slow.
-            used = round(processes.total(pids, _own_memory))
+            used = sum(map(processes.own_memory, pids))
             if used > self.memory:
                 self._stop(
                     JobState.FAILED,
@@ -121,20 +119,10 @@ class Limits:
                 )
         self._peak = max(self._peak, used)
         if self._cpu_time:
-            live = processes.total(pids, lambda process: sum(process.cpu_times()[:4]))
+            live = sum(map(processes.cpu_seconds, pids))
             if self.cpu_seconds() + live > self._cpu_time:
                 limit = format_duration(self._cpu_time)
                 self._stop(JobState.TIMEOUT, f"it reached its CPU-time limit of {limit}")
         limited = self.memory is not None or self._cpu_time
         wait = min(2 * waited, LIMITED_SAMPLE_SECONDS if limited else UNLIMITED_SAMPLE_SECONDS)
         self._loop.call_later(wait, self._sample, wait)
-
-
-def _own_memory(process: psutil.Process) -> Bytes:
-    """Its part of the pages that no file backs. The kernel can take the others back at will."""
-    try:
-        with open(f"/proc/{process.pid}/smaps_rollup") as file:
-            sizes = {line.split()[0]: line.split()[1] for line in file}
-    except OSError:
-        return 0
-    return (int(sizes.get("Pss:", 0)) - int(sizes.get("Pss_File:", 0))) * KIB

@@ -1,5 +1,6 @@
 """One resize, by either mechanism. `marea.protocol.runtime` gives the order of the messages."""
 
+import os
 import re
 import shutil
 import time
@@ -54,7 +55,7 @@ class Resizing:
         self._checkpoint = job.folder.path / f"checkpoint.{request.generation}"
         self._began = time.time()
         # Measured now, to keep it out of the pause.
-        memory = processes.total(self._old.child.family(), lambda rank: rank.memory_info().rss)
+        memory = sum(map(processes.resident_memory, self._old.child.family()))
         self._transfer_seconds = TRANSFER_SECONDS + memory / SLOWEST_BYTES_PER_SECOND
 
     async def run(self) -> Commit | Failure:
@@ -245,6 +246,6 @@ class Resizing:
 
 def _last_error(printed: str) -> str:
     """The last line of a traceback or the like, to put in a reason."""
-    lines = [line.strip() for line in printed.splitlines()]
+    lines = [line.strip() for line in os.fsencode(printed).decode(errors="replace").splitlines()]
     errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|.*\berror:", line)]
     return f" ({errors[-1][:200]})" if errors else "; see the job's output"

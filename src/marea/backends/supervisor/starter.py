@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ VERSION_SECONDS = 20.0
 """A launcher on a cold network file system is slow even to say what it is."""
 ELF_HEAD_BYTES = 1 << 20
 """An executable names its libraries near its start."""
+_PYTHON = re.compile(r"(^|/)python[\d.]*$|\.py$")
 _TASKSET = shutil.which("taskset") or shutil.which("taskset", path=os.defpath)
 _LABEL = {Family.MPICH: ["-prepend-pattern", "%r: "], Family.OPEN_MPI: ["--tag-output"], None: []}
 
@@ -85,9 +87,11 @@ class Starter:
         program = locate(command[0], context)
         path = self.find_launcher(program, context)
         if path not in self._families:
-            self._families[path] = await self._ask_family(path, context)
+            self._families[path] = launchers.family_of_launcher(
+                _executable_head(path)
+            ) or await self._ask_family(path, context)
         launcher = Launcher(path, self._families[path])
-        library = _linked_library(program)
+        library = launchers.family_of_library(_executable_head(program))
         if library and launcher.family not in (library, None):
             raise CannotRun(launchers.mismatch(launcher, library), 1)
         return launcher
@@ -107,7 +111,7 @@ class Starter:
             command = list(plan.command)
             variables |= ranks.rank_variables(plan.placement, plan.seats)[0]
         else:
-            hidden = _take_scheduler_variables(variables)
+            hidden = {**_take_scheduler_variables(variables), **_python_path(plan, variables)}
             script = roll.with_suffix(f"{roll.suffix}.sh")
             text = ranks.script(plan.command, hidden, plan.placement, plan.seats, roll, _TASKSET)
             script.write_bytes(text)
@@ -137,7 +141,7 @@ class Starter:
     async def _ask_family(self, path: str, context: Context) -> Family | None:
         variables = dict(context.environment)
         _take_scheduler_variables(variables)
-        with open(os.memfd_create("version"), "r+", errors="replace") as answer:
+        with open(os.memfd_create("version"), "rb+") as answer:
             out = answer.fileno()
             asking = replace(context, environment=variables, stdin=0, stdout=out, stderr=out)
             child = self.spawn([path, "--version"], asking, ())
@@ -152,10 +156,19 @@ def _take_scheduler_variables(variables: dict[str, str]) -> Mapping[str, str]:
     return {name: variables.pop(name) for name in names}
 
 
-def _linked_library(program: str) -> Family | None:
+def _python_path(plan: Plan, variables: Mapping[str, str]) -> Mapping[str, str]:
+    """Has a Python program load our `sitecustomize`."""
+    if not any(_PYTHON.search(word) for word in plan.command):
+        return {}
+    folders = str(Path(__file__).with_name("pythonpath")), variables.get("PYTHONPATH")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
+
+def _executable_head(path: str) -> bytes:
+    """Nothing for a script, which may name an MPI that it does not use."""
     try:
-        with open(program, "rb") as file:
+        with open(path, "rb") as file:
             head = file.read(ELF_HEAD_BYTES)
     except OSError:
-        return None
-    return launchers.family_of_library(head) if head.startswith(b"\x7fELF") else None
+        return b""
+    return head if head.startswith(b"\x7fELF") else b""

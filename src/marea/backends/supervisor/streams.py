@@ -99,7 +99,8 @@ class Relay:
             for _ in range(HELD_BYTES // KEPT_SETUP_BYTES):
                 self._swallow(source)
             self._loop.remove_reader(source)
-        return os.fsdecode(b"".join(self._setup.values()))
+        # Open MPI ends its messages with a NUL, which would make grep call the output binary.
+        return os.fsdecode(b"".join(self._setup.values()).replace(b"\0", b""))
 
     def release(self) -> None:
         self._copies = [asyncio.create_task(self._copy(*pair)) for pair in self._targets.items()]

@@ -1,0 +1,41 @@
+"""Loaded by each rank of a Python program, whether or not it imports marea, or even could.
+
+An uncaught exception would leave that rank waiting in `MPI_Finalize`, and the others waiting for
+it. So it aborts them all, as under `python -m mpi4py`. Then this module removes its traces.
+"""
+
+import os
+import sys
+from contextlib import suppress
+from types import TracebackType
+
+
+def _abort_on_exception() -> None:
+    print_traceback, modules = sys.excepthook, sys.modules
+
+    def hook(
+        kind: "type[BaseException]", error: BaseException, trace: "TracebackType | None"
+    ) -> None:
+        print_traceback(kind, error, trace)
+        if "mpi4py.MPI" in modules:
+            from mpi4py.run import set_abort_status
+
+            set_abort_status(1)
+
+    sys.excepthook = hook
+
+
+def _step_aside() -> None:
+    here = os.path.dirname(__file__)
+    sys.path.remove(here)
+    others = [path for path in os.environ.pop("PYTHONPATH").split(os.pathsep) if path != here]
+    if others:
+        os.environ["PYTHONPATH"] = os.pathsep.join(others)
+    ours = sys.modules.pop(__name__)
+    with suppress(ImportError):
+        __import__(__name__)
+    sys.modules.setdefault(__name__, ours)
+
+
+_step_aside()
+_abort_on_exception()
