@@ -167,4 +167,4 @@ def _remarks(partition: "Partition") -> str:
         partition.exclusive and "whole nodes",
         partition.max_nodes is not None and f"up to {plural(partition.max_nodes, 'node')} a job",
     )
-    return ", ".join(filter(None, remarks))
+    return ", ".join(remark for remark in remarks if remark)

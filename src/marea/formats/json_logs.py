@@ -61,6 +61,5 @@ def _decode(name: str, data: bytes) -> Workload:
         )
     if "job_id" in first:
         return document.dump_to_workload(name, msgspec.json.decode(data, type=document.Dump))
-    schema = list[history.PastJob] if isinstance(outline, list) else _History
-    past = msgspec.json.decode(data, type=schema)
+    past = msgspec.json.decode(data, type=_History | list[history.PastJob])
     return history.history_to_workload(name, past.jobs if isinstance(past, _History) else past)

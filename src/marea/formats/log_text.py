@@ -22,6 +22,7 @@ class LogText:
 
     def __init__(self, path: str | Path) -> None:
         self.name = str(path)
+        self.compressed = False
         self._blocks = self._read()
         self.head = next(self._blocks, "")
         if not self.head.strip():
@@ -61,7 +62,8 @@ class LogText:
         line, size = 1, 0
         try:
             with open(self.name, "rb") as raw:
-                data = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+                self.compressed = raw.peek(2)[:2] == b"\x1f\x8b"
+                data = gzip.GzipFile(fileobj=raw) if self.compressed else raw
                 with io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as text:
                     while block := text.read(_BLOCK):
                         if "\0" in block:

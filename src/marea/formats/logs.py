@@ -1,16 +1,17 @@
 """Reads any log or workload, knowing its kind by its content.
 
-Each reader is imported only when its kind turns up, so that a replay pays for just one.
+The larger readers are imported only when their kind turns up, so that a replay starts quickly.
 """
 
 import re
 from pathlib import Path
 
 from marea.formats.log_text import LogText
+from marea.formats.swf import parse_swf
 from marea.model.errors import InputError
 from marea.model.workload import Workload
 
-_SWF_HEADER = r"^\s*;\s*(Version|Computer|Max(Jobs|Procs|Nodes))\s*:"
+_SWF_HEADER = r"^[ \t]*;[ \t]*(Version|Computer|Max(Jobs|Procs|Nodes))\s*:"
 _SWF_ROW = r"^[ \t]*-?\d[\d.]*+([ \t]++-?\d[\d.]*+){3}"
 _TOML = r"""^[ \t]*(\[\[ *["']?jobs["']? *\]\]|jobs *=)"""
 _JSON = r'^[ \t]*(\{\s*["}]|\[\s*[{\]])'
@@ -27,11 +28,11 @@ def read_log(path: str | Path) -> Workload:
     if find(_TOML) or text.name.endswith(".toml"):
         from marea.formats.workload_file import read_workload
 
+        if text.compressed:
+            raise InputError(f"{path}: a workload file cannot be compressed; unpack it with gunzip")
         return read_workload(Path(path))
-    # A fixed-width table of numbers looks like SWF but for its rule of dashes.
-    if (find(_SWF_HEADER) or find(_SWF_ROW)) and not find(r"^ *--+ |\|.*\||^[ \t]*\{"):
-        from marea.formats.swf import parse_swf
-
+    rows = (line for line in head.split("\n") if line.strip() and line.lstrip()[0] not in ";#")
+    if re.match(_SWF_ROW, next(rows, "")):
         return parse_swf(text)
 
     from marea.formats.sacct.record import COMMAND
@@ -43,9 +44,7 @@ def read_log(path: str | Path) -> Workload:
         from marea.formats.json_logs import parse_json_log
 
         return parse_json_log(text, start.start())
-    if find(_SWF_HEADER):
-        from marea.formats.swf import parse_swf
-
+    if find(_SWF_HEADER) or find(_SWF_ROW):
         return parse_swf(text)
     if find(r"\A\d[^|\n]*\|"):
         raise InputError(

@@ -19,10 +19,10 @@ from marea.model.workload import GENERATED, Arrival, Workload
 
 _FIELDS = 18
 _NEEDED_FIELDS = 9
-_LARGEST = 1e18
+_LARGEST = 1 << 59
 _YEAR_1990 = 631_152_000
 """No log spans twenty years, so a first submit time past this one is an epoch time."""
-_REMEMBERED_ROWS = 1 << 16
+_REMEMBERED_ROWS = 1 << 15
 """Bounds the memory spent on recognising rows that give the same spec."""
 
 
@@ -59,8 +59,7 @@ class _Reader:
         self.repaired: Counter[str] = Counter()
         self._narrow_rows: Counter[int] = Counter()
         self._requests: dict[tuple[int, int], Request] = {}
-        self._specs: dict[tuple[int, int, int], JobSpec] = {}
-        self._users: dict[int, str] = {}
+        self._users: dict[int, tuple[str, dict[Request, JobSpec]]] = {}
 
     def read(self, lines: Iterable[str]) -> list[Arrival]:
         """The loop knows the common row: whole numbers, from a job like an earlier one."""
@@ -76,7 +75,7 @@ class _Reader:
                     if len(known) > _REMEMBERED_ROWS:
                         known.clear()
                     shape = known[key] = self._shape(int(f5), int(f8), int(f9), int(f12))
-                if not -(10**18) < submit + wait + run < 10**18:
+                if abs(submit) | abs(wait) | abs(run) | abs(label) >= _LARGEST:
                     raise ValueError
             except ValueError:
                 if not (row := self._unusual(line, number)):
@@ -117,16 +116,13 @@ class _Reader:
         return size, limit, user, self._spec(size, limit, user) if size > 0 < limit else None
 
     def _spec(self, size: int, limit: int, user: int) -> JobSpec:
-        spec = self._specs.get((size, limit, user))
-        if spec is None:
-            request = self._requests.get((size, limit))
-            if request is None:
-                request = self._requests[size, limit] = Request(size, size, limit)
-            name = self._users.get(user)
-            if name is None:
-                name = self._users[user] = str(user) if user >= 0 else ""
-            spec = self._specs[size, limit, user] = JobSpec(request, name)
-        return spec
+        request = self._requests.get((size, limit))
+        if request is None:
+            request = self._requests[size, limit] = Request(size, size, limit)
+        if user not in self._users:
+            self._users[user] = str(user) if user >= 0 else "", {}
+        name, specs = self._users[user]
+        return specs.get(request) or specs.setdefault(request, JobSpec(request, name))
 
     def _check_last(self, line: str, number: int) -> None:
         """A last row without its line end is whole only if it is as wide as the others."""
@@ -149,12 +145,15 @@ class _Reader:
                 self.header.setdefault(key.strip().lower(), " ".join(text.split()))
             return None
         words = line.split()
+        if line[0].isalpha() and not (self._users or self._narrow_rows):
+            self.skipped["text above the first job"] += 1
+            return None
         self._narrow_rows[len(words)] += 1
         row = []
         for place, word in enumerate(words[:12], 1):
             try:
                 value = -1.0 if place in (6, 7, 10, 11) else float(word)
-                if not abs(value) < _LARGEST / 4:
+                if not abs(value) < _LARGEST:
                     raise ValueError
             except ValueError:
                 raise InputError(

@@ -130,7 +130,7 @@ def _fit_nodes(request: Request, nodes: Counter[Node], changes: list[str]) -> Re
     count = request.max_nodes
     if count and request.min_ranks == request.max_ranks and request.cores_per_rank == 1:
         each = -(-request.min_ranks // count)
-        if sum(n for node, n in nodes.items() if node.cores >= each) < count:
+        if sum(n for node, n in nodes.items() if node.cores >= each) < min(count, nodes.total()):
             whole = [n for n in _THREADS_PER_CORE if any(node.cores * n == each for node in nodes)]
             if whole:
                 changes.append("more CPUs than its nodes have cores: taken as hardware threads")

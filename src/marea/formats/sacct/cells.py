@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from sys import intern
@@ -28,6 +29,7 @@ USED = frozenset(
 UNKNOWN = frozenset(
     {"", "unknown", "none", "n/a", "na", "nan", "nat", "null", "invalid", "partition_limit"}
 )
+_WITH_MONTH_NAMES = ("%d %b %Y %H:%M:%S", "%d-%b-%Y %H:%M:%S", "%a %b %d %H:%M:%S %Y")
 
 
 def is_step(row: Mapping[str, str]) -> bool:
@@ -43,7 +45,7 @@ def is_step(row: Mapping[str, str]) -> bool:
 
 def read_record(row: Mapping[str, str], line: int) -> Record:
     get = row.get
-    elapsed = _cell(row, "elapsedraw", _seconds)
+    elapsed = _cell(row, "elapsedraw", _raw_seconds)
     limit = _cell(row, "timelimit", _minutes)
     return Record(
         id=get("jobid") or get("jobidraw") or str(line),
@@ -76,15 +78,18 @@ def _cell(row: Mapping[str, str | None], column: str, parse: Callable[[str], T])
 @lru_cache(maxsize=256)
 def _time(text: str) -> Seconds | None:
     """A time without a zone is taken as UTC, which keeps the site's hours of the day."""
-    if match := re.fullmatch(r"([0-9]{1,11})(\.[0-9]*)?", text):
-        # A spreadsheet counts days, and its numbers are far smaller.
-        if int(match[1]) == 0 or len(match[1]) >= 9:
-            return int(match[1]) or None
+    # Fewer digits than these would be a spreadsheet's count of days.
+    if match := re.fullmatch(r"(0|[0-9]{9,10})(\.[0-9]*)?", text):
+        return int(match[1]) or None
     iso = text.removesuffix(" UTC") + "Z" * text.endswith(" UTC")
     if match := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)[-T ](\d\d?)(:[^a-y]*)", iso):
         iso = "{}-{:0>2}-{:0>2}T{:0>2}{}".format(*match.groups())
     elif match := re.fullmatch(r"(\d\d?)\.(\d\d?)\.(\d{4}) (\d\d?)(:.*)", iso):
         iso = "{2}-{1:0>2}-{0:0>2}T{3:0>2}{4}".format(*match.groups())
+    elif text[0].isalpha() or text[3:4].isalpha():
+        for spelling in _WITH_MONTH_NAMES:
+            with suppress(ValueError):
+                iso = datetime.strptime(text, spelling).isoformat()
     try:
         if ":" not in iso:
             raise ValueError
@@ -92,9 +97,10 @@ def _time(text: str) -> Seconds | None:
         return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
     except ValueError:
         unclear = re.match(r"\d\d?[-/]\d\d?[-/]", text)
+        why = ", as sites differ on whether the day or the month comes first"
         raise InputError(
             f"cannot read the time {quoted(text)}"
-            f"{', whose day and month could be either way round' if unclear else ''}; write "
+            f"{why if unclear else ''}; write "
             "2024-01-31T09:30:00 or epoch seconds, as sacct does with SLURM_TIME_FORMAT=%s"
         ) from None
 
@@ -106,6 +112,13 @@ def _whole(seconds: Seconds) -> Seconds:
 @lru_cache(maxsize=1 << 14)
 def _seconds(text: str) -> Seconds:
     return _whole(parse_duration(text, bare_unit=1))
+
+
+def _raw_seconds(text: str) -> int:
+    digits = text.removesuffix(".0")
+    if not (digits.isdecimal() and len(digits) <= 12):
+        raise InputError(f"cannot read {quoted(text)}; write whole seconds in plain digits")
+    return int(digits)
 
 
 @lru_cache(maxsize=1 << 12)

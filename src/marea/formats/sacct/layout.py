@@ -16,7 +16,7 @@ _FREE_TEXT = {
     *("jobname", "submitline", "constraints", "comment", "admincomment", "systemcomment"),
     *("workdir", "extra", "container", "wckey", "stdin", "stdout", "stderr"),
 }
-_LISTS = {"alloctres", "reqtres", "allocgres", "reqgres", "nodelist", "partition", "flags"}
+_LISTS = {"allocgres", "reqgres", "nodelist", "flags"}
 _SHAPES = {
     name: re.compile(pattern, re.IGNORECASE)
     for names, pattern in (
@@ -26,7 +26,7 @@ _SHAPES = {
         (("elapsedraw", "timelimitraw"), r"\d+|unlimited|" + "|".join(UNKNOWN)),
         (("suspended", "cputime", "systemcpu", "totalcpu", "usercpu"), r"[\d:.-]+|invalid"),
         ((*CPUS, *NODES, "uid", "gid", "priority"), r"[\d.]*[KM]?"),
-        (("ncpus", "nnodes"), r"[\d.]+[KM]?"),
+        (("ncpus", "nnodes", "alloccpus", "allocnodes"), r"[\d.]+[KM]?"),
         (("state",), r"[a-z_]+( by \d+)?\+?"),
         (("exitcode",), r"(\d+:\d+)?"),
         (("alloctres", "reqtres"), r"(.+=.+)?"),
@@ -66,6 +66,8 @@ class Separated:
 
         The shapes of the other columns show where. None unless they leave one reading.
         """
+        if self.separator == ",":
+            cells = _join_tres(cells)
         spare = len(cells) - len(self.names)
         if not 0 <= spare <= MAX_STRAY_SEPARATORS:
             return None
@@ -136,6 +138,21 @@ def find_headless_layout(line: str) -> Separated | None:
         if layout.rejoin(layout.split(line)):
             return layout
     return None
+
+
+def _join_tres(cells: list[str]) -> list[str]:
+    """Unquoted `cpu=8,mem=4G` is one cell, up to a name that it has had already."""
+    groups: list[list[str]] = []
+    seen: set[str] = set()
+    for cell in cells:
+        item = re.fullmatch(r"([\w/:.@-]+)=[\d.]+[KMGTP]?", cell)
+        if item and seen and item[1] not in seen:
+            groups[-1].append(cell)
+            seen.add(item[1])
+        else:
+            groups.append([cell])
+            seen = {item[1]} if item else set()
+    return [",".join(group) for group in groups]
 
 
 def _name(title: str) -> str:

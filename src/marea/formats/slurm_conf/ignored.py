@@ -30,6 +30,7 @@ def ignored_settings(lines: list[Settings], site: Settings) -> list[str]:
         for line in lines
         for key, setting in line.items()
         if setting.text.lower() not in _WITHOUT_EFFECT
+        and (key, setting.text) != ("fairsharedampeningfactor", "1")
     }
     found = {
         topic: [used[key] for key in keys.split() if key in used] for topic, keys in _KEYS.items()

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -52,7 +53,7 @@ def _partition(line: Settings, site: Settings, nodes: tuple[str, ...]) -> Partit
     unlimited = line.text("maxnodes").lower() in ("unlimited", "infinite", "-1")
     own_memory = "defmempercpu" in line or "defmempernode" in line
     per_core = (line if own_memory else site).read("defmempercpu", _memory)
-    billing = line.read("tresbillingweights", _billing)
+    billing = line.read("tresbillingweights", lambda text: _billing(text, site))
     if billing and {"max_tres", "max_tres_gres"}.intersection(site.words("priorityflags")):
         billing = replace(billing, largest_only=True)
     return Partition(
@@ -75,6 +76,14 @@ def hands_out_memory(site: Settings) -> bool:
     return "memory" in parameters or not (parameters or "linear" in site.text("selecttype"))
 
 
+def parse_licenses(text: str) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for item in filter(None, text.replace(";", ",").split(",")):
+        name, _, count = item.replace("*", ":").partition(":")
+        counts[name] += parse_count(count or "1", least=0)
+    return dict(+counts)
+
+
 def _memory(text: str) -> int | None:
     return None if text.lower() in ("unlimited", "infinite") else parse_memory(text) or None
 
@@ -84,7 +93,8 @@ def _limit(text: str) -> Seconds | None:
     return None if math.isinf(seconds) else seconds or None
 
 
-def _billing(text: str) -> Billing:
+def _billing(text: str, site: Settings) -> Billing:
+    owned = {name.lower(): name for name in site.read("licenses", parse_licenses) or ()}
     weights, licenses = {}, {}
     for item in filter(str.strip, text.split(",")):
         match = re.fullmatch(r"(\S+?)=(\d{1,12}\.?\d*|\.\d+)([KMGTP]?)", item.strip(), re.I)
@@ -93,8 +103,8 @@ def _billing(text: str) -> Billing:
         name, weight = match[1].lower(), float(match[2])
         if name == "mem":
             weight *= GIB / parse_memory(f"1{match[3]}", bare_unit=MIB)
-        if name.startswith("license/"):
-            licenses[name.removeprefix("license/")] = weight
+        if name.startswith("license/") and (known := owned.get(name.removeprefix("license/"))):
+            licenses[known] = weight
         weights[name] = weight
     # marea bills every type of GPU alike, so the dearest stands for all.
     typed = [weight for name, weight in weights.items() if name.startswith("gres/gpu:")]
@@ -121,7 +131,8 @@ class _Members:
 
     def of(self, line: Settings) -> tuple[str, ...]:
         members: list[str] = []
-        for name in (line.text("nodes").strip() and line.read("nodes", expand_hosts)) or ():
+        names = line.read("nodes", expand_hosts) if line.text("nodes").strip() else None
+        for name in names or ():
             if name in self._nodes or name in self._idle:
                 members.append(name)
             elif name in self._sets:

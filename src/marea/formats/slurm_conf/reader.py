@@ -1,14 +1,12 @@
 """slurm.conf, with the gres.conf beside it, as a cluster and notes on what was assumed."""
 
-from collections import Counter
 from pathlib import Path
 
 from marea.formats.slurm_conf.ignored import ignored_settings
 from marea.formats.slurm_conf.nodes import read_nodes
-from marea.formats.slurm_conf.partitions import hands_out_memory, read_partitions
+from marea.formats.slurm_conf.partitions import hands_out_memory, parse_licenses, read_partitions
 from marea.formats.slurm_conf.scheduler import read_scheduler
 from marea.formats.slurm_conf.syntax import Settings, read_lines
-from marea.formats.values import parse_count
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 
@@ -35,7 +33,7 @@ def read_slurm_conf(path: Path) -> tuple[Cluster, list[str]]:
     cluster = Cluster(
         nodes=tuple(nodes.values()),
         partitions=read_partitions(lines, site, nodes, idle, notes),
-        licenses=site.read("licenses", _licenses) or {},
+        licenses=site.read("licenses", parse_licenses) or {},
         scheduler=read_scheduler(site),
     )
     if not hands_out_memory(site):
@@ -44,11 +42,3 @@ def read_slurm_conf(path: Path) -> tuple[Cluster, list[str]]:
             "log gives ReqMem without AllocTRES."
         )
     return cluster, notes + ignored_settings(lines, site)
-
-
-def _licenses(text: str) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for item in filter(None, text.replace(";", ",").split(",")):
-        name, _, count = item.replace("*", ":").partition(":")
-        counts[name] += parse_count(count or "1", least=0)
-    return dict(+counts)

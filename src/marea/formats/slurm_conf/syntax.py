@@ -10,7 +10,7 @@ from msgspec import Struct
 from marea.formats.text_file import read_text
 from marea.formats.values import quoted
 from marea.model.errors import InputError
-from marea.model.units import MIB
+from marea.model.units import KIB, MIB
 
 MAX_SIZE = 64 * MIB
 MAX_FILES = 1000
@@ -18,7 +18,7 @@ MAX_DEPTH = 20
 
 T = TypeVar("T")
 
-_PAIR = re.compile(r'\s*+([A-Za-z][\w.]*+)\s*+[-+]?=(?:\s*+"([^"]*+)"|\s++(?=\w+=)|\s*+(\S*+))')
+_PAIR = re.compile(r'\s*+([A-Za-z][\w.]*+)\s*+[-+]?=(?:\s*+"([^"]*+)"\S*+|\s++(?=\w+=)|\s*+(\S*+))')
 _SYNONYMS = {"feature": "features", "procs": "cpus", "shared": "oversubscribe"}
 
 
@@ -91,7 +91,10 @@ class _Files:
 
 def _has_text(path: Path) -> bool:
     """Sites include files that are still empty."""
-    return path.stat().st_size > 2
+    try:
+        return path.stat().st_size > KIB or bool(path.read_bytes().strip())
+    except OSError:
+        return True  # `read_text` says what is wrong.
 
 
 def _refuse_other_kinds(text: str, path: Path) -> None:
