@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 
 from marea.backends.base import Order
@@ -17,12 +15,12 @@ SPEC = JobSpec(user="ada", name="a/%j", launch=Launch("/work"))
         ("%x.out", None, "/work/a_%j.out"),
         ("/logs/%A_%3a", (5, 2), "/logs/5_002"),
         ("%A_%a", None, "/work/7_4294967294"),
+        ("{j}{%j", None, "/work/{j}{7"),
         ("%99j", None, "/work/0000000007"),
         ("%%j %q 5%", None, "/work/%j %q 5%"),
         (r"\%j-%u", None, "/work/%j-%u"),
     ],
 )
 def test_patterns_expand_as_in_sbatch(pattern, array, path):
-    assert expand(pattern, Order(7, 0, SPEC, (Share("cn1", 1, 1),), None, "all", array)) == Path(
-        path
-    )
+    order = Order(7, 0, SPEC, (Share("cn1", 1, 1),), None, "all", array)
+    assert expand(pattern, order) == path

@@ -10,8 +10,21 @@ from typing import Protocol, TypeAlias
 from msgspec import Struct
 
 from marea.model.allocation import Allocation
-from marea.model.job import JobId, JobSpec, JobState, Mechanism
-from marea.model.units import Bytes, Seconds
+from marea.model.job import JobId, JobSpec, Mechanism
+from marea.model.units import Seconds
+from marea.protocol.supervisor import Abandoned, Committed, Exited, Progress, Report, Stepping
+
+__all__ = [
+    "Abandoned",
+    "Backend",
+    "Committed",
+    "Exited",
+    "Listener",
+    "Order",
+    "Progress",
+    "Report",
+    "Stepping",
+]
 
 
 class Order(Struct, frozen=True):
@@ -26,52 +39,6 @@ class Order(Struct, frozen=True):
     partition: str
     array: tuple[JobId, int] | None = None
     """Its array's id, and its index there."""
-
-
-class Report(Struct, frozen=True, tag=True):
-    job: JobId
-
-
-class Stepping(Report, frozen=True):
-    """The job can be resized from now on; or, with a reason, no longer can."""
-
-    blocked_by: str | None = None
-
-
-class Progress(Report, frozen=True):
-    ranks: int
-    step: int
-    total_steps: int | None
-    step_seconds: Seconds
-
-
-class Committed(Report, frozen=True):
-    """The old generation's cores are free, and `generation` has taken over."""
-
-    generation: int
-    time: Seconds
-    mechanism: Mechanism
-    pause: Seconds | None
-    preparation: Seconds
-
-
-class Abandoned(Report, frozen=True):
-    """`generation` is gone, and the job goes on as it was."""
-
-    generation: int
-    reason: str
-    size_unfit: bool = False
-
-
-class Exited(Report, frozen=True):
-    """All of the job's processes are gone."""
-
-    time: Seconds
-    state: JobState
-    exit_code: int | None
-    reason: str | None = None
-    cpu_seconds: Seconds | None = None
-    peak_memory: Bytes | None = None
 
 
 Listener: TypeAlias = Callable[[Report], None]

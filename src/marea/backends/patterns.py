@@ -1,40 +1,47 @@
 """sbatch's patterns for the names of a job's input and output files."""
 
+import os
 import re
-from pathlib import Path
+from functools import lru_cache
 
 from marea.backends.base import Order
 
 NO_ARRAY_INDEX = 4294967294
 """What Slurm puts for `%a` outside an array."""
 MAX_PADDING = 10
-_FIELD = re.compile(r"%(\d{0,9})(.)")
+_FIELD = re.compile(r"%(\d{0,9})([%jJAabntxuNs])")
 
 
-def expand(pattern: str, order: Order) -> Path:
-    """The file that `pattern` names. An unknown `%` stays; a backslash turns all of them off."""
-    assert order.spec.launch is not None
+def expand(pattern: str, order: Order) -> str:
+    """The path that `pattern` names. An unknown `%` stays; a backslash turns all of them off."""
+    spec = order.spec
+    assert spec.launch is not None
     array, index = order.array or (order.job, NO_ARRAY_INDEX)
-    values: dict[str, int | str] = {
-        "%": "%",
-        "j": order.job,
-        "J": order.job,
-        "A": array,
-        "a": index,
-        "b": index % 10,
-        "x": order.spec.name.replace("/", "_"),
-        "u": order.spec.user,
-        "N": order.allocation[0].node if order.allocation else "",
-        "n": 0,
-        "t": 0,
-        "s": "batch",
-    }
+    name = _template(pattern).format(
+        j=order.job,
+        J=order.job,
+        A=array,
+        a=index,
+        b=index % 10,
+        n=0,
+        t=0,
+        x=spec.name.replace("/", "_"),
+        u=spec.user,
+        N=order.allocation[0].node if order.allocation else "",
+        s="batch",
+    )
+    return os.path.join(spec.launch.workdir, name)
 
-    def replace(match: re.Match[str]) -> str:
-        value = values.get(match[2], match[0])
-        width = min(int(match[1] or 0), MAX_PADDING)
-        return f"{value:0{width}d}" if isinstance(value, int) else value
 
-    plain = "\\" in pattern
-    name = pattern.replace("\\", "") if plain else _FIELD.sub(replace, pattern)
-    return Path(order.spec.launch.workdir, name)
+@lru_cache(maxsize=256)
+def _template(pattern: str) -> str:
+    """For `str.format`. A listing of the queue expands a few patterns thousands of times."""
+
+    def field(match: re.Match[str]) -> str:
+        width, letter = min(int(match[1] or 0), MAX_PADDING), match[2]
+        if letter == "%":
+            return "%"
+        return f"{{{letter}}}" if letter in "xuNs" else f"{{{letter}:0{width}d}}"
+
+    literal = pattern.replace("{", "{{").replace("}", "}}")
+    return literal.replace("\\", "") if "\\" in pattern else _FIELD.sub(field, literal)

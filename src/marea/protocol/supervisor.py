@@ -10,7 +10,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from marea.model.allocation import Allocation, count_ranks
-from marea.model.job import JobState, Mechanism
+from marea.model.job import JobId, JobState, Mechanism
 from marea.model.units import Bytes, Seconds
 
 VERSION = 1
@@ -52,7 +52,26 @@ class SetTimeLimit(Message, frozen=True):
     seconds: Seconds | None
 
 
-class Commit(Struct, frozen=True, tag=True):
+class Report(Struct, frozen=True, tag=True):
+    job: JobId
+
+
+class Stepping(Report, frozen=True):
+    """The job can be resized from now on; or, with a reason, no longer can."""
+
+    blocked_by: str | None = None
+
+
+class Progress(Report, frozen=True):
+    ranks: int
+    step: int
+    total_steps: int | None
+    step_seconds: Seconds
+
+
+class Committed(Report, frozen=True):
+    """The old generation's cores are free, and `generation` has taken over."""
+
     generation: int
     time: Seconds
     mechanism: Mechanism
@@ -60,13 +79,17 @@ class Commit(Struct, frozen=True, tag=True):
     preparation: Seconds
 
 
-class Failure(Struct, frozen=True, tag=True):
+class Abandoned(Report, frozen=True):
+    """`generation` is gone, and the job goes on as it was."""
+
     generation: int
     reason: str
     size_unfit: bool = False
 
 
-class End(Struct, frozen=True):
+class Exited(Report, frozen=True):
+    """All of the job's processes are gone."""
+
     time: Seconds
     state: JobState
     exit_code: int | None
@@ -88,22 +111,13 @@ class Record(Message, frozen=True):
     """During a resize: the new generation's until the commit, then the old one's until it exits."""
     last_requested: int = 0
     """The highest generation that was asked for."""
-    outcome: Commit | Failure | None = None
+    outcome: Committed | Abandoned | None = None
     """Of the last resize that has one. No other is asked for until the server has stored it."""
     has_stepped: bool = False
     blocked_by: str | None = None
     """Why a job that has stepped cannot be resized now."""
-    end: End | None = None
-
-
-class Steps(Message, frozen=True):
-    """How fast the program advances. This is not recorded."""
-
-    ranks: int
-    step: int
-    total_steps: int | None
-    step_seconds: Seconds
+    end: Exited | None = None
 
 
 ToSupervisor: TypeAlias = Resize | Cancel | SetTimeLimit
-FromSupervisor: TypeAlias = Record | Steps
+FromSupervisor: TypeAlias = Record | Progress

@@ -11,16 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import astuple
 
 from marea.backends import processes
 from marea.backends.base import (
-    Abandoned,
-    Committed,
     Exited,
     Listener,
     Order,
-    Progress,
     Report,
     Stepping,
 )
@@ -35,7 +31,7 @@ from marea.model.cluster import Cluster
 from marea.model.job import JobId, JobState, Mechanism
 from marea.model.units import Seconds
 from marea.protocol import supervisor as protocol
-from marea.protocol.supervisor import End, FromSupervisor, Placement, Record
+from marea.protocol.supervisor import FromSupervisor, Placement, Record
 
 MAX_FORKS = 3
 """A job whose supervisor dies this often before launching it has failed."""
@@ -128,7 +124,7 @@ class LocalBackend:
         record = running.record
         if record and generation <= record.last_requested:
             if record.outcome and record.outcome.generation == generation:
-                self._report_outcome(job, record.outcome)
+                self._report(record.outcome)
         elif running.requested is None or running.requested.generation < generation:
             placement = self._place(running, allocation)
             running.requested = protocol.Resize(generation, placement, mechanism)
@@ -225,7 +221,7 @@ class LocalBackend:
             self._burials.add(burial)
             burial.add_done_callback(self._burials.discard)
         elif job.cancelled:
-            self._end(job, End(time.time(), JobState.CANCELLED, None))
+            self._end(job, Exited(job.order.job, time.time(), JobState.CANCELLED, None))
         elif job.forks < MAX_FORKS:
             self._launch(job)
         else:
@@ -246,14 +242,14 @@ class LocalBackend:
         if isinstance(message, Record):
             self._accept(job, message)
         else:
-            self._report(Progress(job.order.job, *astuple(message)))
+            self._report(message)
 
     def _accept(self, job: _Job, record: Record) -> None:
         before, job.record = job.record, record
         if job.requested and job.requested.generation <= record.last_requested:
             job.requested = None
         if record.outcome and (before is None or record.outcome != before.outcome):
-            self._report_outcome(job.order.job, record.outcome)
+            self._report(record.outcome)
         if record.end:
             self._end(job, record.end)
         elif record.has_stepped and not (
@@ -261,19 +257,15 @@ class LocalBackend:
         ):
             self._report(Stepping(job.order.job, record.blocked_by))
 
-    def _report_outcome(self, job: JobId, outcome: protocol.Commit | protocol.Failure) -> None:
-        kind = Committed if isinstance(outcome, protocol.Commit) else Abandoned
-        self._report(kind(job, *astuple(outcome)))
-
     def _fail(self, job: _Job, reason: str) -> None:
-        self._end(job, End(time.time(), JobState.FAILED, None, reason))
+        self._end(job, Exited(job.order.job, time.time(), JobState.FAILED, None, reason))
 
-    def _end(self, job: _Job, end: End) -> None:
+    def _end(self, job: _Job, end: Exited) -> None:
         if job.channel:
             job.channel.close()
         job.greeted.set()
         self._ended[job.order.job] = self._running.pop(job.order.job)
-        self._report(Exited(job.order.job, *astuple(end)))
+        self._report(end)
 
     def _report(self, report: Report) -> None:
         """Never from within one of the listener's own calls."""

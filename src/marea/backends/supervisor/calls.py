@@ -7,7 +7,6 @@ import resource
 import socket
 import sys
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -116,7 +115,7 @@ def _redirect(
     job: "Job", asked: options.LaunchOptions, context: Context, stack: ExitStack
 ) -> Context:
     folder = os.path.join(context.folder, asked.folder) if asked.folder else context.folder
-    opened: dict[Path, int] = {}
+    opened: dict[str, int] = {}
 
     def open_file(pattern: str, *, reading: bool = False) -> int:
         if "%t" in pattern:

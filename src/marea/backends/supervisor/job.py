@@ -30,7 +30,7 @@ from marea.backends.supervisor.starter import CannotRun, Starter, locate
 from marea.model.errors import InputError
 from marea.model.job import JobState, Kind
 from marea.protocol import supervisor as protocol
-from marea.protocol.supervisor import End, Failure, Record, ToSupervisor
+from marea.protocol.supervisor import Abandoned, Exited, Record, ToSupervisor
 
 STOP_GRACE_SECONDS = 5.0
 """From TERM to KILL, for a job that is cancelled or over a limit."""
@@ -56,6 +56,7 @@ class Job:
     def __init__(self, charter: Charter, folder: JobFolder, control: socket.socket) -> None:
         spec = charter.order.spec
         assert spec.launch is not None
+        self.id = charter.order.job
         self.charter = charter
         self.folder = folder
         self.record = Record(protocol.VERSION, os.getpid(), charter.placement)
@@ -100,13 +101,11 @@ class Job:
         state, reason = self._verdict or self._judge()
         if self._verdict and self._stderr is not None:
             because = f": {reason}" if reason else ""
-            streams.tell(
-                self._stderr, f"marea: job {self.charter.order.job} {_FATES[state]}{because}\n"
-            )
+            streams.tell(self._stderr, f"marea: job {self.id} {_FATES[state]}{because}\n")
         usage = self.limits.cpu_seconds(), self.limits.peak_memory()
         # A path that a reason names may hold bytes that are not text.
         reason = reason and os.fsencode(reason).decode(errors="replace")
-        self._publish(end=End(time.time(), state, self._status, reason, *usage))
+        self._publish(end=Exited(self.id, time.time(), state, self._status, reason, *usage))
 
     def stop(self, state: JobState, reason: str | None) -> None:
         """End the job for this cause, unless it is ending already."""
@@ -254,7 +253,7 @@ class Job:
     def _begin_resize(self, request: protocol.Resize) -> None:
         busy = "another resize is under way" if self.record.also_held else None
         if obstacle := "the job is ending" if self.ending else busy or self._blocked_by():
-            failure = Failure(request.generation, obstacle)
+            failure = Abandoned(self.id, request.generation, obstacle)
             self._publish(last_requested=request.generation, outcome=failure)
             return
         self.launches[0].resizing = True
@@ -263,7 +262,7 @@ class Job:
 
     async def _resize(self, launch: Launch, request: protocol.Resize) -> None:
         outcome = await Resizing(self, launch, request).run()
-        if isinstance(outcome, protocol.Commit):
+        if isinstance(outcome, protocol.Committed):
             with suppress(OSError):
                 self._write_nodefile()
             # The script, and whatever else it has started, leave the cores that are given back.

@@ -15,7 +15,7 @@ from marea.model.errors import InputError
 from marea.model.job import Mechanism
 from marea.model.units import Seconds, format_duration, plural
 from marea.protocol import runtime
-from marea.protocol.supervisor import Commit, Failure, Placement, Resize
+from marea.protocol.supervisor import Abandoned, Committed, Placement, Resize
 
 if TYPE_CHECKING:
     from marea.backends.supervisor.job import Job
@@ -58,18 +58,20 @@ class Resizing:
         memory = sum(map(processes.resident_memory, self._old.child.family()))
         self._transfer_seconds = TRANSFER_SECONDS + memory / SLOWEST_BYTES_PER_SECOND
 
-    async def run(self) -> Commit | Failure:
+    async def run(self) -> Committed | Abandoned:
         try:
             if self._request.mechanism == Mechanism.RESTART:
                 return await self._restart()
             return await self._handover()
         except _Abandon as failure:
-            return Failure(self._request.generation, failure.reason, failure.size_unfit)
+            return Abandoned(
+                self._job.id, self._request.generation, failure.reason, failure.size_unfit
+            )
         finally:
             self._job.limits.resume()
             shutil.rmtree(self._checkpoint, ignore_errors=True)
 
-    async def _handover(self) -> Commit:
+    async def _handover(self) -> Committed:
         old, request = self._old, self._request
         try:
             new = await self._prepare(request.generation, request.placement)
@@ -89,7 +91,7 @@ class Resizing:
             new.send(runtime.Go)
         return await self._conclude(new, paused, committed, preparation)
 
-    async def _restart(self) -> Commit:
+    async def _restart(self) -> Committed:
         old, request = self._old, self._request
         try:
             paused = await self._pause(str(self._checkpoint))
@@ -189,10 +191,12 @@ class Resizing:
 
     async def _conclude(
         self, new: Generation, paused: runtime.Paused, committed: Seconds, preparation: Seconds
-    ) -> Commit:
+    ) -> Committed:
         await self._await_first_step(new)
         pause = new.entered.time - paused.time if new.entered else None
-        return Commit(new.number, committed, self._request.mechanism, pause, preparation)
+        return Committed(
+            self._job.id, new.number, committed, self._request.mechanism, pause, preparation
+        )
 
     async def _discard(self, failure: _Abandon) -> None:
         new = self._launch.incoming

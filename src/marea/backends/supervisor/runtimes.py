@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from marea.backends.channel import Channel
 from marea.backends.supervisor.generation import Generation
 from marea.protocol import runtime
-from marea.protocol.supervisor import Steps
+from marea.protocol.supervisor import Progress
 
 if TYPE_CHECKING:
     from marea.backends.supervisor.job import Job
@@ -77,7 +77,7 @@ class _Caller:
             generation.hear(message)
             if isinstance(message, runtime.Advanced):
                 pace = message.step, message.total_steps, message.step_seconds
-                self._job.report(Steps(generation.size, *pace))
+                self._job.report(Progress(self._job.id, generation.size, *pace))
         elif isinstance(message, runtime.Ready):
             # A second program in the same launch, which would wait for ever for a state.
             self.channel.close()

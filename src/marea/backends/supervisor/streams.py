@@ -6,7 +6,6 @@ import os
 import select
 import stat
 from contextlib import suppress
-from pathlib import Path
 
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Context
@@ -19,21 +18,22 @@ HELD_BYTES = 1 << 20
 """What a new generation can print without waiting, while the old one exits."""
 
 
-def open_input(path: Path) -> int:
+def open_input(path: str) -> int:
     return _open(path, os.O_RDONLY, "read the input file")
 
 
-def open_output(path: Path, *, append: bool) -> int:
+def open_output(path: str, *, append: bool) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
     return _open(path, flags, "write the output file")
 
 
-def _open(path: Path, flags: int, purpose: str) -> int:
+def _open(path: str, flags: int, purpose: str) -> int:
     try:
         # A FIFO without a partner would block the supervisor.
         descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
     except OSError as error:
-        cause = error.strerror if path.parent.exists() else f"there is no folder {path.parent}"
+        folder = os.path.dirname(path)
+        cause = error.strerror if os.path.exists(folder) else f"there is no folder {folder}"
         raise InputError(f"cannot {purpose} {path}: {cause}") from None
     os.set_blocking(descriptor, True)
     return descriptor
