@@ -48,6 +48,11 @@ def test_a_workload_file_is_a_log_too(tmp_path, pack):
     assert sizes(read_log(tmp_path / "jobs")) == [(4, 60)]
 
 
+def test_doubts_about_a_workload_file_become_notes(tmp_path):
+    (tmp_path / "jobs").write_text("[[jobs]]\nruntime = 60\ntime = 5\n")
+    assert "a bare number is minutes" in "".join(read_log(tmp_path / "jobs").notes)
+
+
 def test_the_manual_gives_the_same_command_as_the_messages(request):
     assert COMMAND in (request.config.rootpath / "docs/logs.md").read_text()
 

@@ -8,11 +8,11 @@ from itertools import chain
 from pathlib import Path
 
 from marea.model.errors import InputError
-from marea.model.units import GIB, MIB, format_bytes
+from marea.model.units import GIB, MIB, Bytes, format_bytes
 
 MAX_LINE = 16 * MIB
 MAX_DOCUMENT = 2 * GIB
-"""For JSON and TOML, which are held whole."""
+"""For JSON, which is held whole."""
 MAX_TEXT = 32 * GIB
 _BLOCK = 1 << 16
 
@@ -22,7 +22,6 @@ class LogText:
 
     def __init__(self, path: str | Path) -> None:
         self.name = str(path)
-        self.compressed = False
         self._blocks = self._read()
         self.head = next(self._blocks, "")
         if not self.head.strip():
@@ -32,14 +31,14 @@ class LogText:
         """Without their ends. If the file ends with a line end, the last one is empty."""
         return chain.from_iterable(self._batches())
 
-    def whole(self) -> str:
+    def whole(self, limit: Bytes = MAX_DOCUMENT) -> str:
         parts, size = [self.head], 0
         for block in self._blocks:
             parts.append(block)
             size += len(block)
-            if size > MAX_DOCUMENT:
+            if size > limit:
                 raise InputError(
-                    f"{self.name}: larger than {format_bytes(MAX_DOCUMENT)}; export a shorter "
+                    f"{self.name}: larger than {format_bytes(limit)}; export a shorter "
                     "period, or use sacct's --parsable2, which is far smaller"
                 )
         return "".join(parts)
@@ -62,8 +61,7 @@ class LogText:
         line, size = 1, 0
         try:
             with open(self.name, "rb") as raw:
-                self.compressed = raw.peek(2)[:2] == b"\x1f\x8b"
-                data = gzip.GzipFile(fileobj=raw) if self.compressed else raw
+                data = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
                 with io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as text:
                     while block := text.read(_BLOCK):
                         if "\0" in block:

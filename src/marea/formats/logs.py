@@ -4,6 +4,7 @@ The larger readers are imported only when their kind turns up, so that a replay 
 """
 
 import re
+import warnings
 from pathlib import Path
 
 from marea.formats.log_text import LogText
@@ -26,11 +27,7 @@ def read_log(path: str | Path) -> Workload:
         return re.search(pattern, head, re.MULTILINE | re.IGNORECASE)
 
     if find(_TOML) or text.name.endswith(".toml"):
-        from marea.formats.workload_file import read_workload
-
-        if text.compressed:
-            raise InputError(f"{path}: a workload file cannot be compressed; unpack it with gunzip")
-        return read_workload(Path(path))
+        return _parse_workload_file(text)
     rows = (line for line in head.split("\n") if line.strip() and line.lstrip()[0] not in ";#")
     if re.match(_SWF_ROW, next(rows, "")):
         return parse_swf(text)
@@ -55,3 +52,12 @@ def read_log(path: str | Path) -> Workload:
         f"{path}, line 1: this is not an SWF log, a dump of sacct, a Batsim workload, or a marea "
         f"workload or history; to get a log from Slurm, run\n  {COMMAND}"
     )
+
+
+def _parse_workload_file(text: LogText) -> Workload:
+    from marea.formats.workload_file import MAX_WORKLOAD_BYTES, read_workload
+
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
+        workload = read_workload(Path(text.name), text=text.whole(MAX_WORKLOAD_BYTES))
+    workload.notes = [*workload.notes, *(str(doubt.message) for doubt in doubts or ())]
+    return workload
