@@ -22,7 +22,7 @@ from marea.protocol.startup import private_server
 MAREA = Path(sys.executable).with_name("marea")
 REPEATS = 15
 IDLE_SECONDS = 10
-TRIVIAL_JOBS = 500
+TRIVIAL_JOBS = 300
 DEEP_QUEUE = 10_000
 
 

@@ -18,6 +18,7 @@ from marea.protocol.home import Home
 from marea.protocol.records import JobRecord, Status
 from marea.protocol.requests import Cancel, GetStatus, ListQueue, Show, Wait
 from marea.protocol.startup import stop_server
+from marea.server.site import may_be_login_node
 
 PATIENCE_SECONDS = 120
 
@@ -74,6 +75,8 @@ class LiveQueue:
             timeout=PATIENCE_SECONDS,
             check=False,
         )
+        if expect != 2 and "may be a login node" in done.stderr and may_be_login_node():
+            pytest.skip("beside Slurm, no server starts unasked")
         assert expect in (None, done.returncode), f"{done}\n{self.server_log()}"
         return done
 

@@ -50,6 +50,7 @@ def test_a_shell_has_the_terminal_and_the_jobs_ranks(queue):
 
 
 def test_a_shell_and_its_job_end_together(queue):
+    queue.start()
     killed = Terminal(queue)
     killed.expect("ready> ")
     killed.process.kill()
@@ -64,6 +65,7 @@ def test_a_shell_and_its_job_end_together(queue):
 
 
 def test_interrupting_the_wait_cancels_the_job(queue):
+    queue.start()
     shell = queue.spawn("shell", "--hold")
     assert "waits (held)" in shell.stderr.readline()
     shell.send_signal(signal.SIGTERM)

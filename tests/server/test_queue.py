@@ -10,8 +10,9 @@ from marea.backends.base import Abandoned, Committed, Exited, Stepping
 from marea.model.cluster import Cluster, UserLimits
 from marea.model.errors import InputError
 from marea.model.job import Array, Dependency, JobSpec, JobState, Kind, Launch, Mechanism, Request
-from marea.protocol.requests import ListHistory, ListQueue, Narrow, Settings, Update
+from marea.protocol.requests import ListHistory, ListQueue, Narrow, Settings, Submit, Update
 from marea.server import admission, control, views
+from marea.server.api import Api
 from marea.server.lookup import find_ids, find_job
 from marea.server.queue import Queue
 from marea.server.reports import on_report
@@ -217,3 +218,11 @@ def test_history_comes_in_pages_that_miss_no_job(bench, monkeypatch):
     while pages[-1].before:
         pages.append(bench.do(views.list_history, ListHistory(pages[-1].before)))
     assert [[job.id for job in page.jobs] for page in pages] == [[5, 4], [3, 2], [1]]
+
+
+def test_a_write_that_fails_within_a_request_ends_the_server_too(bench):
+    bench.queue.store._db.execute("PRAGMA max_page_count = 1")
+    spec = JobSpec(launch=Launch("/", script="#" * 100_000))
+    with pytest.raises(sqlite3.OperationalError, match="full"):
+        bench.runner.run(Api(bench.queue, bench.backend, None).answer(Submit(spec), "ana"))
+    assert bench.queue.broken.done()

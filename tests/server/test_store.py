@@ -1,3 +1,4 @@
+import math
 import sqlite3
 from contextlib import closing
 
@@ -90,3 +91,9 @@ def test_a_damaged_store_is_named_and_kept(path):
     with pytest.raises(InputError, match=r"queue\.db.*left as it is"):
         Store(path)
     assert path.read_bytes() == b"not a database" * 100
+
+
+def test_an_infinite_number_comes_back_as_it_was(path):
+    with closing(Store(path)) as store:
+        store.set_note("half-life", math.inf)
+        assert store.note("half-life", float) == math.inf

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import sqlite3
 from typing import assert_never
 
 from marea.backends.local.backend import LocalBackend
@@ -35,7 +36,12 @@ class Api:
     async def answer(self, request: ask.Request, caller: str) -> object:
         """It returns only what is on disk, and shows no job that a due pass is about to start."""
         await self._queue.settled()
-        value = await self._dispatch(request, caller)
+        try:
+            value = await self._dispatch(request, caller)
+        except sqlite3.Error as error:
+            # SQLite may have rolled back what other requests are about to be told is stored.
+            self._queue.fail(error)
+            raise
         await self._queue.settled()
         return value
 

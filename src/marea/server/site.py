@@ -1,5 +1,6 @@
 """Which cluster a server schedules, and by which policy."""
 
+import os
 import shutil
 import socket
 import warnings
@@ -15,6 +16,7 @@ from marea.model.units import plural
 from marea.protocol.requests import Reload, Settings
 
 CHOICES = ("order", "backfill", "resizing", "placement")
+SLURM_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")
 
 
 class Site(Struct, frozen=True):
@@ -35,7 +37,7 @@ def site_as_asked(change: Reload, last: Site | None) -> Site:
 
 def site_as_it_was(last: Site | None) -> Site:
     """For a server that nobody asked for. A cluster file gone bad must not strand its jobs."""
-    if (last is None or last.host != socket.gethostname()) and shutil.which("sbatch"):
+    if (last is None or last.host != socket.gethostname()) and may_be_login_node():
         raise InputError(
             "this machine has Slurm's commands, so it may be a login node, where jobs must not "
             "run. To run jobs on this very machine, say so once: marea server start --backend local"
@@ -46,6 +48,16 @@ def site_as_it_was(last: Site | None) -> Site:
         return _read(last.settings)
     except InputError as error:
         return structs.replace(last, warnings=(f"{error}; going on with the cluster as it was",))
+
+
+def may_be_login_node() -> bool:
+    """Slurm's commands are here, and are not just a distribution's package that nobody set up."""
+    sbatch = shutil.which("sbatch")
+    return sbatch is not None and (
+        os.path.realpath(sbatch) != "/usr/bin/sbatch"
+        or any(name.startswith("SLURM_CONF") for name in os.environ)
+        or any(os.path.exists(f"{folder}/slurm.conf") for folder in SLURM_FOLDERS)
+    )
 
 
 def _read(settings: Settings) -> Site:

@@ -1,4 +1,7 @@
-"""The queue on disk, in SQLite. Only the server opens it, and nothing counts before `commit`."""
+"""The queue on disk, in SQLite. Only the server opens it, and nothing counts before `commit`.
+
+Bodies are MessagePack, since JSON would turn an infinite number into a null that cannot be read.
+"""
 
 import hashlib
 import sqlite3
@@ -7,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec import json, structs
+from msgspec import json, msgpack, structs
 
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobSpec, JobState, Launch
@@ -36,7 +39,7 @@ MIGRATIONS = (
 )
 """The store's version is how many of these it has run. Add one; never change one."""
 
-_decode_job = json.Decoder(Job).decode
+_decode_job = msgpack.Decoder(Job).decode
 
 
 class Store:
@@ -78,11 +81,11 @@ class Store:
         self.last_id = max(self.last_id, job.id)
 
     def add_spec(self, spec: JobSpec) -> int:
-        return self._insert("INSERT INTO specs (body) VALUES (?)", json.encode(spec))
+        return self._insert("INSERT INTO specs (body) VALUES (?)", msgpack.encode(spec))
 
     def add_launch(self, launch: Launch) -> int:
         """Keep the bulk of a launch, its environment and script, once for all that share it."""
-        body = json.encode((launch.environment, launch.script))
+        body = msgpack.encode((launch.environment, launch.script))
         digest = hashlib.sha256(body).digest()
         known = self._value("SELECT id FROM launches WHERE digest = ?", digest)
         insert = "INSERT INTO launches (digest, body) VALUES (?, ?)"
@@ -91,7 +94,7 @@ class Store:
     def whole_spec(self, job: Job) -> JobSpec:
         """With the environment and the script."""
         body = self._value("SELECT body FROM launches WHERE id = ?", job.launch_id)
-        environment, script = json.decode(body)
+        environment, script = msgpack.decode(body)
         assert job.spec.launch
         launch = structs.replace(job.spec.launch, environment=environment, script=script)
         return structs.replace(job.spec, launch=launch)
@@ -137,10 +140,10 @@ class Store:
 
     def note(self, key: str, kind: type[T]) -> T | None:
         value = self._value("SELECT value FROM notes WHERE key = ?", key)
-        return None if value is None else json.decode(value, type=kind)
+        return None if value is None else msgpack.decode(value, type=kind)
 
     def set_note(self, key: str, value: object) -> None:
-        self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, json.encode(value)))
+        self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, msgpack.encode(value)))
 
     def _flush(self) -> None:
         if not self._unsaved:
@@ -150,7 +153,7 @@ class Store:
             (
                 (
                     *(job.id, job.array, job.index, job.state.value, job.spec.user, job.spec.name),
-                    *(job.ended, json.encode(structs.replace(job, spec=NO_SPEC))),
+                    *(job.ended, msgpack.encode(structs.replace(job, spec=NO_SPEC))),
                 )
                 for job in self._unsaved.values()
             ),
@@ -166,7 +169,9 @@ class Store:
         return jobs
 
     def _read_spec(self, spec: int) -> JobSpec:
-        return json.decode(self._value("SELECT body FROM specs WHERE id = ?", spec), type=JobSpec)
+        return msgpack.decode(
+            self._value("SELECT body FROM specs WHERE id = ?", spec), type=JobSpec
+        )
 
     def _value(self, query: str, *values: object) -> Any:
         rows = self._db.execute(query, values).fetchall()
