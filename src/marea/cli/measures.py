@@ -1,0 +1,49 @@
+"""The table of measures, policy by policy, that ends a live run and a replay alike."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from marea.cli.output import print_table
+from marea.model.units import Seconds
+from marea.simulation.results import Summary
+
+
+def print_measures(
+    title: str,
+    summaries: Sequence[tuple[str, Summary | dict[str, float]]],
+    duration: Callable[[Seconds], str],
+    more: Iterable[Sequence[object]] = (),
+) -> None:
+    """A column for each name. A dict gives the few measures that are known; `more` adds rows."""
+    measures: tuple[tuple[str, str, Callable[[float], str]], ...] = (
+        ("jobs", "jobs", "{:,}".format),
+        ("mean wait", "mean_wait", duration),
+        ("longest wait", "max_wait", duration),
+        ("mean turnaround", "mean_turnaround", duration),
+        ("mean bounded slowdown", "mean_bounded_slowdown", "{:,.2f}".format),
+        ("makespan", "makespan", duration),
+        ("utilization", "utilization", "{:.1%}".format),
+        ("resizes", "resizes", "{:,}".format),
+    )
+    rows: list[Sequence[object]] = []
+    for label, field, write in measures:
+        values = [
+            known.get(field) if isinstance(known, dict) else getattr(known, field)
+            for _, known in summaries
+        ]
+        rows.append([label, *(None if value is None else write(value) for value in values)])
+    print_table([title, *(f">{name}" for name, _ in summaries)], [*rows, *more])
+
+
+def contrast(summaries: Sequence[tuple[str, Summary]]) -> list[str]:
+    """A sentence on each policy's turnaround against the first's."""
+    (first, baseline), *others = summaries
+    lines = []
+    for name, summary in others:
+        before, after = baseline.mean_turnaround, summary.mean_turnaround
+        if before and after:
+            change = f"{abs(after / before - 1):.0%}"
+            words = f"{change} {'lower' if after < before else 'higher'} under {name} than"
+            if change == "0%":
+                words = f"about the same under {name} as"
+            lines.append(f"Mean turnaround is {words} under {first}.")
+    return lines

@@ -1,0 +1,111 @@
+"""The report's sentences that depend on the figures."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from marea.model.units import format_duration, plural
+from marea.report.groups import Gains
+from marea.simulation.experiment import SITE, Candidate, Outcome
+
+TRUSTED_FACTOR = 1.25
+"""A replay whose mean wait is further than this from the real one gets a caution."""
+
+_POLICIES = {
+    "fcfs": "Strictly first come, first served.",
+    "easy": "First come, first served; a later job may fill a gap if it does not delay the first.",
+    "conservative": "First come, first served; a later job may fill a gap if it delays nobody.",
+    "multifactor": "Ranks jobs by size, age and their users' recent use, and fills gaps.",
+    "adaptive": "Starts each flexible job on an equal share of the cores, and leaves it alone.",
+    "equipartition": "Resizes running jobs so that all have equal shares of the cores.",
+    "folding": "Halves the largest job to start a new one, and gives idle cores to the smallest.",
+    "elastic": "Ranks jobs as multifactor does, and lends idle cores to the jobs that gain most.",
+    "throughput": "Starts work predicted to be short first, and lends idle cores to running jobs.",
+}
+
+
+class Headline(Struct):
+    title: str
+    sentences: list[str]
+    subject: int
+    """The place of the policy that it is about."""
+
+
+def describe(candidate: Candidate) -> str:
+    policy = candidate.cluster.scheduler.policy
+    words = _POLICIES.get(policy.lower(), "A policy from outside marea.")
+    if candidate.name == SITE:
+        words = f"The cluster's own settings, as {policy}. {words}"
+    changed = ", ".join(f"{choice} {name}" for choice, name in candidate.overrides.items())
+    return f"{words} Set here: {changed}." if changed else words
+
+
+def headline(outcomes: Sequence[Outcome], gains: Sequence[Gains]) -> Headline:
+    first, old = outcomes[0].name, outcomes[0].replay.summary
+    if len(outcomes) == 1:
+        return Headline(
+            f"Under {first}, the average job would have waited {_duration(old.mean_wait)}",
+            [
+                f"From submission to end it takes {_duration(old.mean_turnaround)}, and the "
+                f"unluckiest job waits {_duration(old.max_wait)}."
+            ],
+            0,
+        )
+    best = min(range(1, len(outcomes)), key=lambda at: _turnaround(outcomes[at]))
+    name, new = outcomes[best].name, outcomes[best].replay.summary
+    saved = 1 - _turnaround(outcomes[best]) / _turnaround(outcomes[0])
+    if saved >= 0.01:
+        title = f"Under {name}, jobs would have finished {saved:.0%} sooner than under {first}"
+    elif saved > -0.01:
+        title = f"Jobs would have finished about as soon under {name} as under {first}"
+    else:
+        title = f"Under {name}, jobs would have finished {-saved:.0%} later than under {first}"
+    jobs = gains[best - 1].jobs
+    sentences = [
+        f"The average time from submission to end {_moves(old.mean_turnaround, new.mean_turnaround)}"
+        f", and the longest wait {_moves(old.max_wait, new.max_wait)}.",
+        f"Of every 100 jobs, {100 * jobs.gain / (jobs.total or 1):.0f} finish noticeably sooner "
+        f"and {100 * jobs.lose / (jobs.total or 1):.0f} later.",
+    ]
+    if len(outcomes) > 2:
+        sentences.append(f"It is the best by this average of {len(outcomes) - 1} alternatives.")
+    return Headline(title, sentences, best)
+
+
+def cautions(outcomes: Sequence[Outcome]) -> list[str]:
+    """What a reader of the headline alone must still be told."""
+    first, lines = outcomes[0], []
+    summary, share = first.replay.summary, first.experiment.malleability.fraction
+    if share and any(outcome.replay.summary.resizes for outcome in outcomes):
+        lines.append(
+            f"This supposes that {share * 100:g}% of parallel jobs were malleable: able to run on "
+            "more or fewer cores. The log does not say whether they were, or how they scale."
+        )
+    if first.logged and summary.mean_wait is not None:
+        low, high = sorted((first.logged.mean, summary.mean_wait))
+        if high > TRUSTED_FACTOR * low + 1:
+            lines.append(
+                f"The real mean wait was {format_duration(first.logged.mean)}, against "
+                f"{format_duration(summary.mean_wait)} in the replay under {first.name}. Rely on "
+                "the differences between policies more than on the times themselves."
+            )
+    if len({outcome.replay.summary.jobs for outcome in outcomes}) > 1:
+        lines.append("Some jobs could not run under every policy, so the averages differ in scope.")
+    if (refused := sum(first.replay.refused.values())) > summary.jobs / 20:
+        lines.append(f"{plural(refused, 'job')} could not run on this cluster, and went uncounted.")
+    return lines
+
+
+def _turnaround(outcome: Outcome) -> float:
+    return outcome.replay.summary.mean_turnaround or 1e-9
+
+
+def _duration(seconds: float | None) -> str:
+    return format_duration(seconds or 0)
+
+
+def _moves(before: float | None, after: float | None) -> str:
+    old, new = _duration(before), _duration(after)
+    if old == new:
+        return f"stays at {old}"
+    return f"{'falls' if (after or 0) < (before or 0) else 'rises'} from {old} to {new}"

@@ -1,0 +1,174 @@
+"""A log, a cluster and the assumptions under which any number of policies replay them."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from marea.formats.logs import read_log
+from marea.model.cluster import Cluster
+from marea.model.errors import InputError
+from marea.model.sizes import MAX_RANKS
+from marea.model.units import Seconds, plural
+from marea.model.workload import Workload
+from marea.policies.registry import build_policy
+from marea.scheduling.choices import Policy
+from marea.simulation.fitting import fit_log, peak_cores
+from marea.simulation.malleability import Malleability
+from marea.simulation.replay import Replay, replay
+
+CHOICES = ("order", "backfill", "resizing", "placement")
+SITE = "site"
+"""Names the policy that the cluster's own file sets."""
+
+File: TypeAlias = str | os.PathLike[str]
+PolicyMaker: TypeAlias = Callable[[Cluster], Policy]
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Told what is being replayed, how many jobs have arrived, and of how many."""
+
+
+class Candidate(Struct, frozen=True):
+    """A policy under study. Policies learn as they run, so each replay builds its own."""
+
+    name: str
+    cluster: Cluster
+    """Its settings name the policy, unless `make` is a researcher's own function."""
+    make: PolicyMaker = build_policy
+
+    def build(self) -> Policy:
+        policy = self.make(self.cluster)
+        if not isinstance(policy, Policy):
+            raise InputError(
+                f"the policy {self.name} gave a {type(policy).__name__}; "
+                "return what marea.study.derive returns"
+            )
+        return policy
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        settings = self.cluster.scheduler
+        return {choice: name for choice in CHOICES if (name := getattr(settings, choice))}
+
+
+class LoggedWaits(Struct, frozen=True):
+    """Over the replayed jobs whose real start the log gives."""
+
+    jobs: int
+    mean: Seconds
+    longest: Seconds
+
+
+class Experiment(Struct, frozen=True):
+    workload: Workload
+    cluster: Cluster
+    malleability: Malleability
+
+    def candidate(
+        self, policy: str | PolicyMaker | None, choices: Mapping[str, str | None]
+    ) -> Candidate:
+        """A named policy brings its own choices, in place of the site's. `choices` override both."""
+        settings, make = self.cluster.scheduler, build_policy
+        given = {choice: name for choice, name in choices.items() if name}
+        if callable(policy):
+            if given:
+                raise InputError(
+                    f"`{min(given)}` overrides a named policy; set it in your function instead"
+                )
+            name, make = getattr(policy, "__name__", "custom"), policy  # type: ignore[assignment]
+            settings = replace(settings, policy=name, **dict.fromkeys(CHOICES))
+        elif policy is None or policy.lower() == SITE:
+            name = SITE if policy else settings.policy
+        else:
+            name, settings = policy, replace(settings, policy=policy, **dict.fromkeys(CHOICES))
+        candidate = Candidate(
+            name, replace(self.cluster, scheduler=replace(settings, **given)), make
+        )
+        candidate.build()  # so that a misspelt name is found before any policy has run
+        return candidate
+
+    def run(self, candidate: Candidate, progress: Progress | None = None) -> "Outcome":
+        replayed = replay(
+            self.workload,
+            candidate.cluster,
+            self.malleability,
+            policy=candidate.build(),
+            progress=progress and (lambda done, total: progress(candidate.name, done, total)),
+        )
+        waits = [
+            arrival.logged_start - arrival.submit
+            for run in replayed.runs
+            if (arrival := run.arrival).logged_start is not None
+        ]
+        logged = LoggedWaits(len(waits), sum(waits) / len(waits), max(waits)) if waits else None
+        return Outcome(self, candidate, replayed, logged)
+
+
+class Outcome(Struct, frozen=True):
+    experiment: Experiment
+    candidate: Candidate
+    replay: Replay
+    logged: LoggedWaits | None
+
+    @property
+    def name(self) -> str:
+        return self.candidate.name
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        """Rows that gave no job, and jobs that could never run, by reason."""
+        return self.experiment.workload.skipped | self.replay.refused
+
+    def summary(self) -> dict[str, object]:
+        """One flat row."""
+        return {
+            "policy": self.name,
+            **asdict(self.replay.summary),
+            "cores": self.candidate.cluster.cores,
+            "logged_mean_wait": self.logged and self.logged.mean,
+            "logged_max_wait": self.logged and self.logged.longest,
+            "simulated": True,
+        }
+
+
+def prepare(
+    log: File | Workload, cluster: File | None, cores: int | None, malleability: Malleability
+) -> Experiment:
+    """Reads the files. Every doubt about them becomes a note of the workload."""
+    if cluster is not None and cores is not None:
+        raise InputError("give either --cluster or --cores, not both")
+    if cores is not None and not 1 <= cores <= MAX_RANKS:
+        raise InputError(f"--cores is a number from 1 to {MAX_RANKS:,}, not {cores:,}")
+    notes: list[str] = []
+    site = None
+    if cluster is not None:
+        from marea.formats.site import read_site  # slow to load
+
+        site, notes = read_site(os.fspath(cluster))
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
+        workload = log if isinstance(log, Workload) else read_log(os.fspath(log))
+    notes += [str(doubt.message) for doubt in doubts or ()]
+    site = site or Cluster.of_cores(cores or workload.cores or _assume_cores(workload, notes))
+    workload = fit_log(workload, site)
+    return Experiment(replace(workload, notes=workload.notes + notes), site, malleability)
+
+
+def _assume_cores(workload: Workload, notes: list[str]) -> int:
+    if cores := peak_cores(workload):
+        basis = "the most that the log shows in use at once"
+    elif workload.source.endswith(".toml"):
+        from marea.backends.local.machine import discover
+
+        cores, basis = discover().cores, "as on this machine"
+    else:
+        raise InputError(
+            f"{workload.source} does not say how large its machine is; "
+            "give --cores N or --cluster FILE"
+        )
+    notes.append(
+        f"The cluster is assumed to have {plural(cores, 'core')}, {basis}; "
+        "--cores or --cluster gives its true size."
+    )
+    return cores
