@@ -192,3 +192,13 @@ def test_silent_clients_hold_up_nobody_and_bad_requests_are_refused(queue):
             queue.client.ask(Submit(JobSpec(launch=Launch("/", script="#" * 2**24))), Receipt)
         queue.run("submit", "--wait", "--", "true")
         queue.run("server", "stop")
+
+
+def test_a_job_starts_no_server_that_would_end_with_it(queue):
+    job = queue.submit_gated("go", then="marea queue; touch done")
+    queue.run("server", "stop")
+    queue.open_gate("go")
+    until((queue.folder / "done").exists)
+    queue.run("server", "status", expect=1)
+    queue.start()
+    assert "inside a job" in queue.output(job)

@@ -2,7 +2,7 @@
 
 import time
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import click
 import msgspec
@@ -35,15 +35,11 @@ def harmless(text: str) -> str:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns. A heading that starts with `>` is right-aligned; None prints as a dash."""
     lines = [[name.removeprefix(">") for name in header]]
-    lines += ([UNKNOWN if cell is None else harmless(str(cell)) for cell in row] for row in rows)
-    columns = []
-    for name, cells in zip(header, zip(*lines, strict=True), strict=True):
-        widths = [_width(cell) for cell in cells]
-        widest = max(widths)
-        pad = str.rjust if name.startswith(">") else str.ljust
-        columns.append(
-            [pad(cell, widest + len(cell) - used) for cell, used in zip(cells, widths, strict=True)]
-        )
+    lines += ([UNKNOWN if cell is None else str(cell) for cell in row] for row in rows)
+    columns = [
+        _column(cells, str.rjust if name.startswith(">") else str.ljust)
+        for name, cells in zip(header, zip(*lines, strict=True), strict=True)
+    ]
     click.echo("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
 
 
@@ -61,6 +57,15 @@ def format_time(moment: Seconds | None) -> str | None:
     local = time.localtime(moment)
     today = local[:3] == time.localtime()[:3]
     return time.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M", local)
+
+
+def _column(cells: Sequence[str], pad: Callable[[str, int], str]) -> list[str]:
+    """Each distinct cell is measured once: a long queue's columns are mostly repeats."""
+    shown = {cell: harmless(cell) for cell in set(cells)}
+    widths = {cell: _width(text) for cell, text in shown.items()}
+    widest = max(widths.values())
+    padded = {cell: pad(text, widest + len(text) - widths[cell]) for cell, text in shown.items()}
+    return [padded[cell] for cell in cells]
 
 
 def _width(text: str) -> int:

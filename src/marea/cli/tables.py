@@ -201,7 +201,7 @@ def _size(job: JobRecord) -> str:
         return format_ranks(min(sizes), max(sizes))
     if job.request.kind in (Kind.RIGID, Kind.MOLDABLE):
         return str(job.ranks)
-    return f"{job.ranks} of {format_ranks(job.min_ranks, job.max_ranks)}"
+    return f"{job.ranks} of {format_ranks(job.request.min_ranks, job.request.max_ranks)}"
 
 
 def _short(name: str) -> str:

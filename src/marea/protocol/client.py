@@ -56,9 +56,14 @@ class Client:
     def ask(self, request: Request, answer: type[T]) -> T:
         try:
             return self._exchange(request, answer)
-        except NoServer:
+        except NoServer as error:
             if not self._start:
                 raise
+            if _inside_job():
+                raise NoServer(
+                    f"{error}, and one started from inside a job would end with that job; "
+                    "run `marea server start` outside it"
+                ) from None
         from marea.protocol.startup import start_server
 
         if status := start_server(self.home):
@@ -77,7 +82,7 @@ class Client:
                 if gone.stopped:
                     self._notify("the server was stopped; waiting until it is started again")
                 time.sleep(RECONNECT_SECONDS)
-                while gone.stopped and not self.serving():
+                while (gone.stopped or _inside_job()) and not self.serving():
                     time.sleep(RECONNECT_SECONDS)
 
     def history(self, request: ListHistory) -> Iterator[JobRecord]:
@@ -155,6 +160,10 @@ def peer(connection: socket.socket) -> tuple[int, int]:
         connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size)
     )
     return pid, uid
+
+
+def _inside_job() -> bool:
+    return "MAREA_JOB_ID" in os.environ
 
 
 def _encode(request: Request) -> bytes:

@@ -13,7 +13,7 @@ from marea.server.lookup import find_ids
 from marea.server.queue import Queue
 
 MAX_ACTIVE_JOBS = 500_000
-"""Waiting and running: what a server holds in about half a gigabyte."""
+"""Waiting and running together, all of which the server keeps in memory."""
 
 MAX_DEPENDENCY_PAIRS = 2_000_000
 """Under `aftercorr`, where each task has dependencies of its own: the sum of their counts."""

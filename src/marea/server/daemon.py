@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import os
 import signal
@@ -97,6 +98,8 @@ async def _run(
         await _unless_broken(queue, queue.settled())
         await listener.open()
         log.info("serving %s with %s", home.folder, site.settings)
+        # Collections would otherwise walk every module each time that a listing makes records.
+        gc.freeze()
         on_ready(api.status())
         try:
             await _unless_broken(queue, api.stop_asked.wait())

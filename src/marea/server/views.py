@@ -127,4 +127,4 @@ def _reason(job: Job) -> str | None:
 def _path(job: Job, pattern: str) -> str:
     array = None if job.array is None or job.index is None else (job.array, job.index)
     allocation = job.run.allocation if job.run else ()
-    return str(expand(pattern, Order(job.id, job.attempt, job.spec, allocation, None, "", array)))
+    return expand(pattern, Order(job.id, job.attempt, job.spec, allocation, None, "", array))
