@@ -1,5 +1,6 @@
 """A real server's life: starting, being killed, reloading, and its socket."""
 
+import json
 import select
 import signal
 import socket
@@ -202,3 +203,17 @@ def test_a_job_starts_no_server_that_would_end_with_it(queue):
     queue.run("server", "status", expect=1)
     queue.start()
     assert "inside a job" in queue.output(job)
+
+
+def test_every_job_runs_once_however_often_the_server_is_killed(queue):
+    queue.start(2)
+    line = "echo $SLURM_ARRAY_TASK_ID >> ran; sleep 0.1; exit $((SLURM_ARRAY_TASK_ID % 3))"
+    queue.submit("--array", "0-29", "--wrap", line)
+    ran = queue.folder / "ran"
+    for started in range(1, 30, 4):
+        until(lambda least=started: ran.exists() and len(ran.read_text().split()) >= least)
+        queue.kill_server()
+        queue.start()
+    tasks = json.loads(queue.run("wait", 1, "--json", expect=1).stdout)
+    assert [task["exit_code"] for task in tasks] == [index % 3 for index in range(30)]
+    assert sorted(map(int, ran.read_text().split())) == list(range(30))
