@@ -13,6 +13,7 @@ from rich.text import Text
 
 from marea.cli.live_run import LiveJob, LiveRun
 from marea.cli.live_view import badge, chart
+from marea.cli.measures import contrast, print_measures
 from marea.cli.output import harmless, print_json, print_table
 from marea.model.job import JobState
 from marea.model.units import Seconds, plural
@@ -82,7 +83,9 @@ def print_results(results: Sequence[Result], folder: Path) -> None:
     click.echo()
     _print_jobs(results)
     click.echo()
-    _print_measures(results)
+    cores = plural(sum(results[0].run.nodes.values()), "core")
+    summaries = [(result.run.policy, result.summary) for result in results]
+    print_measures(f"Measured on {cores}", summaries, _seconds)
     click.echo()
     for line in _verdicts(results):
         click.echo(harmless(line))
@@ -118,25 +121,6 @@ def _sizes(ranks: list[int]) -> str | None:
     return "→".join(map(str, shown)) or None
 
 
-def _print_measures(results: Sequence[Result]) -> None:
-    measures = (
-        ("jobs", "jobs", "{:,}".format),
-        ("mean wait", "mean_wait", _seconds),
-        ("longest wait", "max_wait", _seconds),
-        ("mean turnaround", "mean_turnaround", _seconds),
-        ("mean bounded slowdown", "mean_bounded_slowdown", "{:.2f}".format),
-        ("makespan", "makespan", _seconds),
-        ("utilization", "utilization", "{:.0%}".format),
-        ("resizes", "resizes", "{:,}".format),
-    )
-    rows = []
-    for label, field, write in measures:
-        values = [getattr(result.summary, field) for result in results]
-        rows.append([label, *(None if value is None else write(value) for value in values)])
-    cores = plural(sum(results[0].run.nodes.values()), "core")
-    print_table([f"Measured on {cores}", *(f">{result.run.policy}" for result in results)], rows)
-
-
 def _verdicts(results: Sequence[Result]) -> list[str]:
     failures = [
         f"Job {job.job} ({job.name}) did not complete under {result.run.policy}: "
@@ -148,22 +132,13 @@ def _verdicts(results: Sequence[Result]) -> list[str]:
     if failures:
         more = len(failures) - 10
         return failures[:10] + [f"… and {more:,} more did not complete."] * (more > 0)
-    first, *others = results
-    lines = []
-    for other in others:
-        before, after = first.summary.mean_turnaround, other.summary.mean_turnaround
-        if before and after:
-            lines.append(
-                f"Mean turnaround is {abs(after / before - 1):.0%} "
-                f"{'lower' if after < before else 'higher'} under {other.run.policy} "
-                f"than under {first.run.policy}."
-            )
+    lines = contrast([(result.run.policy, result.summary) for result in results])
     if differing := _differing(results):
         listed = ", ".join(differing[:10]) + ", …" * (len(differing) > 10)
         lines.append(
             f"The output differs between policies for {plural(len(differing), 'job')}: {listed}."
         )
-    elif others:
+    elif len(results) > 1:
         lines.append("Each job's output is the same, byte for byte, under every policy.")
     return lines
 

@@ -6,14 +6,19 @@ import click
 
 from marea.cli.output import print_json
 from marea.cli.study_options import StudyOptions, study_options
+from marea.model.errors import InputError
 
 
 @click.command()
 @click.option(
-    "--policy", metavar="NAME", help="By default, the cluster file's own; without one, elastic."
+    "--policy",
+    "policies",
+    metavar="NAME",
+    multiple=True,
+    help="By default, the cluster file's own; without one, elastic.",
 )
 @study_options
-def simulate(policy: str | None, **given: Any) -> None:
+def simulate(policies: tuple[str, ...], **given: Any) -> None:
     """Replay a log or a workload under a policy.
 
     LOG is a dump of sacct, an SWF log, a Batsim workload, or marea's own workload or history.
@@ -25,8 +30,10 @@ def simulate(policy: str | None, **given: Any) -> None:
     from marea.cli.study_results import document, print_results
     from marea.cli.study_run import run_study
 
+    if len(policies) > 1:
+        raise InputError("simulate takes one --policy; `marea compare` takes several")
     options = StudyOptions(**given)
-    outcomes, written = run_study([policy], options)
+    outcomes, written = run_study(policies or [None], options)
     if options.as_json:
         print_json(document(outcomes[0]))
     else:

@@ -22,7 +22,7 @@ def load_charts(
     x = clock.place((edges[:-1] + edges[1:]) / 2)
     first, last = map(float, clock.place(edges[[0, -1]]))
     shared = {"x_range": Range1d(first, last, bounds="auto"), "tools": "xbox_zoom,xpan,reset"}
-    use = time_canvas(clock, 240, "Cores in use", y_format="0%", **shared)
+    use = time_canvas(clock, 240, "Cores in use", y_format="0%", y_range=(0, 1.02), **shared)
     queue = time_canvas(clock, 260, "Jobs waiting", **shared)
     for chart, field, scale in ((use, "busy_cores", cores), (queue, "waiting_jobs", 1)):
         chart.y_range.start = 0
@@ -31,7 +31,8 @@ def load_charts(
             real = getattr(logged, field) / scale
             chart.varea(x, np.zeros_like(x), real, fill_color=LOGGED_COLOUR, fill_alpha=0.25)
         for place, load in enumerate(loads):
-            chart.line(x, getattr(load, field) / scale, color=colour(place), line_width=1.5)
+            y = getattr(load, field) / scale
+            chart.line(x, y, color=colour(place), line_width=_width(place, len(loads)))
     return {"use": use, "queue": queue}
 
 
@@ -53,7 +54,7 @@ def wait_chart(every: Sequence[Columns]) -> Any:
     real, *simulated = (np.searchsorted(np.sort(each), x, "right") / len(each) for each in waits)
     chart.varea(x, np.zeros_like(x), real, fill_color=LOGGED_COLOUR, fill_alpha=0.25)
     for place, shares in enumerate(simulated):
-        chart.line(x, shares, color=colour(place), line_width=2)
+        chart.line(x, shares, color=colour(place), line_width=_width(place, len(every)) + 0.5)
     return chart
 
 
@@ -77,3 +78,8 @@ def sweep_chart(sweep: Sweep, assumed: float) -> Any:
     tips = [("Malleable", "@x{0%}"), ("Saved", "@y{0.0%}")]
     chart.add_tools(HoverTool(renderers=points, tooltips=tips))
     return chart
+
+
+def _width(place: int, count: int) -> float:
+    """Each line is thinner than those under it, so that equal ones all show."""
+    return 1.2 + 1.4 * (count - 1 - place) / max(1, count - 1)

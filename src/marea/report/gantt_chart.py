@@ -12,11 +12,13 @@ from marea.report.clock import Clock
 from marea.report.gantt import Gantt, Phase, Window
 
 PHASES = {
-    Phase.RIGID: ("#b7c3d0", "rigid job"),
-    Phase.MALLEABLE: ("#6fb1e4", "malleable job, at its first size"),
-    Phase.GROWN: ("#2fa583", "after it grew"),
-    Phase.SHRUNK: ("#f2a93b", "after it shrank"),
+    Phase.RIGID: (("#c9d3de", "#b2bfcd", "#9cacbe"), "rigid job"),
+    Phase.MALLEABLE: (("#8cc3ec", "#6aaee3", "#4c99d6"), "malleable job, at its first size"),
+    Phase.GROWN: (("#52bb9b", "#2fa583", "#1c8f6e"), "after it grew"),
+    Phase.SHRUNK: (("#f7c06a", "#f2a93b", "#e3931a"), "after it shrank"),
 }
+SHADES = 3
+"""Of each phase's colour, to tell neighbouring jobs apart."""
 MAX_NAME = 40
 
 _DURATION = """
@@ -39,36 +41,28 @@ def gantt_charts(
     sources = [_source(gantt, clock, captions) for gantt in gantts]
     formatters: dict[str, Any] = {
         "@job": CustomJSHover(args={"captions": list(captions)}, code="return captions[value]"),
-        "@phase": CustomJSHover(
-            args={"words": [words for _, words in PHASES.values()]}, code="return words[value]"
+        "@shade": CustomJSHover(
+            args={"words": [words for shades, words in PHASES.values() for _ in shades]},
+            code="return words[value]",
         ),
         "@wait": CustomJSHover(code=_DURATION),
         "@length": CustomJSHover(code=_DURATION),
     }
     tips = [
         ("Job", "@job{custom}"),
-        ("Cores", "@cores{0,0} (@phase{custom})"),
+        ("Cores", "@cores{0,0} (@shade{custom})"),
         ("Waited", "@wait{custom}"),
         ("Ran for", "@length{custom}"),
     ]
-    fills = LinearColorMapper([fill for fill, _ in PHASES.values()], low=0, high=len(PHASES))
+    palette = [shade for shades, _ in PHASES.values() for shade in shades]
+    fill = {"field": "shade", "transform": LinearColorMapper(palette, low=0, high=len(palette))}
     charts = {}
     for place, source in enumerate(sources):
         tools = "box_zoom,xpan,xwheel_zoom,xzoom_out,reset"
         chart = time_canvas(clock, 300, "Cores", x_range=times, y_range=rows, tools=tools)
         chart.toolbar.active_drag = chart.tools[0]
         chart.ygrid.grid_line_color = None
-        chart.quad(
-            "left",
-            "right",
-            "top",
-            "bottom",
-            source=source,
-            fill_color={"field": "phase", "transform": fills},
-            line_color="#33404d",
-            line_alpha=0.45,
-            line_width=0.4,
-        )
+        chart.quad("left", "right", "top", "bottom", source=source, color=fill, line_width=0.3)
         chart.add_tools(HoverTool(tooltips=tips, formatters=formatters, limit=3, visible=False))
         charts[f"gantt-{place}"] = chart
     return charts
@@ -83,7 +77,10 @@ def _source(gantt: Gantt, clock: Clock, captions: dict[str, int]) -> ColumnDataS
         "bottom": np.array([box.low for box in boxes], np.int32),
         "top": np.array([box.high for box in boxes], np.int32),
         "cores": np.array([box.cores for box in boxes], np.int32),
-        "phase": np.array([box.phase for box in boxes], np.uint8),
+        "shade": np.array(
+            [box.phase * SHADES + job % SHADES for box, job in zip(boxes, jobs, strict=True)],
+            np.uint8,
+        ),
         "wait": np.array([box.run.wait for box in boxes], np.float32),
         "length": np.array([box.run.end - box.run.start for box in boxes], np.float32),
         "job": np.array(jobs, np.int32),

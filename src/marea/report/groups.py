@@ -74,6 +74,9 @@ class Spread(Struct):
     ninth_decile: Seconds
     longest: Seconds
     near: float | None = None
+    """The share that are near their real wait."""
+    near_if_delayed: float | None = None
+    """The same of those that really waited: on a quiet cluster the others are near for free."""
 
 
 def by_size(every: Sequence[Columns]) -> list[Group]:
@@ -146,7 +149,7 @@ def spreads(every: Sequence[Columns]) -> list[Spread]:
     for jobs, (real, simulated) in zip(every, pairs, strict=True):
         low, high = np.minimum(real, simulated), np.maximum(real, simulated)
         near = (high - low <= NEAR_SECONDS) | (high <= NEAR_FACTOR * low)
-        rows.append(_spread(jobs.name, simulated, float(near.mean())))
+        rows.append(_spread(jobs.name, simulated, _mean(near), _mean(near[real > NEAR_SECONDS])))
     return rows
 
 
@@ -156,9 +159,9 @@ def paired_waits(jobs: Columns) -> tuple[Array, Array]:
     return jobs.logged_wait[known], jobs.wait[known]
 
 
-def _spread(name: str, waits: Array, near: float | None = None) -> Spread:
+def _spread(name: str, waits: Array, *near: float | None) -> Spread:
     median, decile, longest = map(float, np.percentile(waits, [50, 90, 100]))
-    return Spread(name, float(waits.mean()), median, decile, longest, near)
+    return Spread(name, float(waits.mean()), median, decile, longest, *near)
 
 
 def _size_classes(every: Sequence[Columns]) -> tuple[list[int], list[str]]:

@@ -5,7 +5,6 @@ from importlib.metadata import version
 from typing import Any
 
 from bokeh.document import Document
-from bokeh.embed.util import standalone_docs_json
 from bokeh.resources import Resources
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -84,10 +83,9 @@ def _embedded(charts: dict[str, Any]) -> dict[str, object]:
     document = Document()
     for chart in charts.values():
         document.add_root(chart)
-    (content,) = standalone_docs_json(list(charts.values())).values()
     roots = {chart.id: f"chart-{name}" for name, chart in charts.items()}
     return {
-        "documents": {"report": content},
+        "documents": {"report": document.to_json(deferred=False)},
         "places": [{"docid": "report", "roots": roots, "root_ids": list(roots)}],
     }
 
@@ -107,6 +105,7 @@ def _environment() -> Environment:
         decimal=lambda number: "–" if number is None else f"{number:,.1f}",
         percent=lambda share: "–" if share is None else f"{share:.0%}",
         plural=plural,
+        mention=words.mention,
     )
     environment.globals.update(
         bokeh_js=Resources(mode="inline", components=["bokeh"], log_level="warn").js_raw,
@@ -116,7 +115,7 @@ def _environment() -> Environment:
         LOGGED_COLOUR=LOGGED_COLOUR,
         NEAR_SECONDS=groups.NEAR_SECONDS,
         NOTICEABLE=groups.NOTICEABLE,
-        PHASES=PHASES.values(),
+        PHASES=[(shades[1], words) for shades, words in PHASES.values()],
         STRETCH=STRETCH,
     )
     return environment

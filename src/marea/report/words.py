@@ -40,8 +40,13 @@ def describe(candidate: Candidate) -> str:
     return f"{words} Set here: {changed}." if changed else words
 
 
+def mention(name: str) -> str:
+    """A policy in a sentence, where a bare name such as easy would read as a word."""
+    return "the site's own policy" if name == SITE else f"“{name}”"
+
+
 def headline(outcomes: Sequence[Outcome], gains: Sequence[Gains]) -> Headline:
-    first, old = outcomes[0].name, outcomes[0].replay.summary
+    first, old = mention(outcomes[0].name), outcomes[0].replay.summary
     if len(outcomes) == 1:
         return Headline(
             f"Under {first}, the average job would have waited {_duration(old.mean_wait)}",
@@ -52,23 +57,24 @@ def headline(outcomes: Sequence[Outcome], gains: Sequence[Gains]) -> Headline:
             0,
         )
     best = min(range(1, len(outcomes)), key=lambda at: _turnaround(outcomes[at]))
-    name, new = outcomes[best].name, outcomes[best].replay.summary
+    name, new = mention(outcomes[best].name), outcomes[best].replay.summary
     saved = 1 - _turnaround(outcomes[best]) / _turnaround(outcomes[0])
-    if saved >= 0.01:
-        title = f"Under {name}, jobs would have finished {saved:.0%} sooner than under {first}"
-    elif saved > -0.01:
-        title = f"Jobs would have finished about as soon under {name} as under {first}"
+    if abs(saved) < 0.01:
+        title = f"Results would have come about as soon under {name} as under {first}"
     else:
-        title = f"Under {name}, jobs would have finished {-saved:.0%} later than under {first}"
-    jobs = gains[best - 1].jobs
+        title = (
+            f"Under {name}, results would have come {abs(saved):.0%} "
+            f"{'sooner' if saved > 0 else 'later'} on average than under {first}"
+        )
+    jobs, turnaround = gains[best - 1].jobs, _moves(old.mean_turnaround, new.mean_turnaround)
     sentences = [
-        f"The average time from submission to end {_moves(old.mean_turnaround, new.mean_turnaround)}"
-        f", and the longest wait {_moves(old.max_wait, new.max_wait)}.",
-        f"Of every 100 jobs, {100 * jobs.gain / (jobs.total or 1):.0f} finish noticeably sooner "
-        f"and {100 * jobs.lose / (jobs.total or 1):.0f} later.",
+        f"The average time from submission to end {turnaround}, and the longest wait "
+        f"{_moves(old.max_wait, new.max_wait)}.",
+        f"{_part(jobs.gain, jobs.total).capitalize()} of the jobs finish noticeably sooner, and "
+        f"{_part(jobs.lose, jobs.total)} later.",
     ]
     if len(outcomes) > 2:
-        sentences.append(f"It is the best by this average of {len(outcomes) - 1} alternatives.")
+        sentences.append(f"Of {len(outcomes) - 1} alternatives tried, this has the best average.")
     return Headline(title, sentences, best)
 
 
@@ -86,8 +92,8 @@ def cautions(outcomes: Sequence[Outcome]) -> list[str]:
         if high > TRUSTED_FACTOR * low + 1:
             lines.append(
                 f"The real mean wait was {format_duration(first.logged.mean)}, against "
-                f"{format_duration(summary.mean_wait)} in the replay under {first.name}. Rely on "
-                "the differences between policies more than on the times themselves."
+                f"{format_duration(summary.mean_wait)} in the replay under {mention(first.name)}. "
+                "Read the simulated times as a guide to how policies differ, not as a forecast."
             )
     if len({outcome.replay.summary.jobs for outcome in outcomes}) > 1:
         lines.append("Some jobs could not run under every policy, so the averages differ in scope.")
@@ -109,3 +115,7 @@ def _moves(before: float | None, after: float | None) -> str:
     if old == new:
         return f"stays at {old}"
     return f"{'falls' if (after or 0) < (before or 0) else 'rises'} from {old} to {new}"
+
+
+def _part(count: int, total: int) -> str:
+    return "none" if not count else "under 1%" if count * 100 < total else f"{count / total:.0%}"

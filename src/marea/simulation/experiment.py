@@ -1,7 +1,6 @@
 """A log, a cluster and the assumptions under which any number of policies replay them."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
@@ -69,7 +68,7 @@ class Experiment(Struct, frozen=True):
     def candidate(
         self, policy: str | PolicyMaker | None, choices: Mapping[str, str | None]
     ) -> Candidate:
-        """A named policy brings its own choices, in place of the site's. `choices` override both."""
+        """A named policy brings its own choices, not the site's. `choices` override either."""
         settings, make = self.cluster.scheduler, build_policy
         given = {choice: name for choice, name in choices.items() if name}
         if callable(policy):
@@ -147,9 +146,7 @@ def prepare(
         from marea.formats.site import read_site  # slow to load
 
         site, notes = read_site(os.fspath(cluster))
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
-        workload = log if isinstance(log, Workload) else read_log(os.fspath(log))
-    notes += [str(doubt.message) for doubt in doubts or ()]
+    workload = log if isinstance(log, Workload) else read_log(os.fspath(log))
     site = site or Cluster.of_cores(cores or workload.cores or _assume_cores(workload, notes))
     workload = fit_log(workload, site)
     return Experiment(replace(workload, notes=workload.notes + notes), site, malleability)
