@@ -45,6 +45,18 @@ Restart
     cores, under the old generation's number. If that fails too, the job fails. The checkpoint is a
     folder that appears whole or not at all; S removes it after Go or Continue.
 
+Swap (one generation, of the job's largest size, whose first `ACTIVE` ranks step)
+    1. S to O: Swap. At its next step boundary O moves the state.   O: Swapped | Refused | Left
+    The generation keeps its number. A runtime that cannot swap must fail if `ACTIVE` is set.
+
+Requests
+    The program's `Asked` is answered by `Answered`, at any time, and more than once if it is
+    deferred. Once a job has asked, each new generation gets the latest `Answered` before its Go.
+
+Balancing
+    Where `BALANCE` is set and the program's split would follow `WEIGHTS`, the runtime times each
+    rank now and then, and says `Measured`. S decides; a rebalancing is a resize to the same size.
+
 The pause
     is `Entered.time` of N minus `Paused.time` of O.
 
@@ -78,6 +90,12 @@ GENERATION = "MAREA_GENERATION"
 RANKS = "MAREA_RANKS"
 RESUMED = "MAREA_RESUMED"
 """`1` in a generation that takes over from another, else `0`."""
+BALANCE = "MAREA_BALANCE"
+"""`refine` or `greedy`, the way to move chunks; unset in a job that is not to be balanced."""
+WEIGHTS = "MAREA_WEIGHTS"
+"""A positive whole number for each rank, with commas between: its share of the rows. Else even."""
+ACTIVE = "MAREA_ACTIVE"
+"""Set under `swap` alone: how many of the `RANKS` take the first step."""
 
 
 def environment(
@@ -161,6 +179,45 @@ class Refused(Message, frozen=True):
     """The state does not fit the new generation's arrays: do not try this size again."""
 
 
+class Asked(Message, frozen=True):
+    """The program wants this many ranks."""
+
+    ranks: int
+
+
+class Measured(Message, frozen=True):
+    """Means over the steps of the last `seconds`."""
+
+    seconds: float
+    step_seconds: float
+    compute_seconds: list[float]
+    """Of each rank in one step, outside MPI."""
+
+
+class Swapped(Message, frozen=True):
+    """The first step at the new size begins."""
+
+    resize: int
+    stopped: float
+    """When the last rank ended its last step."""
+    time: float
+
+
+class Answered(Message, frozen=True):
+    asked: int
+    outcome: str
+    """`pending`, `granted`, `cut down`, `deferred` or `ignored`."""
+    ranks: int
+    """The size that the job has, or is about to have."""
+
+
+class Swap(Message, frozen=True):
+    resize: int
+    ranks: int
+    weights: list[int]
+    """As `WEIGHTS`; empty for an even split."""
+
+
 class Pause(Message, frozen=True):
     resize: int
     """The number of the new generation."""
@@ -185,9 +242,20 @@ class Go(Message, frozen=True):
 
 
 FromRuntime: TypeAlias = (
-    Hello | WrongLauncher | Ready | Entered | Advanced | Left | Paused | Filled | Refused
+    Hello
+    | WrongLauncher
+    | Ready
+    | Entered
+    | Advanced
+    | Left
+    | Paused
+    | Asked
+    | Measured
+    | Swapped
+    | Filled
+    | Refused
 )
-FromSupervisor: TypeAlias = Pause | Continue | Retire | Fetch | Go
+FromSupervisor: TypeAlias = Pause | Continue | Retire | Fetch | Go | Answered | Swap
 
 
 def encode(message: Message) -> bytes:

@@ -52,6 +52,14 @@ class SetTimeLimit(Message, frozen=True):
     seconds: Seconds | None
 
 
+class Reply(Message, frozen=True):
+    """To the `Wish` of this number."""
+
+    number: int
+    outcome: str
+    ranks: int
+
+
 class Report(Struct, frozen=True, tag=True):
     job: JobId
 
@@ -67,6 +75,22 @@ class Progress(Report, frozen=True):
     step: int
     total_steps: int | None
     step_seconds: Seconds
+
+
+class Wish(Report, frozen=True):
+    """The program's latest `marea.request`. Numbers rise from 1."""
+
+    number: int
+    ranks: int
+
+
+class Unbalanced(Report, frozen=True):
+    """A resize to the same size would pay. It is said again for as long as that holds."""
+
+    ranks: int
+    slowest_rank: int
+    excess: float
+    """Its compute time over the mean of all ranks', less 1."""
 
 
 class Committed(Report, frozen=True):
@@ -116,8 +140,9 @@ class Record(Message, frozen=True):
     has_stepped: bool = False
     blocked_by: str | None = None
     """Why a job that has stepped cannot be resized now."""
+    wish: Wish | None = None
     end: Exited | None = None
 
 
-ToSupervisor: TypeAlias = Resize | Cancel | SetTimeLimit
-FromSupervisor: TypeAlias = Record | Progress
+ToSupervisor: TypeAlias = Resize | Cancel | SetTimeLimit | Reply
+FromSupervisor: TypeAlias = Record | Progress | Unbalanced
