@@ -8,19 +8,54 @@ import os
 
 TYPE_CHECKING = False  # Type checkers know the name, and `typing` is slow to import.
 
-__all__ = ["Block", "Retired", "State", "resumed", "split"]
+__all__ = [
+    "Block",
+    "BlockCyclic",
+    "Chunks",
+    "Custom",
+    "Records",
+    "Retired",
+    "Root",
+    "SparseRows",
+    "State",
+    "Sum",
+    "Tile",
+    "open",
+    "resumed",
+    "rng",
+    "split",
+    "track",
+]
 
 if TYPE_CHECKING:
-    from marea.runtime.block import Block, split
     from marea.runtime.launch import Retired, resumed
-    from marea.runtime.state import State
+    from marea.runtime.layouts.block import Block, split
+    from marea.runtime.layouts.cyclic import BlockCyclic
+    from marea.runtime.layouts.objects import Chunks, Custom, Root, Sum
+    from marea.runtime.layouts.records import Records
+    from marea.runtime.layouts.sparse import SparseRows
+    from marea.runtime.layouts.tile import Tile
+    from marea.runtime.outputs import open
+    from marea.runtime.randomness import rng
+    from marea.runtime.state import State, track
 else:
     _MODULES = {
-        "Block": "block",
+        "Block": "layouts.block",
+        "BlockCyclic": "layouts.cyclic",
+        "Chunks": "layouts.objects",
+        "Custom": "layouts.objects",
+        "Records": "layouts.records",
         "Retired": "launch",
+        "Root": "layouts.objects",
+        "SparseRows": "layouts.sparse",
         "State": "state",
+        "Sum": "layouts.objects",
+        "Tile": "layouts.tile",
+        "open": "outputs",
         "resumed": "launch",
-        "split": "block",
+        "rng": "randomness",
+        "split": "layouts.block",
+        "track": "state",
     }
 
     def __getattr__(name):
@@ -36,6 +71,7 @@ else:
 
 
 if "MAREA_SUPERVISOR" in os.environ:
-    from marea.runtime.abort import abort_on_exception
+    from marea.runtime import abort, watch
 
-    abort_on_exception()
+    abort.abort_on_exception()
+    watch.start(resumed=os.environ.get("MAREA_RESUMED") == "1")

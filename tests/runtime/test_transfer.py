@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marea.runtime import checkpoint, handover, memory
-from marea.runtime.block import Block
-from marea.runtime.boxes import Box, Piece, plan
+from marea.runtime.layouts.block import Block
+from marea.runtime.boxes import Box, Piece, Planner
 from marea.runtime.manifest import Extent, Manifest
 from marea.runtime.refusal import Refusal
 
@@ -103,7 +103,7 @@ def test_a_block_moves_between_any_two_splits(open_source, data):
         cleanup.enter_context(mock.patch.multiple(memory, **limits))
         source = open_source([[patch.cells for patch in each.held] for each in givers], cleanup)
         for patch in (patch for each in takers for patch in each.wanted):
-            for move in plan(patch.box, pieces):
+            for move in Planner(pieces).plan(patch.box):
                 source.read(move.piece, move.source, patch.cells[move.target.slices])
     assert [slab.tobytes() for slab in new] == [slab.tobytes() for slab in slabs(new_cuts)]
 
@@ -115,7 +115,7 @@ def test_a_plan_fills_each_cell_of_any_box_once_from_any_tiling(down, across, da
     corners = [sorted(data.draw(st.tuples(*[st.integers(0, side)] * 2))) for side in whole.shape]
     wanted = Box(*zip(*corners, strict=True))
     filled = np.zeros_like(whole[wanted.slices])
-    for move in plan(wanted, [Piece(rank, 0, tile) for rank, tile in enumerate(tiles)]):
+    for move in Planner([Piece(rank, 0, tile) for rank, tile in enumerate(tiles)]).plan(wanted):
         assert move.target.cells
         filled[move.target.slices] += whole[move.piece.box.slices][move.source.slices]
     assert (filled == whole[wanted.slices]).all()
@@ -123,7 +123,7 @@ def test_a_plan_fills_each_cell_of_any_box_once_from_any_tiling(down, across, da
 
 def test_a_cell_that_nobody_holds_is_refused():
     with pytest.raises(Refusal, match="2 cells that no old rank holds"):
-        plan(Box((0,), (5,)), [Piece(0, 0, Box((0,), (3,)))])
+        Planner([Piece(0, 0, Box((0,), (3,)))]).plan(Box((0,), (5,)))
 
 
 def test_an_empty_slab_needs_no_ghost_rows():

@@ -101,6 +101,7 @@ class Checkpoint:
         self._folder = folder
         self._files = index.files
         self._contents: dict[int, Array] = {}
+        self._checked: set[tuple[int, int]] = set()
 
     def read(self, piece: Piece, box: Box, target: Array) -> None:
         file, path = self._files[piece.rank], self._folder / f"rank-{piece.rank}"
@@ -113,13 +114,16 @@ class Checkpoint:
         contents = self._contents[piece.rank]
         extent = file.extents[piece.number]
         stored: Array = np.ndarray(
-            target.shape, target.dtype, contents.data, extent.corner(box), extent.strides
+            target.shape, target.dtype, contents.data, extent.corner(box), extent.strides_of(box)
         )
         low, high = (bound - contents.ctypes.data for bound in byte_bounds(stored))
         for index in range(bisect_right(file.cuts, low) - 1, bisect_right(file.cuts, high - 1)):
+            if (piece.rank, index) in self._checked:
+                continue
             stretch = contents.data[file.cuts[index] : file.cuts[index + 1]]
             if zlib.crc32(stretch) != file.checksums[index]:
                 raise _damaged(path)
+            self._checked.add((piece.rank, index))
         target[...] = stored
 
     def close(self) -> None:

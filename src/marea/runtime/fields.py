@@ -2,21 +2,22 @@
 
 import hashlib
 import reprlib
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Iterator, MutableMapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import Struct
 
-from marea.model.units import plural
 from marea.runtime import plain
-from marea.runtime.boxes import Box, Piece, plan
-from marea.runtime.layout import Form, Layout, Patch, Placement
+from marea.runtime.arrival import FieldArrival, check_form
+from marea.runtime.boxes import Box, Piece
+from marea.runtime.layout import ArrayLayout, Form, Layout, Placement, Trade, stacked
 from marea.runtime.manifest import PLAIN, Field, Source
 from marea.runtime.memory import touch_pages
 from marea.runtime.refusal import Refusal, about_field
-from marea.runtime.world import World
+
+if TYPE_CHECKING:
+    from marea.runtime.world import World
 
 
 class Survey(Struct, frozen=True):
@@ -24,93 +25,111 @@ class Survey(Struct, frozen=True):
 
     outlines: dict[str, list[Any]]
     """Each rank's outline of a distributed value, or digest of a plain one."""
-    pickles: dict[str, bytes]
+    packed: dict[str, Any]
+    """This rank's distributed value as its layout packed it, or pickle of a plain one."""
 
 
 class Fields:
-    """Making one, `pack` and `describe` are collective: all ranks succeed, or all raise."""
+    """Making one, `pack`, `describe` and `fill` are collective: all ranks succeed, or all raise."""
 
-    def __init__(self, world: World, values: dict[str, Any]) -> None:
-        """`values` stays the state's own dictionary, so that rebinding is seen."""
+    def __init__(self, world: "World", values: MutableMapping[str, Any]) -> None:
+        """`values` stays the state's own, so that rebinding is seen."""
         self._world = world
         self._values = values
         self._layouts: dict[str, Layout[Any]] = {}
         self._given: dict[str, object] = {}
         world.each(self._unwrap)
-        self._first = self._survey()
-        self._first.pickles.clear()
-        for name in self._layouts:
-            self._place(name, self._first)
+        first = self._survey()
+        self._outlines = first.outlines
+        self._forms = {name: each.form for name, each in self._place(first).items()}
 
     def pack(self) -> dict[str, Placement]:
-        """Every field as it stands, with views of what this rank gives."""
+        """Every field as it stands, and every part of one, with views of what this rank gives."""
         survey = self._survey()
+        placed = self._place(survey)
         placements = {}
-        for name in survey.outlines:
-            if name in self._layouts:
-                placements[name] = self._place(name, survey)
+        for name, outlines in survey.outlines.items():
+            if name in placed:
+                placements[name] = placed[name]
+                placements |= {f"{name}/{part}": each for part, each in placed[name].parts.items()}
                 continue
-            if len(set(survey.outlines[name])) > 1:
-                self._compare(name, survey.pickles[name])
-            whole = _bytes_patch(np.frombuffer(survey.pickles[name], np.uint8))
-            held = [whole] if self._world.rank == 0 else []
-            placements[name] = Placement(Form(PLAIN, whole.box.stop, "uint8"), held, [])
+            if len(set(outlines)) > 1:
+                self._compare(name, survey.packed[name])
+            whole = np.frombuffer(survey.packed[name], np.uint8)
+            rank = self._world.rank
+            placements[name] = stacked(whole[:0] if rank else whole, [len(whole)], rank, PLAIN)
         return placements
 
     def describe(self, placements: dict[str, Placement]) -> dict[str, Field]:
         """A rank's pieces are numbered in the order of `placements`."""
 
-        def report() -> tuple[list[tuple[str, Box]], dict[str, str]]:
+        def report() -> tuple[list[tuple[str, Box]], dict[str, str], set[str]]:
             boxes = [(name, patch.box) for name in placements for patch in placements[name].held]
-            return boxes, dict(self._overlaps())
+            kept = {name for name, given in self._given.items() if self._values.get(name) is given}
+            return boxes, dict(self._overlaps()), kept
 
-        reports = self._world.each(report)
-        overlaps = {name: other for _, found in reports for name, other in found.items()}
+        boxes, found, kept = zip(*self._world.each(report), strict=True)
+        overlaps = {name: other for each in found for name, other in each.items()}
+        unchanged = set.intersection(*kept)
         fields = {
-            name: Field(
-                placement.form,
-                pieces=[],
-                rebound=name not in self._given or self._given[name] is not self._values[name],
-                overlaps=overlaps.get(name),
-            )
+            name: Field(placement.form, [], name not in unchanged, overlaps.get(name))
             for name, placement in placements.items()
         }
-        for rank, (boxes, _) in enumerate(reports):
-            for number, (name, box) in enumerate(boxes):
+        for rank, held in enumerate(boxes):
+            for number, (name, box) in enumerate(held):
                 fields[name].pieces.append(Piece(rank, number, box))
         return fields
 
     def prepare(self) -> None:
         """Take the page faults of `fill` now, while the old generation still computes."""
-        for name in self._layouts:
-            for patch in self._place(name, self._first).wanted:
+        for name in self._arrays():
+            outlines, rank = self._outlines[name], self._world.rank
+            for patch in self._layouts[name].place(self._values[name], outlines, rank).wanted:
                 touch_pages(patch.cells)
 
     def fill(self, source: Source) -> None:
         """Take this rank's part of every field."""
-        fields = source.manifest.fields
+        world = self._world
+        fields = {name: each for name, each in source.manifest.fields.items() if "/" not in name}
+        taken: dict[str, object] = {}
+
+        def take() -> None:
+            self._make_room(fields)
+            for name, field in fields.items():
+                arrival = FieldArrival(source, name, world.rank, world.size)
+                with about_field(name):
+                    if layout := self._layouts.get(name):
+                        taken[name] = layout.take(self._values[name], self._outlines[name], arrival)
+                    else:
+                        pickled = arrival.rows("", range(field.form.shape[0]), np.uint8)
+                        taken[name] = plain.load(pickled.data)
+
+        def keep() -> None:
+            for name, value in taken.items():
+                with about_field(name):
+                    if isinstance(value, Trade):
+                        value = value.finish(value.columns)
+                    if not fields[name].rebound and name in self._given:
+                        value = self._given[name] = plain.refill(self._given[name], value)
+                    self._values[name] = value
+
+        world.each(take)
+        for trade in taken.values():
+            if isinstance(trade, Trade):
+                world.trade(trade.columns, trade.counts)
+        world.each(keep)
+
+    def _make_room(self, fields: dict[str, Field]) -> None:
         for name in dict.fromkeys([*self._layouts, *fields]):
-            made = self._place(name, self._first).form if name in self._layouts else None
+            saved: Form | None = fields[name].form if name in fields else None
             with about_field(name):
-                _check_form(fields[name].form if name in fields else None, made, self._world.size)
+                check_form(saved, self._forms.get(name), self._world.size)
         # After `p = r` in the set-up, filling both in place would lose one.
         for name, other in self._overlaps():
             if fields[name].overlaps != other:
                 self._values[name] = np.empty_like(self._values[name])
         for name in self._values.keys() - fields.keys():
             del self._values[name]
-        for name, field in fields.items():
-            if name in self._layouts:
-                for patch in self._place(name, self._first).wanted:
-                    _fetch(name, patch, source)
-            else:
-                patch = _bytes_patch(np.empty(field.form.shape, np.uint8))
-                _fetch(name, patch, source)
-                with about_field(name):
-                    value = plain.load(patch.cells.data)
-                if not field.rebound and name in self._given:
-                    value = self._given[name] = plain.refill(self._given[name], value)
-                self._values[name] = value
 
     def _unwrap(self) -> None:
         for name, value in self._values.items():
@@ -118,43 +137,55 @@ class Fields:
                 if isinstance(value, Layout):
                     self._layouts[name] = value
                     self._values[name] = bare = value.unwrap()
-                    if isinstance(bare, np.ndarray) and not bare.flags.writeable:
+                    if value.refills:
+                        self._given[name] = bare
+                    in_place = isinstance(value, ArrayLayout) and isinstance(bare, np.ndarray)
+                    if in_place and not np.asarray(bare).flags.writeable:
                         raise Refusal("is read-only, so it could not be filled; pass a copy")
-                elif plain.hides_layout(value):
-                    raise Refusal("has a Block inside it; give each Block a field of its own")
+                elif hidden := plain.hidden_layout(value):
+                    raise Refusal(f"has a {hidden} inside it; give each a field of its own")
                 else:
                     self._given[name] = value
 
     def _survey(self) -> Survey:
-        pickles = {}
+        packed: dict[str, Any] = {}
 
-        def outline() -> dict[str, object]:
-            mine: dict[str, object] = {}
+        def outline() -> dict[str, tuple[str, object]]:
+            mine: dict[str, tuple[str, object]] = {}
             for name in dict.fromkeys([*self._layouts, *self._values]):
                 with about_field(name):
-                    if name in self._layouts:
-                        mine[name] = self._layouts[name].outline(self._values.get(name))
+                    if "/" in name:
+                        raise Refusal("has a slash in its name; give it another")
+                    if layout := self._layouts.get(name):
+                        packed[name] = layout.pack(self._values.get(name), self._world.rank)
+                        mine[name] = type(layout).__name__, layout.outline(packed[name])
                     else:
-                        pickles[name] = plain.dump(self._values[name])
-                        mine[name] = hashlib.sha256(pickles[name]).digest()
+                        packed[name] = plain.dump(self._values[name])
+                        mine[name] = PLAIN, hashlib.sha256(packed[name]).digest()
             return mine
 
         ranks = self._world.each(outline)
         first = ranks[0]
         for rank, other in enumerate(ranks):
             for name in sorted(first.keys() | other.keys()):
-                if type(first.get(name)) is not type(other.get(name)):
+                if name not in first or name not in other or first[name][0] != other[name][0]:
                     raise Refusal(
                         f"state.{name} is missing, or is another kind of field, on one of "
                         f"ranks 0 and {rank}; all ranks must have the same fields"
                     )
-        return Survey({name: [other[name] for other in ranks] for name in first}, pickles)
+        return Survey({name: [other[name][1] for other in ranks] for name in first}, packed)
 
-    def _place(self, name: str, survey: Survey) -> Placement:
-        with about_field(name):
-            return self._layouts[name].place(
-                self._values[name], survey.outlines[name], self._world.rank
-            )
+    def _place(self, survey: Survey) -> dict[str, Placement]:
+        placed = {}
+
+        def place() -> None:
+            for name, layout in self._layouts.items():
+                with about_field(name):
+                    outlines, rank = survey.outlines[name], self._world.rank
+                    placed[name] = layout.place(survey.packed[name], outlines, rank)
+
+        self._world.each(place)
+        return placed
 
     def _compare(self, name: str, pickled: bytes) -> None:
         theirs = self._world.first(lambda: pickled)
@@ -165,44 +196,19 @@ class Fields:
                 raise Refusal(
                     f"is {reprlib.repr(first)} on rank 0 but {reprlib.repr(mine)} on rank "
                     f"{self._world.rank}; a plain value must be the same on every rank, "
-                    "so reduce it or make it a Block"
+                    "so reduce it, or wrap it in Sum, Root or Block"
                 )
 
         with about_field(name):
             self._world.each(check)
 
+    def _arrays(self) -> list[str]:
+        return [name for name, each in self._layouts.items() if isinstance(each, ArrayLayout)]
+
     def _overlaps(self) -> Iterator[tuple[str, str]]:
-        names = list(self._layouts)
+        names = self._arrays()
         for index, name in enumerate(names):
             for other in names[:index]:
                 if np.shares_memory(self._values[name], self._values[other]):
                     yield name, other
                     break
-
-
-def _bytes_patch(cells: np.ndarray) -> Patch:
-    return Patch(Box((0,), cells.shape), cells)
-
-
-def _fetch(name: str, patch: Patch, source: Source) -> None:
-    with about_field(name):
-        moves = plan(patch.box, source.manifest.fields[name].pieces)
-    for move in moves:
-        source.read(move.piece, move.source, patch.cells[move.target.slices])
-
-
-def _check_form(saved: Form | None, made: Form | None, ranks: int) -> None:
-    """`made` is None unless the new generation has made the field with a layout."""
-    unfit = partial(Refusal, size_unfit=True)
-    there = f"on {plural(ranks, 'rank')}"
-    if saved is None:
-        raise unfit(f"exists {there}, but not in the running job")
-    if saved.layout != (made.layout if made else PLAIN):
-        raise unfit(f"is {saved.layout}, but {made.layout if made else 'is not one'} {there}")
-    if made and made.dtype != saved.dtype:
-        raise unfit(f"has dtype {saved.dtype}, but {made.dtype} {there}")
-    if made and made.shape != saved.shape:
-        raise unfit(
-            f"has the global shape {saved.shape}, but {made.shape} {there}; "
-            "split the rows with marea.split(n), or submit with --sizes to leave this size out"
-        )

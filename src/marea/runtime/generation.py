@@ -16,8 +16,9 @@ from mpi4py import MPI
 from marea.model.errors import InputError
 from marea.model.units import plural
 from marea.protocol import runtime as protocol
-from marea.runtime import checkpoint, handover, memory, output
+from marea.runtime import checkpoint, handover, memory, output, randomness
 from marea.runtime.fields import Fields
+from marea.runtime.files import JobFiles
 from marea.runtime.launch import Launch, Retired
 from marea.runtime.layout import Array
 from marea.runtime.link import Link
@@ -53,7 +54,9 @@ class Generation:
         self._number = launch.generation
         self._token = launch.token
         self._world = world
+        self._network = launch.network
         self._fields = fields
+        self._files = JobFiles(world)
         self._inherited: Manifest | None = None
 
         def connect() -> int:
@@ -69,7 +72,9 @@ class Generation:
         try:
             with closing(self._open_source()) as source:
                 self._inherited = source.manifest
-                self._world.each(lambda: self._fields.fill(source))
+                self._files.inherit(source.manifest.files)
+                randomness.resume_at(source.manifest.step)
+                self._fields.fill(source)
         except Refusal as refusal:
             self._refuse(self._number, self._inherited.step if self._inherited else None, refusal)
             self._world.first(lambda: self._link.receive(LINGER_SECONDS))
@@ -77,6 +82,7 @@ class Generation:
         self._send(protocol.Filled(self._number))
         if not isinstance(self._world.first(lambda: self._link.receive()), protocol.Go):
             _vanish()
+        self._files.resume()
 
     def steps(self, asked: int | None) -> Iterator[int]:
         """Rank 0 alone hears the supervisor. At each check it tells the others when the next is."""
@@ -144,15 +150,18 @@ class Generation:
         output.flush_streams()
         with ExitStack() as offers:
             try:
+                self._files.check_unedited()
                 placements = self._fields.pack()
-                manifest = Manifest(step, total, self._fields.describe(placements))
+                kept = self._files.describe()
+                manifest = Manifest(step, total, self._fields.describe(placements), kept)
                 arrays = [patch.cells for each in placements.values() for patch in each.held]
                 if pause.checkpoint is None:
                     source = self._offer(manifest, arrays, offers.callback)
                 else:
                     source = self._save(manifest, arrays, Path(pause.checkpoint))
                 times, files = zip(
-                    *world.each(lambda: (stopped, output.has_files_open())), strict=True
+                    *world.each(lambda: (stopped, bool(kept.outputs or output.files_open()))),
+                    strict=True,
                 )
             except Refusal as refusal:
                 self._refuse(pause.resize, step, refusal)
@@ -174,7 +183,7 @@ class Generation:
 
         def serve() -> handover.Holder:
             nonlocal offer
-            offer = handover.Offer(arrays, self._token)
+            offer = handover.Offer(arrays, self._token, self._network)
             at_end(offer.close)
             return offer.holder
 

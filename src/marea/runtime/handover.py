@@ -5,7 +5,6 @@ socket, on which both sides first prove that they know the job's token.
 """
 
 import os
-import secrets
 import socket
 import threading
 from contextlib import suppress
@@ -47,20 +46,17 @@ class Ask(Struct, frozen=True):
 class Offer:
     """Serves one rank's arrays until it is closed."""
 
-    def __init__(self, arrays: list[Array], token: str) -> None:
+    def __init__(self, arrays: list[Array], token: str, network: str | None = None) -> None:
         self.catalogue: Catalogue | None = None
+        self._listener, address = sockets.listen(network)
         self.holder = Holder(
-            f"unix:@marea-{secrets.token_hex(16)}",
+            address,
             memory.process_space(),
             os.getpid(),
             [Extent(array.ctypes.data, array.strides) for array in arrays],
         )
         self._arrays = list(arrays)
         self._key = token.encode()
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.settimeout(None)
-        self._listener.bind(sockets.endpoint(self.holder.address))
-        self._listener.listen(socket.SOMAXCONN)
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self) -> None:
@@ -75,13 +71,13 @@ class Offer:
                 threading.Thread(target=self._serve, args=[peer], daemon=True).start()
 
     def _serve(self, peer: socket.socket) -> None:
-        peer.settimeout(None)
+        sockets.hurried(peer).settimeout(None)
         # A peer that fails or goes away is the supervisor's to notice, not the program's.
         with peer, _framed(peer) as frames, suppress(OSError, EOFError, IndexError):
             try:
                 deliver_challenge(frames, self._key)
                 answer_challenge(frames, self._key)
-            except AuthenticationError:
+            except (AuthenticationError, AssertionError):  # Python asserts a challenge's form.
                 return
             while True:
                 ask: Ask | None = msgspec.json.decode(frames.recv_bytes(), type=Ask | None)
@@ -107,7 +103,7 @@ class OldGeneration:
         holder = self._holders[piece.rank]
         extent = holder.extents[piece.number]
         near = holder.process_space == self._process_space
-        if near and memory.pull(holder.pid, extent.corner(box), extent.strides, target):
+        if near and memory.pull(holder.pid, extent.corner(box), extent.strides_of(box), target):
             return
         if piece.rank not in self._peers:
             self._peers[piece.rank] = _connect(holder.address, self._token)

@@ -18,6 +18,7 @@ class Launch(Struct, frozen=True):
     token: str
     generation: int
     ranks: int
+    network: str | None = None
 
 
 def read_launch() -> Launch | None:
@@ -29,6 +30,7 @@ def read_launch() -> Launch | None:
         token=os.environ[protocol.TOKEN],
         generation=int(os.environ[protocol.GENERATION]),
         ranks=int(os.environ[protocol.RANKS]),
+        network=os.environ.get(protocol.NETWORK),
     )
 
 

@@ -1,13 +1,15 @@
 """What a way of distributing a value must say, for the planner to move it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from marea.runtime.boxes import Box
+from marea.runtime.refusal import Refusal
 
 Array: TypeAlias = NDArray[Any]
 Outline = TypeVar("Outline")
@@ -33,20 +35,100 @@ class Placement(Struct, frozen=True):
     held: list[Patch]
     """What this rank gives. Over all ranks, these cover the space once."""
     wanted: list[Patch]
-    """What this rank takes. These may overlap other ranks', as halos do."""
+    """What this rank takes in place. These may overlap other ranks', as halos do."""
+    parts: "dict[str, Placement]" = {}
+    """The arrays of a value that is not one array. Each is stored as the field `NAME/PART`."""
+
+
+class Arrival(Protocol):
+    """One field of the old generation, as a new rank sees it."""
+
+    rank: int
+    ranks: int
+
+    def form(self, part: str) -> Form: ...
+
+    def fill(self, patch: Patch) -> None: ...
+
+    def rows(self, part: str, rows: range, dtype: DTypeLike) -> Array:
+        """A new array with these rows of a part."""
+
+
+class Trade(Struct):
+    """Rows that the new ranks have fetched, and must pass on to the ranks that own them."""
+
+    columns: list[Array]
+    """Contiguous, equally long, and sorted by owner."""
+    counts: list[int]
+    """The rows for each rank."""
+    finish: Callable[[list[Array]], object]
+    """Makes the value out of the rows that came, which are in the order of their senders."""
 
 
 class Layout(ABC, Generic[Outline]):
-    """Wraps a distributed value on its way into `State`. Neither method communicates."""
+    """Wraps a distributed value on its way into `State`. No method communicates."""
 
-    @abstractmethod
+    refills = False
+    """What `take` returns is put into the object that the set-up made, as a plain value is."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
     def unwrap(self) -> object:
         """Give up the bare value. The layout keeps no hold on it, so rebinding frees it."""
+        if not hasattr(self, "_value"):
+            raise Refusal(
+                f"is given a {type(self).__name__} that another field has; "
+                "wrap each field by itself"
+            )
+        return vars(self).pop("_value")
+
+    def pack(self, value: Any, rank: int) -> Any:
+        """The value as `outline` and `place` are given it."""
+        return value
 
     @abstractmethod
-    def outline(self, value: object) -> Outline:
-        """The little that other ranks need to know of this rank's part. May raise `Refusal`."""
+    def outline(self, value: Any) -> Outline:
+        """The little that other ranks need to know of this rank's part."""
 
     @abstractmethod
     def place(self, value: Any, outlines: Sequence[Outline], rank: int) -> Placement:
-        """Where this rank's part lies. A `Refusal` must be raised on all ranks alike."""
+        """Where this rank's part lies."""
+
+    @abstractmethod
+    def take(self, made: Any, outlines: Sequence[Outline], arrival: Arrival) -> object:
+        """This new rank's value, or a `Trade` that leads to it. `made` is the set-up's."""
+
+
+class ArrayLayout(Layout[Outline]):
+    """One array, which the new generation's set-up has made and which is filled in place."""
+
+    def take(self, made: Any, outlines: Sequence[Outline], arrival: Arrival) -> object:
+        for patch in self.place(made, outlines, arrival.rank).wanted:
+            arrival.fill(patch)
+        return made
+
+
+def plain_array(value: object, layout: Layout[Any]) -> Array:
+    kind = type(layout).__name__
+    if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
+        raise Refusal(f"is a {type(value).__name__}, but {kind}(…) takes a plain NumPy array")
+    if value.dtype.hasobject:
+        raise Refusal(f"has dtype {value.dtype}, but {kind}(…) cannot hold Python objects")
+    return np.asarray(value)
+
+
+def agree(outlines: Sequence[object], *attributes: str) -> None:
+    for attribute in attributes:
+        first = getattr(outlines[0], attribute)
+        for rank, outline in enumerate(outlines):
+            if (other := getattr(outline, attribute)) != first:
+                raise Refusal(f"has {attribute} {first} on rank 0 but {other} on rank {rank}")
+
+
+def stacked(array: Array, lengths: Sequence[int], rank: int, layout: str = "rows") -> Placement:
+    """A part whose rows are those of all ranks, in rank order."""
+    first, rest = sum(lengths[:rank]), array.shape[1:]
+    box = Box((first, *(0 for _ in rest)), (first + len(array), *rest))
+    form = Form(layout, (sum(lengths), *rest), str(array.dtype))
+    return Placement(form, [Patch(box, array)] if array.size else [], [])

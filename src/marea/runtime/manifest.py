@@ -20,10 +20,30 @@ class Field(Struct, frozen=True):
     """An earlier field whose memory this one shares."""
 
 
+class Output(Struct, frozen=True, array_like=True):
+    """A file of `marea.open`, when the state was saved."""
+
+    size: int
+    is_open: bool
+
+
+class Files(Struct, frozen=True):
+    """What a Python program has done with files. Paths are absolute."""
+
+    began: float
+    """When the first generation ended its set-up."""
+    read: dict[str, str]
+    """Its code and its set-up's input, each with a stamp that an edit changes."""
+    written: list[str]
+    """The job's own files, which it may change."""
+    outputs: dict[str, Output]
+
+
 class Manifest(Struct, frozen=True):
     step: int
     total_steps: int | None
     fields: dict[str, Field]
+    files: Files | None = None
 
 
 class Extent(Struct, frozen=True, array_like=True):
@@ -34,6 +54,11 @@ class Extent(Struct, frozen=True, array_like=True):
 
     def corner(self, box: Box) -> int:
         return self.offset + sum(i * step for i, step in zip(box.start, self.strides, strict=True))
+
+    def strides_of(self, box: Box) -> tuple[int, ...]:
+        return tuple(
+            axis.step * stride for axis, stride in zip(box.axes, self.strides, strict=True)
+        )
 
 
 class Source(Protocol):

@@ -5,9 +5,11 @@ import fcntl
 import os
 import stat
 import sys
+import tempfile
 from contextlib import suppress
 
 from marea.protocol.runtime import MARK
+from marea.runtime.watch import is_users
 
 
 def flush_streams() -> None:
@@ -30,8 +32,9 @@ def mark_end_of_setup() -> int:
     return marks
 
 
-def has_files_open() -> bool:
-    """Whether a file that others could read is open for writing. MPI's own are in /dev/shm."""
+def files_open() -> list[str]:
+    """The files that are open for writing, and that others could read."""
+    paths = []
     for name in os.listdir("/proc/self/fd"):
         with suppress(OSError):
             status = os.fstat(int(name))
@@ -39,11 +42,30 @@ def has_files_open() -> bool:
                 stat.S_ISREG(status.st_mode)
                 and status.st_nlink
                 and fcntl.fcntl(int(name), fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
-                and not _belongs_to_mpi(os.readlink(f"/proc/self/fd/{name}"))
+                and not _belongs_to_mpi(path := os.readlink(f"/proc/self/fd/{name}"))
             ):
-                return True
-    return False
+                paths.append(path)
+    return paths
+
+
+def opened_by_setup() -> list[str]:
+    """Of `files_open`, those that a new generation would open again."""
+    redirected = set()
+    with suppress(OSError):
+        parent = f"/proc/{os.getppid()}/fd"
+        for link in ["/proc/self/fd/1", "/proc/self/fd/2", *os.scandir(parent)]:
+            redirected.add(os.path.realpath(link))
+    temporary = os.path.join(tempfile.gettempdir(), tempfile.gettempprefix())
+    return [
+        path
+        for path in files_open()
+        if is_users(path)
+        and path not in redirected
+        and not (path.startswith(temporary) and "/" not in path.removeprefix(temporary))
+    ]
 
 
 def _belongs_to_mpi(path: str) -> bool:
-    return os.path.dirname(path) == "/dev/shm"
+    session = os.environ.get("PMIX_SERVER_TMPDIR", "")
+    own_folder = session not in ("", tempfile.gettempdir()) and path.startswith(session + "/")
+    return own_folder or os.path.dirname(path) == "/dev/shm"

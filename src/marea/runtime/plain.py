@@ -1,17 +1,33 @@
 """Plain values: the same on every rank, and sent as pickles."""
 
+import copyreg
+import io
 import pickle
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from marea.runtime.layout import Layout
+from marea.runtime.randomness import RankGenerator
 from marea.runtime.refusal import Refusal
 
 
 def dump(value: object) -> bytes:
+    buffer = io.BytesIO()
+    pickler = pickle.Pickler(buffer, protocol=5)
+    pickler.dispatch_table = copyreg.dispatch_table | {RankGenerator: RankGenerator.reduce_to_seed}
+    with sending():
+        pickler.dump(value)
+    return buffer.getvalue()
+
+
+@contextmanager
+def sending() -> Iterator[None]:
     try:
-        return pickle.dumps(value, protocol=5)
+        yield
     except Exception as error:
         raise Refusal(f"cannot be sent ({error}); make it in the set-up, outside State") from None
 
@@ -23,13 +39,12 @@ def load(pickled: bytes | memoryview) -> object:
         raise Refusal(f"cannot be rebuilt ({error}); define its class before State") from None
 
 
-def hides_layout(value: object) -> bool:
-    """Whether a Block sits in a container, where it would be taken for a plain value."""
+def hidden_layout(value: object) -> str | None:
+    """The kind of a layout that sits in a container, where it would be taken for a plain value."""
+    if not isinstance(value, list | tuple | dict):
+        return None
     items = value.values() if isinstance(value, dict) else value
-    return isinstance(value, list | tuple | dict) and any(
-        isinstance(item, Layout)
-        for item in items  # type: ignore[attr-defined]
-    )
+    return next((type(item).__name__ for item in items if isinstance(item, Layout)), None)
 
 
 def same(one: Any, other: Any) -> bool:
@@ -52,7 +67,7 @@ def refill(made: Any, arrived: Any) -> object:
 
     The program's other names for that object then stay right.
     """
-    if type(made) is not type(arrived):
+    if made is arrived or type(made) is not type(arrived):
         return arrived
     if type(made) is np.ndarray:
         if (made.shape, made.dtype) != (arrived.shape, arrived.dtype) or not made.flags.writeable:
@@ -60,7 +75,7 @@ def refill(made: Any, arrived: Any) -> object:
         made[...] = arrived
     elif type(made) is list:
         made[:] = arrived
-    elif type(made) in (dict, set):
+    elif type(made) in (dict, set, Counter):
         made.clear()
         made.update(arrived)
     elif isinstance(made, np.random.Generator):

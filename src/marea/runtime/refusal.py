@@ -21,3 +21,5 @@ def about_field(name: str) -> Iterator[None]:
         yield
     except Refusal as refusal:
         raise Refusal(f"state.{name} {refusal}", refusal.size_unfit) from None
+    except Exception as error:  # The program's own functions run here too.
+        raise Refusal(f"state.{name} could not be moved: {type(error).__name__}: {error}") from None

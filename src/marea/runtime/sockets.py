@@ -1,27 +1,65 @@
 """Addresses, as the protocol writes them."""
 
+import ipaddress
+import secrets
 import socket
 import struct
 
-
-def endpoint(address: str) -> str:
-    scheme, _, name = address.partition(":")
-    if scheme != "unix":
-        raise OSError(f"cannot reach {address}; is this marea older than the server's?")
-    return "\0" + name[1:] if name.startswith("@") else name
+from marea.runtime.refusal import Refusal
 
 
 def connect(address: str) -> socket.socket:
+    scheme, _, name = address.partition(":")
+    if scheme == "tcp":
+        host, _, port = name.rpartition(":")
+        return hurried(socket.create_connection((host, int(port)), timeout=None))
+    if scheme != "unix":
+        raise OSError(f"cannot reach {address}; is this marea older than the server's?")
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.settimeout(None)  # The program may have set a default.
-        connection.connect(endpoint(address))
+        connection.connect("\0" + name[1:] if name.startswith("@") else name)
     except OSError:
         connection.close()
         raise
     return connection
 
 
+def listen(network: str | None) -> tuple[socket.socket, str]:
+    """A socket and its address: on this host's address in `network`, or else for this host only."""
+    if network is None:
+        name = f"marea-{secrets.token_hex(16)}"
+        listener, address = socket.socket(socket.AF_UNIX), f"unix:@{name}"
+        listener.bind("\0" + name)
+    else:
+        family, host = _own_address(network)
+        listener = socket.socket(family)
+        listener.bind((host, 0))
+        address = f"tcp:{host}:{listener.getsockname()[1]}"
+    listener.settimeout(None)
+    listener.listen(socket.SOMAXCONN)
+    return listener, address
+
+
+def hurried(connection: socket.socket) -> socket.socket:
+    """A short message leaves at once."""
+    if connection.family != socket.AF_UNIX:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
+
+
 def peer_pid(connection: socket.socket) -> int:
+    """0 over TCP."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return int(struct.unpack("3i", credentials)[0])
+
+
+def _own_address(network: str) -> tuple[socket.AddressFamily, str]:
+    import psutil
+
+    wanted = ipaddress.ip_network(network, strict=False)
+    for addresses in psutil.net_if_addrs().values():
+        for family, host, *_ in addresses:
+            if family in (socket.AF_INET, socket.AF_INET6) and ipaddress.ip_address(host) in wanted:
+                return family, host
+    raise Refusal(f"{socket.gethostname()} has no address in the network {network}")

@@ -2,23 +2,25 @@
 
 import itertools
 import operator
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from marea.model.errors import InputError
+from marea.runtime import output
 from marea.runtime.fields import Fields
 from marea.runtime.generation import Generation, check_launcher
 from marea.runtime.launch import read_launch, resumed
 from marea.runtime.layout import Layout
+from marea.runtime.outputs import Phase
 from marea.runtime.refusal import Refusal
+from marea.runtime.tracking import Attributes
 from marea.runtime.world import World
 
 
 class _Process:
     """Kept outside the state, all of whose attribute names belong to the program."""
 
-    has_state = False
-    has_loop = False
     generation: Generation | None = None
 
 
@@ -33,26 +35,8 @@ class State:
     __module__ = "marea"
 
     def __init__(self, /, **fields: Any) -> None:
-        if "steps" in fields:
-            raise InputError(_RESERVED)
-        if _Process.has_state:
-            raise InputError(
-                "a program has one marea.State; put all that must survive in the first"
-            )
-        launch = read_launch()
-        if launch:
-            check_launcher(launch)
         vars(self).update(fields)
-        world = World()
-        try:
-            held = Fields(world, vars(self))
-            generation = Generation(launch, world, held) if launch else None
-        except Refusal as refusal:
-            raise InputError(refusal.reason) from None
-        _Process.has_state = True
-        _Process.generation = generation
-        if generation and resumed():
-            generation.take_over()
+        _begin(vars(self))
 
     def steps(self, n: int | None = None) -> Iterator[int]:
         """Count like `range(n)`, from where the last generation stopped; without `n`, for ever.
@@ -61,25 +45,94 @@ class State:
         All ranks must take the same steps, and `break` together.
         """
         total = None if n is None else operator.index(n)
-        if _Process.has_loop:
+        if Phase.has_loop:
             raise InputError(
                 "a program has one steps() loop; keep its phase in the State, and branch on that"
             )
-        _Process.has_loop = True
+        Phase.has_loop = True
         if _Process.generation:
             return _Process.generation.steps(total)
         return itertools.count() if total is None else iter(range(total))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "steps":
-            raise InputError(_RESERVED)
-        if isinstance(value, Layout):
-            raise InputError(f"state.{name} can be wrapped only in State(…); assign the bare array")
+        _check_assignment(name, value)
         self.__dict__[name] = value
 
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+class _Tracked(State):
+    def __init__(self, attributes: Attributes) -> None:
+        vars(self)[""] = attributes  # Under a name that no field can have.
+        _begin(attributes)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)[""][name]
+        except KeyError:
+            raise AttributeError(f"the state has no field {name!r}") from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _check_assignment(name, value)
+        vars(self)[""][name] = value
+
+    def __delattr__(self, name: str) -> None:
+        del vars(self)[""][name]
+
+
+def track(target: object, /, **fields: Any) -> State:
+    """A `State` whose fields are attributes of `target`, the program's own object or module.
+
+    As in `track(solver, f=marea.Block(solver.f), t=solver.t)`. They are read from it at the moment
+    of a resize, and set on it in the new generation.
+    """
+    if "steps" in fields:
+        raise InputError(_RESERVED)
+    return _Tracked(Attributes(target, fields))
+
+
+def _begin(values: MutableMapping[str, Any]) -> None:
+    if "steps" in values:
+        raise InputError(_RESERVED)
+    if Phase.has_state:
+        raise InputError("a program has one marea.State; put all that must survive in the first")
+    launch = read_launch()
+    if launch:
+        check_launcher(launch)
+    world = World()
+    try:
+        held = Fields(world, values)
+        _check_nothing_is_open(world, in_queue=launch is not None)
+        generation = Generation(launch, world, held) if launch else None
+    except Refusal as refusal:
+        raise InputError(refusal.reason) from None
+    Phase.has_state = True
+    _Process.generation = generation
+    if generation and resumed():
+        generation.take_over()
+
+
+def _check_nothing_is_open(world: World, in_queue: bool) -> None:
+    paths = sorted(set().union(*world.each(output.opened_by_setup)))
+    if not paths:
+        return
+    reason = (
+        f"{paths[0]} is open for writing when State is made, so each resize would open it again "
+        "while the job still writes to it; open it after State(…), with marea.open"
+    )
+    if in_queue:
+        raise Refusal(reason)
+    if world.rank == 0:
+        print(f"marea: warning: {reason}", file=sys.stderr)
+
+
+def _check_assignment(name: str, value: object) -> None:
+    if name == "steps":
+        raise InputError(_RESERVED)
+    if isinstance(value, Layout):
+        raise InputError(f"state.{name} can be wrapped only in State(…); assign the bare value")
 
 
 _RESERVED = "`steps` is State's own method; give the field another name"

@@ -3,21 +3,27 @@
 A resize has two generations on the same cores, so these collectives sleep where MPI would spin.
 """
 
+import os
 import pickle
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, TypeVar
 
+import numpy as np
 from mpi4py import MPI
 
+from marea.runtime.layout import Array
+from marea.runtime.memory import as_bytes
 from marea.runtime.refusal import Refusal
 
 T = TypeVar("T")
 
 LONGEST_NAP_SECONDS = 0.001
 """Each wait adds up to this much to a pause; a shorter nap takes more from the running ranks."""
+MESSAGE_BYTES = 1 << 30
+"""Before MPI 4, a message is shorter than 2 GiB."""
 
 
 class World:
@@ -48,6 +54,26 @@ class World:
         _wait(self.comm.Ibcast(buffer))
         result: T = _outcome(memoryview(buffer))
         return result
+
+    def trade(self, columns: list[Array], counts: list[int]) -> None:
+        """Send `counts[r]` rows of each column to rank r, and put the rows that come there."""
+        coming = array("q", [0] * self.size)
+        _wait(self.comm.Ialltoall(array("q", counts), coming))
+        for index, sent in enumerate(columns):
+            columns[index] = landing = np.empty((sum(coming), *sent.shape[1:]), sent.dtype)
+            requests = [self.comm.Irecv(*message) for message in _messages(landing, coming)]
+            requests += [self.comm.Isend(*message) for message in _messages(sent, counts)]
+            for request in requests:
+                while not request.Test():
+                    os.sched_yield()  # Long messages advance only while both sides test.
+
+
+def _messages(rows: Array, counts: Sequence[int]) -> Iterator[tuple[memoryview, int]]:
+    for rank, (count, end) in enumerate(zip(counts, accumulate(counts), strict=True)):
+        if count:
+            raw = as_bytes(rows[end - count : end])
+            for start in range(0, len(raw), MESSAGE_BYTES):
+                yield raw[start : start + MESSAGE_BYTES], rank
 
 
 def _attempt(work: Callable[[], object], rank: int) -> bytes:

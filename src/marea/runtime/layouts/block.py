@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from marea.model.errors import InputError
-from marea.runtime.boxes import Box
-from marea.runtime.layout import Array, Form, Layout, Patch, Placement
+from marea.runtime.boxes import Box, share
+from marea.runtime.layout import Array, ArrayLayout, Form, Patch, Placement, agree, plain_array
 from marea.runtime.refusal import Refusal
 
 
@@ -27,7 +27,7 @@ class Slab(Struct, frozen=True):
         return (*self.shape[: self.axis], rows, *self.shape[self.axis + 1 :])
 
 
-class Block(Layout[Slab]):
+class Block(ArrayLayout[Slab]):
     """This rank's slab of an array that is split along `axis`, in rank order.
 
     `array` includes `halo` ghost rows at each end. The shapes that the ranks pass are the layout,
@@ -38,24 +38,14 @@ class Block(Layout[Slab]):
     __module__ = "marea"
 
     def __init__(self, array: Array, axis: int = 0, halo: int = 0) -> None:
-        self._array = array
+        super().__init__(array)
         self._axis = operator.index(axis)
         self._halo = operator.index(halo)
         if halo < 0:
             raise InputError(f"halo counts ghost rows, so it cannot be {halo}")
 
-    def unwrap(self) -> Array:
-        if not hasattr(self, "_array"):
-            raise Refusal("is given a Block that another field has; wrap each field by itself")
-        array = self._array
-        del self._array
-        return array
-
     def outline(self, value: object) -> Slab:
-        if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
-            raise Refusal(f"is a {type(value).__name__}, but a Block must be a plain NumPy array")
-        if value.dtype.hasobject:
-            raise Refusal(f"has dtype {value.dtype}, but a Block cannot hold Python objects")
+        value = plain_array(value, self)
         if not -value.ndim <= self._axis < value.ndim:
             raise Refusal(f"has shape {value.shape}, which has no axis {self._axis}")
         if 0 < value.shape[self._axis] < 2 * self._halo:
@@ -92,12 +82,9 @@ class Block(Layout[Slab]):
 
 
 def _check_fit(slabs: Sequence[Slab]) -> None:
+    agree(slabs, "dtype", "axis", "halo")
     first = slabs[0]
     for rank, slab in enumerate(slabs):
-        if slab.dtype != first.dtype:
-            raise Refusal(f"has dtype {first.dtype} on rank 0 but {slab.dtype} on rank {rank}")
-        if (slab.axis, slab.halo) != (first.axis, first.halo):
-            raise Refusal(f"has another axis or halo on rank {rank} than on rank 0")
         if slab.shape_with(0) != first.shape_with(0):
             raise Refusal(
                 f"has shape {first.shape} on rank 0 but {slab.shape} on rank {rank}; "
@@ -111,7 +98,4 @@ def split(n: int) -> range:
 
     if operator.index(n) < 0:
         raise InputError(f"cannot split {n} rows")
-    rank = MPI.COMM_WORLD.rank
-    each, extra = divmod(n, MPI.COMM_WORLD.size)
-    start = rank * each + min(rank, extra)
-    return range(start, start + each + (rank < extra))
+    return share(n, MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size)

@@ -1,0 +1,100 @@
+"""The job's files across a resize: its inputs must not change, and its outputs must go on."""
+
+import os
+import time
+from contextlib import suppress
+
+from marea.runtime import outputs, watch
+from marea.runtime.manifest import Files, Output
+from marea.runtime.refusal import Refusal
+from marea.runtime.watch import Seen
+from marea.runtime.world import World
+
+
+class JobFiles:
+    """Every method is collective. One is made when the set-up ends."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._began = time.time()
+        self._outputs: dict[str, Output] = {}
+        Seen.in_setup = False
+        for path in watch.code_files():
+            # The ranks share their libraries, so one look at those is enough.
+            if world.rank == 0 or watch.is_users(path):
+                watch.note_read(path)
+
+    def check_unedited(self) -> None:
+        """Refuse if a new generation would set up from other code or input than this one did."""
+        results = self._world.each(
+            lambda: (
+                [path for path, stamp in Seen.read.items() if watch.stamp(path) != stamp],
+                Seen.written,
+            )
+        )
+        written = set().union(*(paths for _, paths in results))
+        for edited, _ in results:
+            for path in edited:
+                if path not in written:
+                    raise _edited(path)
+
+    def describe(self) -> Files:
+        """Flush the outputs, and say what a later generation must know."""
+        reports = self._world.each(lambda: (Seen.read, Seen.written, outputs.flush()))
+        files = Files(self._began, {}, sorted(set().union(*(each[1] for each in reports))), {})
+        paths: dict[str, bool] = {}
+        for read, _, flushed in reports:
+            files.read.update(read)
+            paths |= {path: is_open or paths.get(path, False) for path, is_open in flushed.items()}
+        if paths:
+            files.outputs.update(self._world.first(lambda: outputs.measure(paths)))
+        return _encodable(files)
+
+    def inherit(self, files: Files | None) -> None:
+        """Refuse if this generation has set up from other code or input than the one before."""
+        if files is None:
+            return
+        written = set(files.written)
+
+        def compare() -> None:
+            for path, stamp in Seen.read.items():
+                if path in written or path in Seen.written:
+                    continue
+                if path in files.read:
+                    if stamp != files.read[path]:
+                        raise _edited(path)
+                elif watch.is_users(path):
+                    with suppress(OSError):
+                        if os.path.getmtime(path) > files.began:
+                            raise _edited(path)
+
+        self._world.each(compare)
+        self._began, self._outputs = files.began, files.outputs
+        if self._world.rank == 0:
+            Seen.written |= written
+
+    def resume(self) -> None:
+        """Call it once the job is this generation's, and the one before has closed its files."""
+        if kept := self._outputs:
+            outputs.inherit(kept)
+            self._world.first(lambda: outputs.cut_back(kept))
+
+
+def _encodable(files: Files) -> Files:
+    """JSON cannot hold a name that is not UTF-8."""
+
+    def fits(path: str) -> bool:
+        return path.encode(errors="replace").decode() == path
+
+    for path in files.outputs:
+        if not fits(path):
+            raise Refusal(f"the name of the output file {path!r} is not UTF-8; rename it")
+    read = {path: stamp for path, stamp in files.read.items() if fits(path)}
+    return Files(files.began, read, list(filter(fits, files.written)), files.outputs)
+
+
+def _edited(path: str) -> Refusal:
+    return Refusal(
+        f"{path} was edited or removed after the job began, so a new generation would not run the "
+        "same program; put it back, and edit a copy"
+    )

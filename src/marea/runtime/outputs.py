@@ -1,0 +1,92 @@
+"""`marea.open`: output files that go on, in a new generation, from where the state was saved."""
+
+import builtins
+import os
+import sys
+import weakref
+from contextlib import suppress
+from typing import IO, Any
+
+from marea.model.errors import InputError
+from marea.runtime.manifest import Output
+
+
+class Phase:
+    """How far the program has come."""
+
+    has_state = False
+    has_loop = False
+
+
+class _Known:
+    inherited: frozenset[str] = frozenset()
+    continued: dict[str, bool] = {}  # noqa: RUF012
+    """Files that a new generation would add to, and whether one awaits its reopening."""
+    handles: "weakref.WeakKeyDictionary[IO[Any], str]" = weakref.WeakKeyDictionary()  # noqa: RUF012
+
+
+def open(file: "str | os.PathLike[str]", mode: str = "r", *more: Any, **options: Any) -> IO[Any]:
+    """As the built-in `open`, but a resumed generation goes on from where the state was saved.
+
+    Call it after `State(…)`. A file that one step opens with "w" and closes is simply rewritten.
+    """
+    if not set(mode) & set("wax"):
+        return builtins.open(file, mode, *more, **options)
+    path = os.path.abspath(os.fsdecode(file))
+    if not Phase.has_state:
+        raise InputError(f"open {path} after State(…): the set-up runs again at each resize")
+    goes_on = _Known.continued.get(path) or (not Phase.has_loop and path in _Known.inherited)
+    if goes_on:
+        options["opener"] = lambda name, flags: os.open(
+            name, flags & ~(os.O_TRUNC | os.O_EXCL), 0o666
+        )
+    handle = builtins.open(file, mode, *more, **options)  # noqa: SIM115
+    if not os.path.isfile(path):
+        return handle
+    if goes_on:
+        handle.seek(0, os.SEEK_END)
+    if goes_on or "a" in mode or not Phase.has_loop:
+        _Known.continued[path] = False
+    else:
+        _Known.continued.pop(path, None)
+    _Known.handles[handle] = path
+    return handle
+
+
+def flush() -> dict[str, bool]:
+    """The files to go on with, and whether each is open."""
+    paths = dict(_Known.continued)
+    for handle, path in list(_Known.handles.items()):
+        if not handle.closed:
+            handle.flush()
+            os.fsync(handle.fileno())
+            paths[path] = True
+    return paths
+
+
+def measure(paths: dict[str, bool]) -> dict[str, Output]:
+    """Call it once every rank has flushed, since several may add to one file."""
+    measured = {}
+    for path, is_open in paths.items():
+        with suppress(FileNotFoundError):
+            measured[path] = Output(os.path.getsize(path), is_open)
+    return measured
+
+
+def inherit(outputs: dict[str, Output]) -> None:
+    _Known.inherited = frozenset(outputs)
+    _Known.continued = {path: output.is_open for path, output in outputs.items()}
+
+
+def cut_back(outputs: dict[str, Output]) -> None:
+    """Drop what was written after the state was saved: it is about to be written again."""
+    for path, output in outputs.items():
+        size = os.path.getsize(path) if os.path.exists(path) else 0
+        if size > output.size:
+            os.truncate(path, output.size)
+        elif size < output.size:
+            print(
+                f"marea: warning: {path} had {output.size} bytes when the state was saved, "
+                f"but has {size}",
+                file=sys.stderr,
+            )

@@ -1,0 +1,53 @@
+"""Random numbers for ranks that come and go."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from marea.protocol import runtime as protocol
+from marea.runtime.launch import resumed
+
+
+class RankGenerator(np.random.Generator):
+    """In a plain value, it is sent as its seed, and so arrives as the new rank's own stream."""
+
+    seed: int | None = None
+    """None in what `spawn` gives."""
+
+    def reduce_to_seed(self) -> Any:
+        return self.__reduce__() if self.seed is None else (rng, (self.seed,))
+
+
+class _Process:
+    first_step: int | None = None
+    """A generation's number does not tell its streams apart: a failed restart uses it again."""
+    made_in_setup: list[RankGenerator] = []  # noqa: RUF012
+
+
+def rng(seed: int) -> np.random.Generator:
+    """A generator whose numbers no other rank or generation draws.
+
+    The same seed, sizes and steps of the resizes give the same numbers.
+    """
+    generator = RankGenerator(_bits(seed))
+    generator.seed = seed
+    if resumed() and _Process.first_step is None:
+        _Process.made_in_setup.append(generator)
+    return generator
+
+
+def resume_at(step: int) -> None:
+    _Process.first_step = step
+    for generator in _Process.made_in_setup:
+        assert generator.seed is not None
+        generator.bit_generator.state = _bits(generator.seed).state
+
+
+def _bits(seed: int) -> np.random.PCG64:
+    from mpi4py import MPI
+
+    generation = int(os.environ.get(protocol.GENERATION, 0)) if resumed() else 0
+    step = _Process.first_step
+    key = (MPI.COMM_WORLD.rank, generation, int(resumed()), 0 if step is None else step + 1)
+    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key))

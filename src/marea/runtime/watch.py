@@ -1,0 +1,165 @@
+"""Sees which files a program reads and writes, and stops a resumed set-up that would harm one.
+
+It starts with `import marea`, so it loads nothing heavy. Python reports what Python opens; of the
+libraries that open files from C, only h5py is made to report too.
+"""
+
+import functools
+import os
+import stat
+import sys
+from contextlib import suppress
+from typing import Any
+
+HASHED_BYTES = 1 << 16
+"""A file up to this size is known by its contents, so that saving it unchanged is no edit."""
+MAX_FILES = 100_000
+"""Of those read, and of those written. Each is named in every checkpoint."""
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+_EVENTS = frozenset(["open", "os.rename", "os.remove", "os.truncate", "import"])
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/lib", "/usr/share/")
+_CACHES = ("/__pycache__/", "/.cache/", "/site-packages/", "/dist-packages/")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+
+
+class Seen:
+    in_setup = True
+    resumed = False
+    read: dict[str, str] = {}  # noqa: RUF012
+    """The program's code and what its set-up read, each with its stamp at that time."""
+    written: set[str] = set()  # noqa: RUF012
+    h5py_reports = False
+
+
+def start(resumed: bool) -> None:
+    Seen.resumed = resumed
+    for path in [*sys.argv[:1], *code_files()]:
+        if is_users(os.path.abspath(path)):
+            note_read(os.path.abspath(path))
+    _make_h5py_report()
+    sys.addaudithook(_hear)
+
+
+def code_files() -> list[str]:
+    """The interpreter and all loaded modules but its own."""
+    # Asked for an attribute, a lazy module would load.
+    spaces = (object.__getattribute__(each, "__dict__") for each in _modules())
+    paths = [sys.executable, *(space.get("__file__") for space in spaces)]
+    return [
+        os.path.abspath(path)
+        for path in paths
+        if isinstance(path, str)
+        and ("-packages/" in path or not path.startswith(_STANDARD_LIBRARY))
+    ]
+
+
+def _modules() -> list[object]:
+    return [each for each in list(sys.modules.values()) if issubclass(type(each), type(sys))]
+
+
+def note_read(path: str) -> None:
+    if path not in Seen.read and len(Seen.read) < MAX_FILES:
+        Seen.read[path] = ""  # Taking the stamp may open it again.
+        if mark := stamp(path):
+            Seen.read[path] = mark
+        else:
+            del Seen.read[path]
+
+
+def stamp(path: str) -> str | None:
+    """What changes when a file is edited. None unless it is a plain file that can be read."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        if status.st_size > HASHED_BYTES or not is_users(path):
+            return f"{status.st_size} {status.st_mtime_ns}"
+        with open(path, "rb") as file:
+            return _checksum(file.read())
+    except OSError:
+        return None
+
+
+def _checksum(contents: bytes) -> str:
+    from binascii import crc32
+
+    return f"{len(contents)} crc {crc32(contents)}"
+
+
+def is_users(path: str) -> bool:
+    """Not the system's, a library's or a cache."""
+    return path.startswith("/dev/shm/") or not (
+        path.startswith((*_SYSTEM, _STANDARD_LIBRARY)) or any(part in path for part in _CACHES)
+    )
+
+
+def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS:
+        return
+    if event == "import":
+        _make_h5py_report()
+        return
+    # A path that cannot be resolved will fail in the call itself.
+    with suppress(OSError, TypeError, ValueError):
+        if event == "open":
+            if arguments[2] & _WRITING:
+                _writes(_resolve(arguments[0]), "write to", arguments[2] & os.O_EXCL != 0)
+            elif Seen.in_setup:
+                _reads(_resolve(arguments[0]))
+        elif event == "os.rename":
+            _writes(_resolve(arguments[0], arguments[2]), "rename")
+            _writes(_resolve(arguments[1], arguments[3]), "replace")
+        elif event == "os.remove":
+            _writes(_resolve(*arguments), "remove")
+        else:
+            _writes(_resolve(arguments[0]), "truncate")
+
+
+def _resolve(path: Any, folder: int = -1) -> str:
+    base = os.readlink(f"/proc/self/fd/{folder}") if folder >= 0 else ""
+    return os.path.abspath(os.path.join(base, os.fsdecode(path)))
+
+
+def _reads(path: str) -> None:
+    if path.endswith(".pyc") and "/__pycache__/" in path:
+        folder, name = path.rsplit("/__pycache__/", 1)
+        path = f"{folder}/{name.partition('.')[0]}.py"
+    if is_users(path):
+        note_read(path)
+
+
+def _writes(path: str, verb: str, only_if_new: bool = False) -> None:
+    if path in Seen.written or not is_users(path):
+        return
+    if Seen.in_setup and Seen.resumed and (os.path.isfile(path) or os.path.isdir(path)):
+        if only_if_new or (verb == "write to" and os.path.isdir(path)):
+            return
+        os.write(
+            2,
+            os.fsencode(
+                f"\nmarea: error: the set-up was about to {verb} {path}, and was stopped.\n"
+                "It runs again at each resize: write after State(...), or only "
+                "`if not marea.resumed()`.\n"
+            ),
+        )
+        os._exit(1)  # An exception could be caught.
+    if len(Seen.written) < MAX_FILES:
+        Seen.written.add(path)
+
+
+def _make_h5py_report() -> None:
+    """Called at each import, of which h5py has more to do once it has defined `File`."""
+    kind = getattr(sys.modules.get("h5py._hl.files"), "File", None)
+    if kind is None or Seen.h5py_reports:
+        return
+    Seen.h5py_reports = True
+    real = kind.__init__
+
+    @functools.wraps(real)
+    def reporting(self: object, name: object, mode: str = "r", *more: Any, **options: Any) -> None:
+        flags = {"r": os.O_RDONLY, "x": os.O_RDWR | os.O_EXCL, "w-": os.O_RDWR | os.O_EXCL}
+        _hear("open", (name, None, flags.get(mode, os.O_RDWR)))
+        real(self, name, mode, *more, **options)
+
+    kind.__init__ = reporting
