@@ -54,7 +54,11 @@ def write_workload(folder, jobs):
 
 def marea(folder, *words):
     command = [sys.executable, "-m", "marea", *map(str, words), "--json"]
-    return json.loads(subprocess.check_output(command, env=os.environ | {"TMPDIR": str(folder)}))
+    environment = os.environ | {"TMPDIR": str(folder)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout)
 
 
 def order(jobs, label):

@@ -125,6 +125,12 @@ def test_skipped_and_repaired_jobs_are_counted_with_their_reasons_and_stall_noth
     assert re.search(r"Repaired:\n +1  ran past its limit", out)
 
 
+def test_jobs_that_are_too_wide_share_one_reason(log):
+    ((reason, count),) = marea_json("simulate", log, "--cores", 2)["skipped_reasons"].items()
+    assert count == 2
+    assert "asks for 3 to 4 ranks" in reason
+
+
 def test_jobs_that_nothing_would_ever_release_are_skipped(tmp_path):
     jobs = [{"runtime": 5, "hold": True}, {"runtime": 5, "gpus": 1}, {"runtime": 5}]
     summary = marea_json("simulate", toml(tmp_path / "w.toml", jobs))

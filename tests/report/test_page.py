@@ -66,7 +66,7 @@ def test_a_comparison_opens_offline_and_its_gantt_chart_zooms(show, tmp_path):
     page = show(report)
     assert "sooner on average than under “easy”" in page.inner_text("h1")
     assert "50% of parallel jobs were malleable" in page.inner_text("aside")
-    assert "generated, not real" in page.inner_text("#assumptions")
+    assert "generated, not real" in page.inner_text("aside")
     for part in ("gains", "kinds", "chart-sweep", "chart-use", "sizes", "users", "chart-gantt-1"):
         assert page.is_visible(f"#{part}")
     assert not page.is_visible("#closeness")

@@ -6,7 +6,7 @@ Legends are part of the page, and names appear only in tooltips, which show valu
 
 from typing import Any
 
-from bokeh.models import DatetimeTickFormatter, NumeralTickFormatter
+from bokeh.models import DatetimeTickFormatter, NumeralTickFormatter, PrintfTickFormatter
 from bokeh.plotting import figure
 
 from marea.report.clock import Clock
@@ -55,12 +55,14 @@ def time_canvas(clock: Clock, height: int, y_label: str, **options: Any) -> Any:
     )
     if dated:
         chart.xaxis.formatter = DatetimeTickFormatter(
-            **dict.fromkeys(("seconds", "minsec"), "%H:%M:%S"),
-            **dict.fromkeys(("minutes", "hourmin", "hours"), "%e %b %H:%M"),
+            seconds="%H:%M:%S",
+            minsec="%H:%M:%S",
+            minutes="%e %b %H:%M",
+            hourmin="%e %b %H:%M",
+            hours="%e %b %H:%M",
             days="%e %b",
             months="%b %Y",
         )
     else:
-        chart.xaxis.formatter = NumeralTickFormatter(format="0,0.[000]")
-        chart.xaxis.axis_label = f"{clock.unit} since the first submission"
+        chart.xaxis.formatter = PrintfTickFormatter(format=f"%.7g {clock.unit}")
     return chart

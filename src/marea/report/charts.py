@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh.models import FixedTicker, HoverTool, NumeralTickFormatter, Range1d, Span
+from bokeh.models import FixedTicker, HoverTool, NumeralTickFormatter, Range1d
 
 from marea.model.units import DAY, HOUR, MINUTE, format_duration
 from marea.report.canvas import LOGGED_COLOUR, canvas, colour, time_canvas
@@ -21,7 +21,10 @@ def load_charts(
 ) -> dict[str, Any]:
     x = clock.place((edges[:-1] + edges[1:]) / 2)
     first, last = map(float, clock.place(edges[[0, -1]]))
-    shared = {"x_range": Range1d(first, last, bounds="auto"), "tools": "xbox_zoom,xpan,reset"}
+    shared = {
+        "x_range": Range1d(start=first, end=last, bounds="auto"),
+        "tools": "xbox_zoom,xpan,reset",
+    }
     use = time_canvas(clock, 240, "Cores in use", y_format="0%", y_range=(0, 1.02), **shared)
     queue = time_canvas(clock, 260, "Jobs waiting", **shared)
     for chart, field, scale in ((use, "busy_cores", cores), (queue, "waiting_jobs", 1)):
@@ -68,9 +71,7 @@ def sweep_chart(sweep: Sweep, assumed: float) -> Any:
     )
     chart.xaxis.ticker = FixedTicker(ticks=sweep.shares)
     chart.xaxis.formatter = NumeralTickFormatter(format="0%")
-    chart.add_layout(
-        Span(location=assumed, dimension="height", line_dash="dotted", line_color=LOGGED_COLOUR)
-    )
+    chart.vspan([assumed], line_color=LOGGED_COLOUR)
     points = []
     for place, gains in enumerate(sweep.gains):
         chart.line(sweep.shares, gains, color=colour(place), line_width=2)

@@ -20,8 +20,8 @@ class Clock(Struct, frozen=True):
     def spanning(cls, first: Seconds, last: Seconds, epoch: Seconds | None) -> "Clock":
         if epoch is not None and not 0 <= epoch + first <= epoch + last < _YEAR_3000:
             epoch = None
-        units = (("Days", DAY), ("Hours", HOUR), ("Minutes", MINUTE))
-        unit = next((unit for unit in units if last - first > 4 * unit[1]), ("Seconds", 1))
+        units = (("d", DAY), ("h", HOUR), ("min", MINUTE))
+        unit = next((unit for unit in units if last - first > 4 * unit[1]), ("s", 1))
         return cls(first, epoch, *unit)
 
     def place(self, moments: Array) -> Array:
@@ -33,7 +33,7 @@ class Clock(Struct, frozen=True):
     def period(self, begin: Seconds, end: Seconds) -> str:
         if self.epoch is None:
             if begin <= self.first:
-                return f"the first {format_duration(end - self.first)}"
+                return f"{format_duration(end - self.first)} from the first submission"
             since = format_duration(begin - self.first)
             return f"{format_duration(end - begin)}, from {since} after the first submission"
         form = "%-d %b %Y" if end - begin > 5 * DAY else "%-d %b %Y %H:%M"

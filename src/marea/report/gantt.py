@@ -82,7 +82,7 @@ def choose_window(every: Sequence[Columns], busiest: Seconds) -> Window:
 def lay_out(jobs: Columns, window: Window, cores: int, max_boxes: int) -> Gantt:
     """Past `max_boxes`, the smallest are left out."""
     (shown,) = ((jobs.start < window.end) & (jobs.end > window.begin)).nonzero()
-    pieces = [piece for at in shown for piece in _pieces(jobs.runs[at], window)]
+    pieces = [piece for at in shown.tolist() for piece in _pieces(jobs.runs[at], window)]
 
     def area(box: Box) -> float:
         return (min(box.end, window.end) - max(box.begin, window.begin)) * (box.high - box.low)
@@ -114,7 +114,8 @@ def _place(pieces: Sequence[Box], cores: int) -> list[Box]:
     for piece in pieces:
         released = changes.get((piece.begin, id(piece.run)), (0, None))[0]
         changes[piece.begin, id(piece.run)] = piece.cores + released, piece
-    gaps, boxes = [(0, cores)], []
+    gaps = [(0, cores)]
+    boxes: list[Box] = []
     held: dict[int, list[tuple[int, int]]] = {}
     # At one instant, cores are given up before any are taken, and wide jobs choose first.
     for (_, job), (more, next_piece) in sorted(

@@ -19,6 +19,8 @@ PHASES = {
 }
 SHADES = 3
 """Of each phase's colour, to tell neighbouring jobs apart."""
+OUTLINED_BOXES = 200
+"""With more, outlines would hide the small ones."""
 MAX_NAME = 40
 
 _DURATION = """
@@ -34,8 +36,8 @@ def gantt_charts(
     begin, end, *view = map(
         float, clock.place(np.array([window.begin, window.end, *window.first_view]))
     )
-    times = Range1d(*view, bounds=(begin, end), name="gantt-times")
-    rows = Range1d(0, cores, bounds="auto")
+    times = Range1d(start=view[0], end=view[1], bounds=(begin, end), name="gantt-times")
+    rows = Range1d(start=0, end=cores, bounds="auto")
     # A job has many boxes and appears in every chart, so its words are stored once.
     captions: dict[str, int] = {}
     sources = [_source(gantt, clock, captions) for gantt in gantts]
@@ -55,14 +57,21 @@ def gantt_charts(
         ("Ran for", "@length{custom}"),
     ]
     palette = [shade for shades, _ in PHASES.values() for shade in shades]
-    fill = {"field": "shade", "transform": LinearColorMapper(palette, low=0, high=len(palette))}
+    fill = {
+        "field": "shade",
+        "transform": LinearColorMapper(palette=palette, low=0, high=len(palette)),
+    }
+    edge: dict[str, Any] = {"line_color": fill, "line_width": 0.3}
+    if max(len(gantt.boxes) for gantt in gantts) <= OUTLINED_BOXES:
+        edge = {"line_color": "white", "line_width": 1}
     charts = {}
     for place, source in enumerate(sources):
         tools = "box_zoom,xpan,xwheel_zoom,xzoom_out,reset"
         chart = time_canvas(clock, 300, "Cores", x_range=times, y_range=rows, tools=tools)
         chart.toolbar.active_drag = chart.tools[0]
         chart.ygrid.grid_line_color = None
-        chart.quad("left", "right", "top", "bottom", source=source, color=fill, line_width=0.3)
+        chart.yaxis.ticker.min_interval = 1
+        chart.quad("left", "right", "top", "bottom", source=source, fill_color=fill, **edge)
         chart.add_tools(HoverTool(tooltips=tips, formatters=formatters, limit=3, visible=False))
         charts[f"gantt-{place}"] = chart
     return charts

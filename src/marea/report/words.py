@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from marea.model.units import format_duration, plural
+from marea.model.workload import GENERATED
 from marea.report.groups import Gains
 from marea.simulation.experiment import SITE, Candidate, Outcome
 
@@ -82,6 +83,8 @@ def cautions(outcomes: Sequence[Outcome]) -> list[str]:
     """What a reader of the headline alone must still be told."""
     first, lines = outcomes[0], []
     summary, share = first.replay.summary, first.experiment.malleability.fraction
+    if any(note.startswith(GENERATED) for note in first.experiment.workload.notes):
+        lines.append(f"{GENERATED}: they come from a statistical model.")
     if share and any(outcome.replay.summary.resizes for outcome in outcomes):
         lines.append(
             f"This supposes that {share * 100:g}% of parallel jobs were malleable: able to run on "

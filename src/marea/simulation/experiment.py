@@ -1,6 +1,7 @@
 """A log, a cluster and the assumptions under which any number of policies replay them."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
@@ -118,7 +119,7 @@ class Outcome(Struct, frozen=True):
     @property
     def skipped(self) -> dict[str, int]:
         """Rows that gave no job, and jobs that could never run, by reason."""
-        return self.experiment.workload.skipped | self.replay.refused
+        return self.experiment.workload.skipped | _merge_sizes(self.replay.refused)
 
     def summary(self) -> dict[str, object]:
         """One flat row."""
@@ -169,3 +170,18 @@ def _assume_cores(workload: Workload, notes: list[str]) -> int:
         "--cores or --cluster gives its true size."
     )
     return cores
+
+
+def _merge_sizes(refused: Mapping[str, int]) -> dict[str, int]:
+    """Refusals that differ only in the ranks asked for are one reason, with their range."""
+    merged: dict[str, int] = {}
+    sizes: dict[tuple[str, str], dict[int, int]] = {}
+    for reason, count in refused.items():
+        if found := re.fullmatch(r"(.*? asks for )([\d,]+)( ranks.*)", reason):
+            sizes.setdefault((found[1], found[3]), {})[int(found[2].replace(",", ""))] = count
+        else:
+            merged[reason] = count
+    for (before, after), counts in sizes.items():
+        span = f"{min(counts):,}" + f" to {max(counts):,}" * (len(counts) > 1)
+        merged[before + span + after] = sum(counts.values())
+    return merged
