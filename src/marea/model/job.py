@@ -125,6 +125,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     nice: int = 0
     hold: bool = False
     begin: Seconds | None = None
+    finish_by: Seconds | None = None
+    """A malleable job with this goal gets the fewest ranks that meet it."""
     dependencies: tuple[Dependency, ...] = ()
     any_dependency: bool = False
     """One met term is enough (`?` in place of `,`)."""
