@@ -13,8 +13,9 @@ from marea.model.sizes import allowed_sizes
 from marea.model.units import GIB
 from marea.policies.registry import build_policy
 from marea.scheduling import events
-from marea.scheduling.actions import Start
+from marea.scheduling.actions import Answer, Start
 from marea.scheduling.engine import Engine
+from marea.scheduling.pace import TRUSTED
 
 
 def nodes(count, cores, prefix="n", **more):
@@ -63,6 +64,8 @@ class Bench:
     def run_pass(self):
         for action in self.engine.schedule(self.now):
             self.log.append(action)
+            if isinstance(action, Answer):
+                continue
             assert action.ranks == sum(share.ranks for share in action.allocation)
             if isinstance(action, Start):
                 assert action.job not in self.starts, "a job was started twice"
@@ -94,6 +97,12 @@ class Bench:
         job = self.submit(*args, malleable=True, **fields)
         self.send(events.Resizable(job))
         return job
+
+    def report(self, job, step_seconds, steps_left=None):
+        """The runtime times the job's steps for long enough to be believed."""
+        for _ in range(TRUSTED):
+            self.advance(1)
+            self.send(events.Progressed(job, self.ranks(job), step_seconds, steps_left))
 
     def end(self, job, state=JobState.COMPLETED):
         self.send(events.Ended(job, state))

@@ -1,6 +1,7 @@
 """Seeded clusters and requests, in which any resource can be the short one."""
 
 from marea.model.cluster import Cluster, Partition
+from marea.model.job import Kind
 from marea.model.units import GIB
 from tests.scheduling.bench import nodes, spec
 
@@ -23,7 +24,9 @@ def random_spec(rng, ranged=0.0, partitions=True):
     extras = [
         {"cores_per_rank": 2},
         rng.choice([{"memory_per_node": n * GIB} for n in (0, 3, 6)] + [{"memory_per_core": GIB}]),
-        rng.choice([{"gpus_per_node": 1}, {"gpus_per_rank": 1}, {"gpus_per_node": 1, "gpu_type": "a"}]),
+        rng.choice(
+            [{"gpus_per_node": 1}, {"gpus_per_rank": 1}, {"gpus_per_node": 1, "gpu_type": "a"}]
+        ),
         {"licenses": (("solver", rng.randint(1, 3)),)},
         {"exclusive": True},
         rng.choice([{"min_nodes": n, "max_nodes": n} for n in (1, 2)] + [{"max_nodes": 2}]),
@@ -31,8 +34,11 @@ def random_spec(rng, ranged=0.0, partitions=True):
         {"features": (("fast",),)},
         {"partitions": rng.choice([("gpu",), ("gpu", "main")])} if partitions else {},
     ]
-    fields = {name: value for extra in extras if rng.random() < 0.13 for name, value in extra.items()}
+    fields = {
+        name: value for extra in extras if rng.random() < 0.13 for name, value in extra.items()
+    }
     if rng.random() < ranged:
         ranks = (rng.choice([1, 1, 2]), rng.choice([2, 4, 8, 16]))
         fields |= {"malleable": rng.random() < 0.85, "sizes": rng.choice([None, None, "pow2"])}
+        fields |= rng.choice([{}, {}, {}, {"kind": Kind.EVOLVING}, {"finish_by": 2000}])
     return spec(ranks, rng.choice([60, 300, 1000, 3600]), user=rng.choice("abc"), **fields)

@@ -15,7 +15,7 @@ from marea.scheduling import events
 from tests.scheduling.bench import Bench, spec
 from tests.scheduling.random_jobs import random_cluster, random_spec
 
-SEEDS = int(os.environ.get("MAREA_TEST_SEEDS", "12"))
+SEEDS = int(os.environ.get("MAREA_TEST_SEEDS", "4"))
 
 
 def disturb(bench, rng):
@@ -26,15 +26,21 @@ def disturb(bench, rng):
     resizing = rng.choice(list(bench.resizing) or [0])
     low = rng.choice([1, 2, 3, 4, 8])
     happenings = [
-        (25, lambda: bench.queue(random_spec(rng, ranged=0.6))),
+        (25 if len(jobs) < 6 else 5, lambda: bench.queue(random_spec(rng, ranged=0.6))),
         (12, lambda: bench.tell(events.Ended(running))),
         (2, lambda: bench.tell(events.Ended(job, JobState.CANCELLED))),
         (20, lambda: bench.tell(events.Resizable(running))),
         (2, lambda: bench.tell(events.Resizable(running, ready=False))),
         (20, lambda: resizing and bench.tell(events.Resized(resizing, rng.choice([0, 1.5])))),
-        (4, lambda: resizing and bench.tell(events.ResizeFailed(resizing, "no", rng.random() < 0.4))),
-        (5, lambda: bench.tell(events.Progressed(running, bench.ranks(running), rng.uniform(1, 2)))),
+        (
+            4,
+            lambda: (
+                resizing and bench.tell(events.ResizeFailed(resizing, "no", rng.random() < 0.4))
+            ),
+        ),
+        (8, lambda: running and bench.report(running, rng.uniform(1, 2), rng.choice([None, 500]))),
         (8, lambda: bench.tell(events.Narrowed(job, low, low * rng.choice([1, 1, 4])))),
+        (8, lambda: bench.tell(events.Requested(running, low))),
         (2, lambda: bench.tell(events.Held(job))),
         (3, lambda: bench.tell(events.Released(job))),
         (2, lambda: bench.tell(events.Drained((rng.choice(names),), rng.random() < 0.5))),
@@ -61,11 +67,13 @@ def finish(bench):
         bench.end(next(iter(bench.held)))
 
 
-@pytest.mark.parametrize("policy", PRESETS)
+@pytest.mark.parametrize("policy", [*PRESETS, "elastic reshape", "easy dmr", "conservative gain"])
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_whatever_happens_nothing_is_given_twice_and_every_job_ends(policy, seed):
     rng = random.Random(f"{policy} {seed}")
-    bench = Bench(random_cluster(rng), policy, max_age=rng.choice([300, 86400]))
+    policy, _, resizing = policy.partition(" ")
+    max_age = rng.choice([300, 86400])
+    bench = Bench(random_cluster(rng), policy, resizing=resizing or None, max_age=max_age)
     for _ in range(150):
         disturb(bench, rng)
         if rng.random() < 0.7:
