@@ -1,0 +1,47 @@
+/* The library's own talk between ranks, and the way one rank's trouble becomes that of all.
+ *
+ * A function that can fail notes why with mra_refuse, and still joins every collective. mra_agree
+ * then gives all ranks the same verdict and reason.
+ */
+#ifndef MRA_WORLD_H
+#define MRA_WORLD_H
+
+#include <marea.h>
+#include <stdbool.h>
+
+#define MRA_PRINTF __attribute__((format(printf, 1, 2)))
+
+extern struct mra_world {
+    MPI_Comm comm;
+    int rank, size;
+} mra_world;
+
+extern struct mra_refusal {
+    char reason[2000];
+    bool size_unfit;
+} mra_refusal;
+
+void mra_join_world(void);
+double mra_seconds(void);
+
+/* Sleeps where MPI would spin, since two generations share the cores during a resize. */
+void mra_wait(MPI_Request *request);
+void mra_broadcast(void *data, size_t bytes, int root);
+void mra_gather(const void *mine, size_t bytes, void *all);
+int64_t mra_reduce(int64_t mine, MPI_Op operation);
+
+/* Both keep the first reason, and return false. */
+bool mra_refuse(const char *format, ...) MRA_PRINTF;
+bool mra_refuse_size(const char *format, ...) MRA_PRINTF;
+bool mra_refused(void);
+bool mra_agree(void);
+void mra_forget_refusal(void);
+
+/* Ends the program with the agreed reason. Collective. */
+_Noreturn void mra_give_up(void);
+/* Ends the program from one rank. */
+_Noreturn void mra_abort(const char *format, ...) MRA_PRINTF;
+/* As realloc, for bookkeeping whose failure leaves nothing to do. */
+void *mra_allocate(void *old, size_t bytes);
+
+#endif
