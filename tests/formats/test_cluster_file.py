@@ -25,9 +25,9 @@ NODES = '[[nodes]]\nnames = "n[1-2]"\ncores = 4\n'
 def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def read(text, default_node=None):
+    def read(text, default_node=None, warnings=None):
         Path("c.toml").write_bytes(text.encode())
-        return read_cluster(Path("c.toml"), default_node)
+        return read_cluster(Path("c.toml"), default_node, warnings)
 
     return read
 
@@ -225,13 +225,13 @@ def test_a_file_of_another_kind_is_refused(read, text, words):
     ],
 )
 def test_what_has_no_effect_draws_a_warning(read, rest, words):
-    with pytest.warns(UserWarning, match=words):
-        read(NODES + rest)
+    read(NODES + rest, warnings=(warnings := []))
+    assert [words in warning for warning in warnings] == [True]
 
 
-@pytest.mark.filterwarnings("error")
 def test_the_university_has_48_ordinary_nodes_and_two_with_gpus():
-    cluster = read_cluster(ROOT / "examples" / "university.toml")
+    cluster = read_cluster(ROOT / "examples" / "university.toml", warnings=(warnings := []))
+    assert not warnings
     partitions = [(p.name, len(p.nodes), p.default) for p in cluster.partitions]
     assert partitions == [("cn", 48, True), ("gn", 2, False)]
     assert (cluster.cores, cluster.gpus) == (800, 4)

@@ -99,9 +99,9 @@ def test_a_mistake_is_named_with_its_line_and_cure(read, job, line, words):
 
 
 def test_the_same_doubt_about_many_jobs_is_said_once(read):
-    with pytest.warns(UserWarning, match="line 3: time: a bare number is minutes") as doubts:
-        workload = read("runtime = 1\ntime = 2", "runtime = 1\ntime = 3")
-    assert len(doubts) == 1
+    workload = read("runtime = 1\ntime = 2", "runtime = 1\ntime = 3")
+    (doubt,) = workload.notes
+    assert "line 3: time: a bare number is minutes" in doubt
     assert workload.arrivals[0].spec.request.time_limit == 120
 
 
@@ -116,10 +116,9 @@ def test_a_file_without_jobs_is_refused(tmp_path):
         read_workload(tmp_path / "w.toml")
 
 
-@pytest.mark.filterwarnings("error")
 def test_the_demo_can_be_both_run_and_simulated():
     workload = read_workload(ROOT / "examples" / "demo.toml")
-    assert workload.cores == 2
+    assert (workload.cores, workload.notes) == (2, [])
     assert all(arrival.runtime and arrival.spec.launch for arrival in workload.arrivals)
 
 

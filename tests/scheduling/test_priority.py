@@ -24,7 +24,7 @@ def usage(bench, user="ana"):
 
 @pytest.mark.parametrize(("snapshot", "tick"), [("b1", "10:56:54"), ("b2", "10:57:54")])
 def test_priorities_equal_real_slurms_to_its_rounding(shared, snapshot, tick):
-    """`tick` is when Slurm last worked out ages: job 21's submission, plus the age that it shows."""
+    """`tick` is when Slurm last worked out ages: job 21's submission, plus its shown age."""
 
     def rows(name):
         lines = (shared / "data/slurm-22.05" / f"{snapshot}_{name}.txt").read_text().splitlines()
@@ -88,7 +88,7 @@ def test_a_light_user_of_a_heavy_account_is_behind_all_of_a_light_one():
 @pytest.mark.parametrize(("formula", "value"), [("slurm-large", 0.2), ("slurm-small", 0.8)])
 def test_slurms_size_formulas_give_their_check_values(formula, value):
     bench = Bench(Cluster(nodes(10, 8)), "multifactor", size_factor=formula)
-    job = bench.queue(spec(16, 3600))
+    job = bench.queue(spec(16, 3600, min_nodes=2, max_nodes=2))
     assert bench.engine.explain(job, 0).priority_parts["size"] == pytest.approx(value)
 
 

@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -126,10 +125,9 @@ def _try_settings(client: Client, every: list[Settings]) -> None:
 
 
 def _read(path: Path) -> Workload:
-    with warnings.catch_warnings(record=True, action="always") as doubts:
-        workload = read_workload(path, environment=_environment())
-    for doubt in doubts or ():
-        warn(str(doubt.message))
+    workload = read_workload(path, environment=_environment())
+    for doubt in workload.notes:
+        warn(doubt)
     for arrival in workload.arrivals:
         job = f"{path}, job {arrival.label}"
         if arrival.spec.launch is None:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -45,8 +44,11 @@ MAX_ACCOUNT_DEPTH = 100
 _TABLES = ("nodes", "partitions", "licenses", "accounts", "limits", "scheduler", "energy")
 
 
-def read_cluster(path: Path, default_node: Node | None = None) -> Cluster:
-    """A file without `[[nodes]]` has `default_node` alone. Doubts go to `warnings.warn`."""
+def read_cluster(
+    path: Path, default_node: Node | None = None, warnings: list[str] | None = None
+) -> Cluster:
+    """A file without `[[nodes]]` has `default_node` alone. Doubts are added to `warnings`."""
+    warnings = [] if warnings is None else warnings
     file = read_toml(path, MAX_CLUSTER_BYTES, _TABLES)
     nodes = _read_nodes(file) or ((default_node,) if default_node else ())
     if not nodes:
@@ -56,10 +58,10 @@ def read_cluster(path: Path, default_node: Node | None = None) -> Cluster:
     energy = file.table("energy")
     if _fields(energy, {"sleep_idle_nodes": as_switch}).get("sleep_idle_nodes"):
         line = energy.line("sleep_idle_nodes")
-        warnings.warn(f"{line}: sleep_idle_nodes has no effect: nodes stay awake", stacklevel=2)
+        warnings.append(f"{line}: sleep_idle_nodes has no effect: nodes stay awake")
     return Cluster(
         nodes=nodes,
-        partitions=_read_partitions(file, tuple(node.name for node in nodes), licenses),
+        partitions=_read_partitions(file, tuple(node.name for node in nodes), licenses, warnings),
         licenses=licenses,
         accounts=_read_accounts(file),
         limits=limits,
@@ -109,7 +111,7 @@ def _read_nodes(file: Table) -> tuple[Node, ...]:
 
 
 def _read_partitions(
-    file: Table, nodes: tuple[str, ...], licenses: dict[str, int]
+    file: Table, nodes: tuple[str, ...], licenses: dict[str, int], warnings: list[str]
 ) -> tuple[Partition, ...]:
     converters: dict[str, Callable[[object], object]] = {
         **dict.fromkeys(("default", "up", "exclusive"), as_switch),
@@ -144,10 +146,9 @@ def _read_partitions(
             fields["billing"] = _read_billing(table.table("billing"), licenses)
         partitions[name] = {"nodes": members, **fields}
     if partitions and (unused := known.difference(*(p["nodes"] for p in partitions.values()))):
-        warnings.warn(
+        warnings.append(
             f"{file.line('partitions')}: no partition has {fold_hosts(unused)}, "
-            "so no job will run there",
-            stacklevel=3,
+            "so no job will run there"
         )
     default = default or next(iter(partitions), None)
     return tuple(Partition(name, default=name == default, **p) for name, p in partitions.items())

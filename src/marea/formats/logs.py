@@ -4,7 +4,6 @@ The larger readers are imported only when their kind turns up, so that a replay 
 """
 
 import re
-import warnings
 from pathlib import Path
 
 from marea.formats.log_text import LogText
@@ -57,7 +56,4 @@ def read_log(path: str | Path) -> Workload:
 def _parse_workload_file(text: LogText) -> Workload:
     from marea.formats.workload_file import MAX_WORKLOAD_BYTES, read_workload
 
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
-        workload = read_workload(Path(text.name), text=text.whole(MAX_WORKLOAD_BYTES))
-    workload.notes = [*workload.notes, *(str(doubt.message) for doubt in doubts or ())]
-    return workload
+    return read_workload(Path(text.name), text=text.whole(MAX_WORKLOAD_BYTES))

@@ -1,7 +1,6 @@
 """Reads a cluster from either of the files that may describe one."""
 
 import re
-import warnings
 from pathlib import Path
 
 from marea.formats.cluster_file import read_cluster
@@ -18,7 +17,6 @@ def read_site(path: str | Path) -> tuple[Cluster, list[str]]:
     if re.search(r"^[ \t]*(NodeName|ClusterName)[ \t]*=", text, re.I | re.M):
         return read_slurm_conf(path)
     if path.suffix == ".toml" or re.search(r"^[ \t]*(\[|nodes *= *\[)", text, re.M):
-        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
-            cluster = read_cluster(path)
-        return cluster, [str(doubt.message) for doubt in doubts or ()]
+        notes: list[str] = []
+        return read_cluster(path, warnings=notes), notes
     return read_slurm_conf(path)

@@ -2,7 +2,6 @@
 
 import datetime
 import shlex
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -34,7 +33,7 @@ def read_workload(
     user: str = "",
     text: str | None = None,
 ) -> Workload:
-    """Jobs get `environment`, and `user` unless they name one. Doubts go to `warnings.warn`.
+    """Jobs get `environment`, and `user` unless they name one. Doubts become its notes.
 
     A job's label is its place in the file. Its `begin` is on the workload's clock.
     `text` is the file's, where the caller has read it already, as from a pipe.
@@ -58,9 +57,9 @@ def read_workload(
         arrivals.append(_read_arrival(table, label, specs[identity]))
     arrivals.sort(key=lambda arrival: arrival.submit)
     _renumber_dependencies(arrivals, tables)
-    for message in doubts.values():
-        warnings.warn(message, stacklevel=2)
-    return Workload(path.name, arrivals, cores=file.get("cores", as_count))
+    return Workload(
+        path.name, arrivals, cores=file.get("cores", as_count), notes=[*doubts.values()]
+    )
 
 
 def _read_spec(

@@ -14,7 +14,7 @@ def size_factor(cluster: Cluster) -> Callable[[Request, Shape, int], float]:
     memory = sum(node.memory or 0 for node in cluster.nodes)
 
     def by_resources(request: Request, shape: Shape, ranks: int) -> float:
-        """The product of the parts that it leaves of each resource: asking more always lowers it."""
+        """The product of the parts that it leaves of each resource, so asking more lowers it."""
         used_nodes = shape.fewest_nodes(ranks)
         per_node = memory / nodes if shape.all_memory else shape.memory_per_node
         asked = [
@@ -27,8 +27,8 @@ def size_factor(cluster: Cluster) -> Callable[[Request, Shape, int], float]:
         return math.prod(max(0.0, 1 - amount / total) for amount, total in asked if total)
 
     def slurm_large(request: Request, shape: Shape, ranks: int) -> float:
-        # Slurm counts the CPUs asked for, not those of the whole nodes that it may be given.
-        share = shape.fewest_nodes(ranks) / nodes + ranks * shape.cores_per_rank / cores
+        # Slurm counts the nodes and CPUs asked for, not those that the job must be given.
+        share = (request.min_nodes or 1) / nodes + ranks * shape.cores_per_rank / cores
         return min(1.0, share / 2)
 
     def slurm_small(request: Request, shape: Shape, ranks: int) -> float:

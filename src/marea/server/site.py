@@ -3,7 +3,6 @@
 import os
 import shutil
 import socket
-import warnings
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -63,11 +62,9 @@ def may_be_login_node() -> bool:
 def _read(settings: Settings) -> Site:
     machine = discover()
     cluster = Cluster(nodes=(machine,))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        if settings.cluster_file is not None:
-            cluster = read_cluster(Path(settings.cluster_file), machine)
-    remarks = [str(warning.message) for warning in caught]
+    remarks: list[str] = []
+    if settings.cluster_file is not None:
+        cluster = read_cluster(Path(settings.cluster_file), machine, remarks)
     scheduler = cluster.scheduler
     if settings.policy:
         scheduler = structs.replace(scheduler, policy=settings.policy, **dict.fromkeys(CHOICES))
