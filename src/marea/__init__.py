@@ -20,6 +20,7 @@ __all__ = [
     "State",
     "Sum",
     "Tile",
+    "checkpoint",
     "open",
     "resumed",
     "rng",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from marea.runtime.layouts.tile import Tile
     from marea.runtime.outputs import open
     from marea.runtime.randomness import rng
+    from marea.runtime.saving import checkpoint
     from marea.runtime.state import State, track
 else:
     _MODULES = {
@@ -51,6 +53,7 @@ else:
         "State": "state",
         "Sum": "layouts.objects",
         "Tile": "layouts.tile",
+        "checkpoint": "saving",
         "open": "outputs",
         "resumed": "launch",
         "rng": "randomness",
@@ -75,3 +78,7 @@ if "MAREA_SUPERVISOR" in os.environ:
 
     abort.abort_on_exception()
     watch.start(resumed=os.environ.get("MAREA_RESUMED") == "1")
+elif os.environ.get("MAREA_CHECKPOINT_DIR"):
+    from marea.runtime import launch, watch
+
+    watch.start(resumed=launch.resumed())

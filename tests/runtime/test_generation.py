@@ -140,7 +140,7 @@ def test_a_checkpoint_that_one_size_refuses_serves_the_old_size(stage):
     setup = "state = marea.State(u=marea.Block(u), v=marea.Block(np.zeros(7 // comm.size)))"
     program = write(stage, setup=setup)
     old = stage.start(1, program)
-    assert "cannot write the checkpoint" in stage.pause(old, "no/such/folder").reason
+    assert "cannot write a checkpoint" in stage.pause(old, "no/such/folder").reason
     paused = stage.pause(old, "checkpoint")
     old.tell(protocol.Retire(old.number))
     assert old.finish() == (0, "")

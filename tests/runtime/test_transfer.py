@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marea.runtime import checkpoint, handover, memory
-from marea.runtime.layouts.block import Block
 from marea.runtime.boxes import Box, Piece, Planner
+from marea.runtime.layouts.block import Block
 from marea.runtime.manifest import Extent, Manifest
 from marea.runtime.refusal import Refusal
 
@@ -160,13 +160,11 @@ def test_another_jobs_token_fetches_nothing():
     "damage", [lambda b: b[:-3] + b"?" + b[-2:], lambda b: b[:-1], lambda b: b""]
 )
 def test_a_damaged_checkpoint_file_is_named(tmp_path, name, damage):
-    folder, box = tmp_path / "checkpoint", Box((0,), (9,))
+    folder = tmp_path / "checkpoint"
     save(folder, [[np.arange(9)]])
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
-    with pytest.raises(Refusal, match=f"{name} is damaged"):
-        checkpoint.Checkpoint(folder, checkpoint.read_index(folder)).read(
-            Piece(0, 0, box), box, np.arange(9)
-        )
+    with pytest.raises(checkpoint.Damaged, match=f"{name} is damaged"):
+        checkpoint.check_rank(folder, 0, checkpoint.read_index(folder).files[0])
 
 
 def test_a_checkpoint_of_a_newer_version_is_refused(tmp_path):

@@ -12,7 +12,16 @@ from msgspec import Struct
 from marea.model.allocation import Allocation
 from marea.model.job import JobId, JobSpec, Mechanism
 from marea.model.units import Seconds
-from marea.protocol.supervisor import Abandoned, Committed, Exited, Progress, Report, Stepping
+from marea.protocol.supervisor import (
+    Abandoned,
+    Committed,
+    Exited,
+    Progress,
+    Recovered,
+    Report,
+    Saved,
+    Stepping,
+)
 
 __all__ = [
     "Abandoned",
@@ -22,7 +31,9 @@ __all__ = [
     "Listener",
     "Order",
     "Progress",
+    "Recovered",
     "Report",
+    "Saved",
     "Stepping",
 ]
 
@@ -57,6 +68,13 @@ class Backend(Protocol):
         self, job: JobId, generation: int, allocation: Allocation, mechanism: Mechanism
     ) -> None:
         """Answered by `Committed`, `Abandoned` or `Exited`. Generation numbers only rise."""
+
+    def checkpoint(self, job: JobId, number: int, stop: bool) -> None:
+        """Answered by `Saved` or `Exited`. Numbers only rise.
+
+        With `stop`, a job that has saved its state ends as `PENDING`. Every later attempt resumes
+        from the job's newest checkpoint, at any size.
+        """
 
     def cancel(self, job: JobId) -> None: ...
 

@@ -24,6 +24,7 @@ class Mechanism(StrEnum):
 
     HANDOVER = "handover"
     RESTART = "restart"
+    SIGNAL = "signal"
 
 
 class JobState(StrEnum):
@@ -79,6 +80,21 @@ class WarningSignal(Struct, frozen=True):
     script_only: bool = False
 
 
+class Checkpoints(Struct, frozen=True, omit_defaults=True):
+    """When a job saves its state and where, and what becomes of it if it dies."""
+
+    every: Seconds | None = None
+    folder: str | None = None
+    """Relative to the working folder. None is a folder of the job's own, which ends with it."""
+    in_memory: bool = False
+    signal: str | None = None
+    """That has the program write one. Without its prefix, as in `USR1`."""
+    retries: int | None = None
+    stop_signal: str = "TERM"
+    stop_file: str | None = None
+    """For `Mechanism.SIGNAL`: the one, or else the other, has the program save itself and exit."""
+
+
 class Launch(Struct, frozen=True, omit_defaults=True):
     """What to run. The engine never reads it."""
 
@@ -98,6 +114,7 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     append: bool = False
     umask: int | None = None
     warning_signal: WarningSignal | None = None
+    checkpoints: Checkpoints = Checkpoints()
 
 
 class Dependency(Struct, frozen=True):

@@ -45,6 +45,17 @@ Restart
     cores, under the old generation's number. If that fails too, the job fails. The checkpoint is a
     folder that appears whole or not at all; S removes it after Go or Continue.
 
+Checkpoints
+    1. S to O: Pause, with a path and a negative `resize`.          O: Paused | Refused | Left
+    2. S notes how much O has printed, and sends Continue; or Retire, to stop the job.
+
+    O asks for one with `Due`, and then waits for Pause or Continue. It does so at the step boundary
+    after the program's `checkpoint()`, and at its first check after `CHECKPOINT_SIGNAL`. Under
+    `LOCKSTEP` it does so at every boundary from the last `Continue.until` on.
+
+    When a generation dies, S follows steps 3 to 5 of a restart with the newest checkpoint, and
+    with the one before for as long as the answer is `Refused` as `damaged`.
+
 Swap (one generation, of the job's largest size, whose first `ACTIVE` ranks step)
     1. S to O: Swap. At its next step boundary O moves the state.   O: Swapped | Refused | Left
     The generation keeps its number. A runtime that cannot swap must fail if `ACTIVE` is set.
@@ -99,6 +110,13 @@ WEIGHTS = "MAREA_WEIGHTS"
 """A positive whole number for each rank, with commas between: its share of the rows. Else even."""
 ACTIVE = "MAREA_ACTIVE"
 """Set under `swap` alone: how many of the `RANKS` take the first step."""
+CHECKPOINT_SIGNAL = "MAREA_CHECKPOINT_SIGNAL"
+"""Optional, as `USR1`. Every rank catches it, and rank 0 acts on it."""
+LOCKSTEP = "MAREA_LOCKSTEP"
+"""`1` under `marea verify`, which stops the program at the very steps that it names."""
+CHECKPOINT_DIR = "MAREA_CHECKPOINT_DIR"
+CHECKPOINT_EVERY = "MAREA_CHECKPOINT_EVERY"
+"""Without a supervisor: a folder as in `marea.protocol.shelf`, and seconds between checkpoints."""
 
 
 def environment(
@@ -164,6 +182,13 @@ class Paused(Message, frozen=True):
     """Where the state is. It means nothing to the supervisor."""
     files_open: bool
     """Some rank has a file open for writing, whose buffers the new generation must wait for."""
+    marks: int = 0
+
+
+class Due(Message, frozen=True):
+    """The program wants a checkpoint before `step`, and waits for Pause or Continue."""
+
+    step: int
 
 
 class Filled(Message, frozen=True):
@@ -180,6 +205,8 @@ class Refused(Message, frozen=True):
     step: int | None = None
     size_unfit: bool = False
     """The state does not fit the new generation's arrays: do not try this size again."""
+    damaged: bool = False
+    """A file of the checkpoint is missing, or is not as it was written."""
 
 
 class Asked(Message, frozen=True):
@@ -226,10 +253,16 @@ class Pause(Message, frozen=True):
     """The number of the new generation."""
     checkpoint: str | None = None
     """For a restart: an absolute path that does not exist, in a folder that does."""
+    mark: bool = False
+    """Write `MARK` as before `Ready`, so that S can tell when it has all that was printed."""
+    goes_on: bool = False
+    """No new generation is to follow now, so an edited program is no cause to refuse."""
 
 
 class Continue(Message, frozen=True):
-    """The resize is off."""
+    """The resize is off, or the checkpoint is kept."""
+
+    until: int = 0
 
 
 class Retire(Message, frozen=True):
@@ -238,6 +271,9 @@ class Retire(Message, frozen=True):
 
 class Fetch(Message, frozen=True):
     source: str
+    new_run: bool = False
+    """Its user continues an earlier job: an edited program only draws a warning, and the number
+    of steps is the new program's."""
 
 
 class Go(Message, frozen=True):
@@ -252,6 +288,7 @@ FromRuntime: TypeAlias = (
     | Advanced
     | Left
     | Paused
+    | Due
     | Asked
     | Measured
     | Swapped

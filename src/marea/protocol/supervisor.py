@@ -60,6 +60,14 @@ class Reply(Message, frozen=True):
     ranks: int
 
 
+class Checkpoint(Message, frozen=True):
+    """Answered by the `Saved` of this number. Numbers only rise."""
+
+    number: int
+    stop: bool = False
+    """If it is written, the job then ends as `PENDING`, and its next attempt resumes from it."""
+
+
 class Report(Struct, frozen=True, tag=True):
     job: JobId
 
@@ -111,11 +119,31 @@ class Abandoned(Report, frozen=True):
     size_unfit: bool = False
 
 
+class Saved(Report, frozen=True):
+    """A checkpoint was written or, with a `failure`, was not; either way the job goes on."""
+
+    number: int
+    """Of the last `Checkpoint` that has been answered; a periodic one leaves it as it was."""
+    time: Seconds
+    step: int | None = None
+    path: str | None = None
+    failure: str | None = None
+
+
+class Recovered(Report, frozen=True):
+    """The program went on from a checkpoint; or, without a `step`, began again."""
+
+    time: Seconds
+    step: int | None
+    reason: str
+
+
 class Exited(Report, frozen=True):
     """All of the job's processes are gone."""
 
     time: Seconds
     state: JobState
+    """`PENDING` if it was stopped through no fault of its own, and is to run again."""
     exit_code: int | None
     reason: str | None = None
     cpu_seconds: Seconds | None = None
@@ -141,8 +169,10 @@ class Record(Message, frozen=True):
     blocked_by: str | None = None
     """Why a job that has stepped cannot be resized now."""
     wish: Wish | None = None
+    saved: Saved | None = None
+    recoveries: tuple[Recovered, ...] = ()
     end: Exited | None = None
 
 
-ToSupervisor: TypeAlias = Resize | Cancel | SetTimeLimit | Reply
+ToSupervisor: TypeAlias = Resize | Cancel | SetTimeLimit | Reply | Checkpoint
 FromSupervisor: TypeAlias = Record | Progress | Unbalanced

@@ -9,13 +9,12 @@ another name, and renamed once all of it is on disk.
 import mmap
 import os
 import zlib
-from bisect import bisect_right
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from msgspec import Struct
-from numpy.lib.array_utils import byte_bounds
 
 from marea.runtime import memory
 from marea.runtime.boxes import Box, Piece
@@ -24,6 +23,10 @@ from marea.runtime.manifest import Extent, Manifest
 from marea.runtime.refusal import Refusal
 
 VERSION = 1
+
+
+class Damaged(Refusal):
+    """An earlier checkpoint may serve in place of this one."""
 
 
 class RankFile(Struct, frozen=True):
@@ -81,57 +84,63 @@ def publish(folder: Path, index: Index) -> None:
 
 def read_index(folder: Path) -> Index:
     path = folder / "index"
-    first_line, _, body = path.read_bytes().partition(b"\n")
     try:
+        first_line, _, body = path.read_bytes().partition(b"\n")
         header = msgspec.json.decode(first_line, type=Header)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        raise _damaged(path) from None
+        raise _damaged(path, "its first line cannot be read") from None
+    except OSError as error:
+        raise _unreadable(path, error) from None
     if header.marea_checkpoint > VERSION:
         raise Refusal(f"the checkpoint {folder} was written by a newer marea; upgrade to read it")
     if zlib.crc32(body) != header.checksum:
-        raise _damaged(path)
+        raise _damaged(path, "it fails its checksum")
     return msgspec.json.decode(body, type=Index)
 
 
+def check_rank(folder: Path, rank: int, file: RankFile) -> None:
+    path = folder / f"rank-{rank}"
+    try:
+        with open(path, "rb", buffering=0) as opened:
+            if (size := os.fstat(opened.fileno()).st_size) != file.cuts[-1]:
+                raise _damaged(path, f"it has {size:,} bytes in place of {file.cuts[-1]:,}")
+            for (start, stop), checksum in zip(pairwise(file.cuts), file.checksums, strict=True):
+                if zlib.crc32(opened.read(stop - start)) != checksum:
+                    raise _damaged(path, f"bytes {start:,} to {stop:,} fail their checksum")
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
 class Checkpoint:
-    """A `Source`. It checks the stretches that it reads, and no others."""
+    """A `Source`, whose files have passed `check_rank`."""
 
     def __init__(self, folder: Path, index: Index) -> None:
         self.manifest = index.manifest
         self._folder = folder
         self._files = index.files
-        self._contents: dict[int, Array] = {}
-        self._checked: set[tuple[int, int]] = set()
+        self._contents: dict[int, mmap.mmap] = {}
 
     def read(self, piece: Piece, box: Box, target: Array) -> None:
-        file, path = self._files[piece.rank], self._folder / f"rank-{piece.rank}"
         if piece.rank not in self._contents:
-            if path.stat().st_size != file.cuts[-1]:
-                raise _damaged(path)
-            with open(path, "rb") as opened:
-                mapped = mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ)
-            self._contents[piece.rank] = np.frombuffer(mapped, np.uint8)
-        contents = self._contents[piece.rank]
-        extent = file.extents[piece.number]
-        stored: Array = np.ndarray(
-            target.shape, target.dtype, contents.data, extent.corner(box), extent.strides_of(box)
+            with open(self._folder / f"rank-{piece.rank}", "rb") as opened:
+                self._contents[piece.rank] = mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ)
+        contents, extent = self._contents[piece.rank], self._files[piece.rank].extents[piece.number]
+        target[...] = np.ndarray(
+            target.shape, target.dtype, contents, extent.corner(box), extent.strides_of(box)
         )
-        low, high = (bound - contents.ctypes.data for bound in byte_bounds(stored))
-        for index in range(bisect_right(file.cuts, low) - 1, bisect_right(file.cuts, high - 1)):
-            if (piece.rank, index) in self._checked:
-                continue
-            stretch = contents.data[file.cuts[index] : file.cuts[index + 1]]
-            if zlib.crc32(stretch) != file.checksums[index]:
-                raise _damaged(path)
-            self._checked.add((piece.rank, index))
-        target[...] = stored
 
     def close(self) -> None:
         self._contents.clear()
 
 
-def _damaged(path: Path) -> Refusal:
-    return Refusal(f"the checkpoint file {path} is damaged")
+def _damaged(path: Path, how: str) -> Damaged:
+    return Damaged(f"the checkpoint file {path} is damaged: {how}")
+
+
+def _unreadable(path: Path, error: OSError) -> Refusal:
+    if isinstance(error, PermissionError):
+        return Refusal(f"you have no permission to read the checkpoint file {path}")
+    return _damaged(path, "it is missing" if isinstance(error, FileNotFoundError) else str(error))
 
 
 def _sync_folder(folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import sys
 import time
 from array import array
@@ -16,7 +15,7 @@ from mpi4py import MPI
 from marea.model.errors import InputError
 from marea.model.units import plural
 from marea.protocol import runtime as protocol
-from marea.runtime import checkpoint, handover, memory, output, randomness
+from marea.runtime import checkpoint, handover, memory, output, randomness, saving
 from marea.runtime.fields import Fields
 from marea.runtime.files import JobFiles
 from marea.runtime.launch import Launch, Retired
@@ -58,12 +57,15 @@ class Generation:
         self._fields = fields
         self._files = JobFiles(world)
         self._inherited: Manifest | None = None
+        self._new_run = False
 
         def connect() -> int:
             self._link = Link(launch)
             return self._link.supervisor_pid
 
         memory.let_descendants_read(world.first(connect))
+        self._until = 0 if os.environ.get(protocol.LOCKSTEP) == "1" else None
+        saving.catch_signal()
 
     def take_over(self) -> None:
         """Fill the fields from the generation before, and return once the job is ours."""
@@ -72,7 +74,7 @@ class Generation:
         try:
             with closing(self._open_source()) as source:
                 self._inherited = source.manifest
-                self._files.inherit(source.manifest.files)
+                warning = saving.inherit(self._files, source.manifest, new_run=self._new_run)
                 randomness.resume_at(source.manifest.step)
                 self._fields.fill(source)
         except Refusal as refusal:
@@ -83,6 +85,8 @@ class Generation:
         if not isinstance(self._world.first(lambda: self._link.receive()), protocol.Go):
             _vanish()
         self._files.resume()
+        if warning and self._world.rank == 0:
+            print(f"marea: warning: {warning}", file=sys.stderr)
 
     def steps(self, asked: int | None) -> Iterator[int]:
         """Rank 0 alone hears the supervisor. At each check it tells the others when the next is."""
@@ -93,7 +97,7 @@ class Generation:
         self._send(protocol.Entered(self._number, time.time(), step, total))
         try:
             for step in itertools.count(step) if total is None else range(step, total):  # noqa: B020
-                if step == check_at:
+                if step == check_at or saving.Wanted.by_program:
                     stopped = time.time()
                     pause = None
                     if self._world.rank == 0:
@@ -101,9 +105,13 @@ class Generation:
                         if (seconds := pace.due_report(step)) is not None:
                             self._send(protocol.Advanced(self._number, step, total, seconds))
                         pause = self._pending_pause()
+                        if self._until is not None:
+                            word[0] = step + 1
+                        if self._is_due(step):
+                            pause = self._ask_for_pause(step, pause)
                         word[1] = pause is not None
                     self._world.comm.Bcast(word)
-                    check_at = word[0]
+                    check_at, saving.Wanted.by_program = word[0], False
                     if word[1]:
                         self._pause(pause, step, total, stopped)
                         pace = Pace(step)
@@ -115,7 +123,7 @@ class Generation:
 
     def _bounds(self, asked: int | None) -> tuple[int, int | None]:
         """The first step and the total. As in `range(n)`, n is read once for the whole run."""
-        if self._inherited is None:
+        if self._inherited is None or self._new_run:
             totals = self._world.each(lambda: asked)
             for rank, total in enumerate(totals):
                 if total != totals[0]:
@@ -123,7 +131,7 @@ class Generation:
                         f"rank 0 calls steps({totals[0]}) but rank {rank} calls steps({total}); "
                         "all ranks must take the same steps"
                     )
-            return 0, asked
+            return self._inherited.step if self._inherited else 0, asked
         total = self._inherited.total_steps
         if asked != total and self._world.rank == 0:
             print(
@@ -140,6 +148,20 @@ class Generation:
             pause = message if isinstance(message, protocol.Pause) else None
         return pause
 
+    def _is_due(self, step: int) -> bool:
+        return saving.take_wish() or (self._until is not None and step >= self._until)
+
+    def _ask_for_pause(self, step: int, pending: protocol.Pause | None) -> protocol.Pause | None:
+        self._send(protocol.Due(self._number, step))
+        answer = pending or self._verdict()
+        return answer if isinstance(answer, protocol.Pause) else None
+
+    def _verdict(self) -> protocol.FromSupervisor | None:
+        message = self._link.receive()
+        if isinstance(message, protocol.Continue) and self._until is not None:
+            self._until = message.until
+        return message
+
     def _pause(
         self, heard: protocol.Pause | None, step: int, total: int | None, stopped: float
     ) -> None:
@@ -150,26 +172,29 @@ class Generation:
         output.flush_streams()
         with ExitStack() as offers:
             try:
-                self._files.check_unedited()
-                placements = self._fields.pack()
-                kept = self._files.describe()
-                manifest = Manifest(step, total, self._fields.describe(placements), kept)
-                arrays = [patch.cells for each in placements.values() for patch in each.held]
+                if not pause.goes_on:
+                    self._files.check_unedited()
+                manifest, arrays = saving.capture(self._fields, self._files, step, total)
                 if pause.checkpoint is None:
                     source = self._offer(manifest, arrays, offers.callback)
                 else:
-                    source = self._save(manifest, arrays, Path(pause.checkpoint))
-                times, files = zip(
-                    *world.each(lambda: (stopped, bool(kept.outputs or output.files_open()))),
+                    source = pause.checkpoint
+                    saving.save(world, manifest, arrays, Path(source))
+                kept = bool(manifest.files and manifest.files.outputs)
+                mark = output.mark_end_of_setup if pause.mark else int
+                times, files, marks = zip(
+                    *world.each(lambda: (stopped, kept or bool(output.files_open()), mark())),
                     strict=True,
                 )
             except Refusal as refusal:
                 self._refuse(pause.resize, step, refusal)
                 return
             self._send(
-                protocol.Paused(self._number, pause.resize, step, max(times), source, any(files))
+                protocol.Paused(
+                    self._number, pause.resize, step, max(times), source, any(files), sum(marks)
+                )
             )
-            verdict = world.first(lambda: self._link.receive())
+            verdict = world.first(self._verdict)
         if isinstance(verdict, protocol.Retire):
             raise Retired
 
@@ -191,34 +216,29 @@ class Generation:
         offer.catalogue = handover.Catalogue(manifest, holders)
         return holders[0].address
 
-    def _save(self, manifest: Manifest, arrays: list[Array], folder: Path) -> str:
-        world = self._world
-        try:
-            files = world.each(lambda: checkpoint.write_rank(folder, world.rank, arrays))
-            world.first(lambda: checkpoint.publish(folder, checkpoint.Index(manifest, files)))
-        except Refusal as refusal:
-            world.first(lambda: shutil.rmtree(checkpoint.draft_of(folder), ignore_errors=True))
-            raise Refusal(f"cannot write the checkpoint {folder}: {refusal}") from None
-        return str(folder)
-
     def _open_source(self) -> Source:
-        def look_up() -> tuple[str, checkpoint.Index | handover.Catalogue] | None:
+        def look_up() -> tuple[protocol.Fetch, checkpoint.Index | handover.Catalogue] | None:
             fetch = self._link.receive()
             if not isinstance(fetch, protocol.Fetch):
                 return None
             if os.path.isabs(fetch.source):
-                return fetch.source, checkpoint.read_index(Path(fetch.source))
-            return fetch.source, handover.fetch_catalogue(fetch.source, self._token)
+                return fetch, checkpoint.read_index(Path(fetch.source))
+            return fetch, handover.fetch_catalogue(fetch.source, self._token)
 
-        source, contents = self._world.first(look_up) or _vanish()
+        fetch, contents = self._world.first(look_up) or _vanish()
+        source, self._new_run = fetch.source, fetch.new_run
         if isinstance(contents, checkpoint.Index):
+            saving.check(self._world, Path(source), contents)
             return checkpoint.Checkpoint(Path(source), contents)
         return handover.OldGeneration(contents, self._token)
 
     def _refuse(self, resize: int, step: int | None, refusal: Refusal) -> None:
         reason = refusal.reason if step is None else f"at step {step}, {refusal}"
         reason = reason[:MAX_REASON_CHARACTERS].encode(errors="replace").decode()
-        self._send(protocol.Refused(self._number, resize, reason, step, refusal.size_unfit))
+        damaged = isinstance(refusal, checkpoint.Damaged)
+        self._send(
+            protocol.Refused(self._number, resize, reason, step, refusal.size_unfit, damaged)
+        )
 
     def _send(self, message: protocol.FromRuntime) -> None:
         if self._world.rank == 0:

@@ -1,10 +1,13 @@
 """What the supervisor tells a generation through its environment."""
 
+import functools
 import os
+from pathlib import Path
 
 from msgspec import Struct
 
 from marea.protocol import runtime as protocol
+from marea.protocol.shelf import Shelf
 
 
 class Retired(SystemExit):
@@ -36,4 +39,17 @@ def read_launch() -> Launch | None:
 
 def resumed() -> bool:
     """True in every generation but the first: `State` will be filled, so skip costly input."""
-    return os.environ.get(protocol.RESUMED) == "1"
+    return os.environ.get(protocol.RESUMED) == "1" or _has_own_checkpoint()
+
+
+@functools.cache
+def own_shelf() -> Shelf | None:
+    """Where a program outside the queue keeps its checkpoints, if its user has named a folder."""
+    folder = os.environ.get(protocol.CHECKPOINT_DIR)
+    return Shelf(Path(folder).absolute()) if folder and protocol.ADDRESS not in os.environ else None
+
+
+@functools.cache
+def _has_own_checkpoint() -> bool:
+    shelf = own_shelf()
+    return bool(shelf and shelf.steps())

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from marea.model.errors import InputError
 from marea.runtime import output
+from marea.runtime.alone import Alone
 from marea.runtime.fields import Fields
 from marea.runtime.generation import Generation, check_launcher
-from marea.runtime.launch import read_launch, resumed
+from marea.runtime.launch import own_shelf, read_launch, resumed
 from marea.runtime.layout import Layout
 from marea.runtime.outputs import Phase
 from marea.runtime.refusal import Refusal
@@ -21,7 +22,7 @@ from marea.runtime.world import World
 class _Process:
     """Kept outside the state, all of whose attribute names belong to the program."""
 
-    generation: Generation | None = None
+    generation: Generation | Alone | None = None
 
 
 class State:
@@ -105,7 +106,9 @@ def _begin(values: MutableMapping[str, Any]) -> None:
     try:
         held = Fields(world, values)
         _check_nothing_is_open(world, in_queue=launch is not None)
-        generation = Generation(launch, world, held) if launch else None
+        generation: Generation | Alone | None = Generation(launch, world, held) if launch else None
+        if shelf := own_shelf():
+            generation = Alone(shelf, world, held)
     except Refusal as refusal:
         raise InputError(refusal.reason) from None
     Phase.has_state = True

@@ -1,0 +1,74 @@
+"""A folder of checkpoints, as a supervisor keeps it or, outside the queue, the runtime itself.
+
+Each checkpoint is a folder `step-N`, which holds the state before step N and gets that name only
+when it is whole. What is in it is the runtime's business. A new one is written before an old one
+is removed, so no failure costs the last good one.
+"""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+KEPT = 2
+"""The newest, and one to fall back on."""
+
+_CHECKPOINT = re.compile(r"step-(0|[1-9][0-9]*)")
+_DRAFT = re.compile(r"draft(\.partial)?")
+
+
+class Shelf:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def steps(self) -> list[int]:
+        """Newest first."""
+        matches = map(_CHECKPOINT.fullmatch, self._names())
+        return sorted((int(match[1]) for match in matches if match), reverse=True)
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"step-{step}"
+
+    def new_draft(self) -> Path:
+        """Where to write the next one, whose step is not known yet. Raises OSError."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.drop_drafts()
+        return self.folder / "draft"
+
+    def keep_draft(self, step: int) -> Path:
+        """Raises OSError."""
+        if self.path(step).exists():
+            self.drop_drafts()
+            return self.path(step)
+        (self.folder / "draft").rename(self.path(step))
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        for old in self.steps()[KEPT:]:
+            self._remove(old)
+        return self.path(step)
+
+    def drop_drafts(self) -> None:
+        for name in filter(_DRAFT.fullmatch, self._names()):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+
+    def set_aside(self, step: int) -> None:
+        """Keep a damaged one for its owner to look at, under a name that is never read."""
+        aside = self.folder / f"step-{step}.damaged"
+        shutil.rmtree(aside, ignore_errors=True)
+        self.path(step).rename(aside)
+
+    def _remove(self, step: int) -> None:
+        # Half of one must never be left under its name.
+        with suppress(OSError):
+            self.path(step).rename(self.folder / "draft")
+        self.drop_drafts()
+
+    def _names(self) -> list[str]:
+        try:
+            return os.listdir(self.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []

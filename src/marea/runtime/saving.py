@@ -1,0 +1,103 @@
+"""When a program wants a checkpoint, and how its ranks write and check one together."""
+
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from marea.model.errors import InputError
+from marea.protocol import runtime as protocol
+from marea.runtime import checkpoint as stored
+from marea.runtime.layout import Array
+from marea.runtime.manifest import Manifest
+from marea.runtime.refusal import Refusal
+
+if TYPE_CHECKING:
+    from marea.runtime.fields import Fields
+    from marea.runtime.files import JobFiles
+    from marea.runtime.world import World
+
+
+class Wanted:
+    by_program = False
+    """True on all ranks or on none, so each can act on it without being told."""
+    by_signal = False
+
+
+def checkpoint() -> None:
+    """Save the state when this step ends. Every rank must call it, in the same step.
+
+    Outside the queue it does nothing, unless `MAREA_CHECKPOINT_DIR` names a folder.
+    """
+    Wanted.by_program = True
+
+
+def catch_signal() -> None:
+    if not (name := os.environ.get(protocol.CHECKPOINT_SIGNAL)):
+        return
+
+    def note(*_: object) -> None:
+        Wanted.by_signal = True
+
+    try:
+        number = signal.Signals["SIG" + name.strip().upper().removeprefix("SIG")]
+        signal.signal(number, note)
+    except (KeyError, OSError):
+        raise InputError(
+            f"{protocol.CHECKPOINT_SIGNAL} is {name!r}, which is no signal that can be caught; "
+            "write it as in USR1"
+        ) from None
+    signal.siginterrupt(number, False)
+
+
+def take_wish() -> bool:
+    """For rank 0, at a check."""
+    signalled = Wanted.by_signal
+    if signalled:
+        Wanted.by_signal = False
+    return signalled or Wanted.by_program
+
+
+def capture(
+    fields: "Fields", files: "JobFiles", step: int, total: int | None
+) -> tuple[Manifest, list[Array]]:
+    """The state as it stands, and views of this rank's pieces of it."""
+    placements = fields.pack()
+    kept = files.describe()
+    manifest = Manifest(step, total, fields.describe(placements), kept)
+    return manifest, [patch.cells for each in placements.values() for patch in each.held]
+
+
+def save(world: "World", manifest: Manifest, arrays: list[Array], folder: Path) -> None:
+    try:
+        files = world.each(lambda: stored.write_rank(folder, world.rank, arrays))
+        world.first(lambda: stored.publish(folder, stored.Index(manifest, files)))
+    except Refusal as refusal:
+        world.first(lambda: shutil.rmtree(stored.draft_of(folder), ignore_errors=True))
+        raise Refusal(f"cannot write a checkpoint in {folder.parent}: {refusal}") from None
+
+
+def inherit(files: "JobFiles", manifest: Manifest, *, new_run: bool) -> str | None:
+    """A warning, if any. Who starts a new run from a checkpoint may have mended the program."""
+    try:
+        files.inherit(manifest.files)
+    except Refusal as edit:
+        if not new_run or manifest.files is None:
+            raise
+        files.inherit(replace(manifest.files, read={}, began=time.time()))
+        return f"{edit.reason.partition(' was edited')[0]} has changed since the checkpoint"
+    return None
+
+
+def check(world: "World", folder: Path, index: stored.Index) -> None:
+    """Raises `Damaged` before anything is filled, so that another checkpoint can still be read."""
+
+    def check_share() -> None:
+        for rank in range(world.rank, len(index.files), world.size):
+            stored.check_rank(folder, rank, index.files[rank])
+
+    world.each(check_share)
