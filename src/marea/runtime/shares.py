@@ -1,0 +1,46 @@
+"""Each rank's share of the rows: even, or by the weights of the mapper or the balancer."""
+
+import os
+from collections.abc import Sequence
+from itertools import accumulate
+
+from marea.protocol import runtime as protocol
+from marea.runtime import boxes
+
+
+class Shares:
+    weights: Sequence[int] = [
+        int(word) for word in os.environ.get(protocol.WEIGHTS, "").split(",") if word
+    ]
+    """They hold only for a world of as many ranks."""
+    active: int | None = None
+    """Under `swap`, how many ranks step, once they are not all."""
+    fewest_rows: int | None = None
+    """The least that the program has split. None if its split would not follow the weights."""
+
+
+def share(count: int, rank: int, ranks: int) -> range:
+    if len(Shares.weights) != ranks:
+        return boxes.share(count, rank, ranks)
+    starts = weighted_starts(count, Shares.weights)
+    return range(starts[rank], starts[rank + 1])
+
+
+def weighted_starts(count: int, weights: Sequence[int]) -> list[int]:
+    """Where each rank's rows begin, and then `count`. None is left empty while there are enough."""
+    ranks, total = len(weights), sum(weights)
+    starts = [(count * ahead + total // 2) // total for ahead in accumulate(weights, initial=0)]
+    if count >= ranks:
+        for rank in range(1, ranks):
+            starts[rank] = min(max(starts[rank], starts[rank - 1] + 1), count - (ranks - rank))
+    return starts
+
+
+def own_rows(count: int) -> range:
+    """This rank's share, for a program that thereby agrees to follow the weights."""
+    from mpi4py import MPI
+
+    ranks = Shares.active or MPI.COMM_WORLD.size
+    if count >= ranks:
+        Shares.fewest_rows = min(count, Shares.fewest_rows or count)
+    return share(count, MPI.COMM_WORLD.rank, ranks)

@@ -1,0 +1,90 @@
+"""Counts the time that this rank spends in the calls of mpi4py that can wait for another rank.
+
+A waiting rank spins, so CPU time says nothing. Python cannot use MPI's profiling interface without
+a compiler, and a subclass would miss `COMM_WORLD` and every request. So the methods are wrapped in
+mpi4py's own classes, and only in a job that is balanced or swaps.
+"""
+
+import ctypes
+import functools
+import gc
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from mpi4py import MPI
+
+from marea.model.errors import InputError
+
+_WAITING = (
+    *("send", "ssend", "recv", "probe", "mprobe", "iprobe", "improbe", "wait", "test"),
+    *("barrier", "bcast", "gather", "scatter", "all", "reduce", "scan", "exscan", "neighbor_"),
+    *("fence", "start", "complete", "lock", "unlock", "flush", "read", "write"),
+)
+"""How the names of such methods begin, in either case."""
+_CLASSES = (MPI.Comm, MPI.Intracomm, MPI.Topocomm, MPI.Request, MPI.Message, MPI.Win, MPI.File)
+
+
+class _Process:
+    wrapped = False
+    world_is_closed = False
+
+
+_waited = [0.0]
+"""Not a class's attribute, since each write to one clears the interpreter's caches."""
+
+
+def seconds() -> float:
+    """Since `watch` was first called."""
+    return _waited[0]
+
+
+def watch() -> None:
+    if _Process.wrapped:
+        return
+    _Process.wrapped = True
+    for kind in _CLASSES:
+        for name, method in list(vars(kind).items()):
+            if not name.lower().startswith(_WAITING) or name.endswith("_init"):
+                continue
+            if isinstance(method, classmethod):
+                _replace(kind, name, classmethod(_timed(method.__func__)))
+            elif callable(method):
+                _replace(kind, name, _timed(method))
+
+
+def close_world() -> None:
+    """From now on, using `COMM_WORLD` raises: it would count spares, or wait for them for ever."""
+    watch()
+    _Process.world_is_closed = True
+    get_size = _timed(MPI.Comm.Get_size)
+    _replace(MPI.Comm, "Get_size", get_size)
+    _replace(MPI.Comm, "size", property(get_size))
+    for kind, name in (MPI.Comm, "Dup"), (MPI.Comm, "Split"), (MPI.Intracomm, "Create_cart"):
+        _replace(kind, name, _timed(getattr(kind, name)))
+
+
+def _timed(method: Callable[..., Any]) -> Callable[..., Any]:
+    world = MPI.COMM_WORLD
+
+    @functools.wraps(method)
+    def timed(self: object, /, *arguments: Any, **options: Any) -> Any:
+        if self is world and _Process.world_is_closed:
+            raise InputError(
+                "under --resize-by swap, MPI.COMM_WORLD includes the sleeping spares; "
+                "use marea.comm() in its place"
+            )
+        began = perf_counter()
+        try:
+            return method(self, *arguments, **options)
+        finally:
+            _waited[0] += perf_counter() - began
+
+    return timed
+
+
+def _replace(kind: type, name: str, method: object) -> None:
+    """An extension's class refuses `setattr`."""
+    (namespace,) = gc.get_referents(vars(kind))
+    namespace[name] = method
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
