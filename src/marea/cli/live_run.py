@@ -116,6 +116,7 @@ class LiveRun:
             spec,
             launch=replace(spec.launch, environment=environment, output=output),
             begin=None if spec.begin is None else self.epoch + spec.begin,
+            finish_by=None if spec.finish_by is None else self.epoch + spec.finish_by,
             dependencies=tuple(
                 replace(term, jobs=tuple(self._ids[place - 1] for place in term.jobs))
                 for term in spec.dependencies

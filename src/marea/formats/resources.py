@@ -15,7 +15,7 @@ from marea.formats.values import (
     quoted,
 )
 from marea.model.errors import InputError, suggest
-from marea.model.job import Kind, Mechanism, Request
+from marea.model.job import Balance, Kind, Mechanism, Request
 from marea.model.sizes import MAX_RANKS, allowed_sizes
 from marea.model.units import Seconds, plural
 
@@ -53,11 +53,15 @@ def build_request(settings: Settings) -> Request:
             memory_per_node = per_gpu * gpus.per_node
         else:
             memory_per_core = -(-per_gpu * gpus.per_rank // cores)
+    mechanism = settings.get("resize-by", _parse_mechanism) or Mechanism.HANDOVER
+    if mechanism is Mechanism.SWAP:
+        shape = _on_one_node(settings, shape, gpus)
     return Request(
         **shape._asdict(),
         time_limit=settings.get("time", parse_time_limit),
         kind=_kind(settings, shape),
-        resize_by=settings.get("resize-by", _parse_mechanism) or Mechanism.HANDOVER,
+        resize_by=mechanism,
+        balance=settings.get("balance", _parse_balance) or Balance.REFINE,
         cores_per_rank=cores,
         exclusive="exclusive" in settings,
         memory_per_node=memory_per_node,
@@ -184,13 +188,29 @@ def _apply_sizes(settings: Settings, shape: _Shape) -> _Shape:
     return shape._replace(min_ranks=sizes[0], max_ranks=sizes[-1], sizes=rule)
 
 
+def _on_one_node(settings: Settings, shape: _Shape, gpus: _Gpus) -> _Shape:
+    """A spare is started with the job, and cannot follow it to another node or GPU."""
+    if (shape.min_nodes or 1) > 1:
+        raise settings.error("resize-by", "a job that swaps stays on one node; use handover")
+    if gpus.per_rank:
+        raise settings.error("resize-by", "a spare cannot be given a GPU later; use handover")
+    return shape._replace(min_nodes=1, max_nodes=1)
+
+
 def _kind(settings: Settings, shape: _Shape) -> Kind:
     fixed = shape.min_ranks == shape.max_ranks
+    balanced = settings.get("balance", _parse_balance) not in (None, Balance.OFF)
+    if "finish-by" in settings and "malleable" not in settings:
+        raise settings.error("finish-by", "it steers a malleable job's size; add --malleable")
     for kind in (Kind.MALLEABLE, Kind.EVOLVING):
         if kind.value in settings:
-            if fixed:
+            if fixed and not balanced:
                 settings.warn(kind.value, "the job has only one size; give a range, as in -n 2-16")
             return kind
+    if balanced and fixed:
+        return Kind.MALLEABLE  # A rebalancing is a resize to the same size.
+    if balanced:
+        raise settings.error("balance", "give one size, or add --malleable or --evolving")
     if "resize-by" in settings:
         settings.warn("resize-by", "the job is never resized; add --malleable or --evolving")
     return Kind.RIGID if fixed else Kind.MOLDABLE
@@ -289,6 +309,13 @@ def _parse_list(text: str) -> list[str]:
 
 def _parse_names(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_parse_list(text)))
+
+
+def _parse_balance(text: str) -> Balance:
+    try:
+        return Balance(text.strip().lower().removesuffix("lb"))
+    except ValueError:
+        raise InputError(f"{quoted(text)} is no way to balance; {suggest(text, Balance)}") from None
 
 
 def _parse_mechanism(text: str) -> Mechanism:

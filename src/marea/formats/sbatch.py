@@ -19,7 +19,10 @@ _OF_THE_COMMAND = (
 )
 _BY_LONG = {option.long: option for option in (*OPTIONS, *OTHER_OPTIONS, *_OF_THE_COMMAND)}
 _BY_SHORT = {option.short: option for option in _BY_LONG.values() if option.short}
-_NOT_IN_SBATCH = {"malleable", "evolving", "sizes", "resize-by", "cpu-time"}
+_NOT_IN_SBATCH = {
+    *("malleable", "evolving", "sizes", "resize-by", "cpu-time"),
+    *("balance", "finish-by"),
+}
 _SWITCHES_WITH_A_VALUE = {
     *("exclusive", "requeue", "get-user-env", "propagate"),
     *("no-kill", "oom-kill-step", "resv-ports", "x11"),

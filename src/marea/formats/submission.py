@@ -83,6 +83,7 @@ def assemble_spec(
         nice=settings.get("nice", lambda text: parse_count(text, least=-MAX_COUNT)) or 0,
         hold="hold" in settings,
         begin=settings.get("begin", lambda text: parse_begin(text, now)),
+        finish_by=settings.get("finish-by", lambda text: _parse_finish(text, now)),
         dependencies=settings.get("dependency", parse_dependencies) or (),
         any_dependency="?" in (settings.get("dependency", str) or ""),
         array=settings.get("array", parse_array),
@@ -129,6 +130,12 @@ def _identify(name: str, *what_runs: str) -> str:
     """Arguments count, since they set a problem's size; the resources asked for do not."""
     checksum = zlib.crc32("\0".join(what_runs).encode())
     return f"{name[:40]}-{checksum:08x}"
+
+
+def _parse_finish(text: str, now: Seconds) -> Seconds:
+    if (moment := parse_begin(text, now)) <= now:
+        raise InputError(f"{quoted(text)} is not in the future; write now+2hours, or a later date")
+    return moment
 
 
 def _parse_name(text: str) -> str:

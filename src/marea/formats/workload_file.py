@@ -85,6 +85,8 @@ def _read_spec(
     spec, doubts = assemble(0)
     if spec.begin is not None and assemble(1)[0].begin == spec.begin:
         raise table.error("begin", "a workload has no calendar; write now+60, or use at")
+    if spec.finish_by is not None and assemble(1)[0].finish_by == spec.finish_by:
+        raise table.error("finish-by", "a workload has no calendar; write now+60")
     if table.get("time", lambda value: isinstance(value, int) and value > 0):
         doubts.append(f'{table.line("time")}: time: a bare number is minutes; "90s" is seconds')
     return spec, doubts
@@ -115,6 +117,8 @@ def _read_arrival(table: Table, label: int, spec: JobSpec) -> Arrival:
         )
     if spec.begin is not None:
         spec = replace(spec, begin=at + spec.begin)
+    if spec.finish_by is not None:
+        spec = replace(spec, finish_by=at + spec.finish_by)
     return Arrival(label, at, spec, runtime, efficiency=efficiency)
 
 

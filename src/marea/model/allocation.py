@@ -17,6 +17,8 @@ class Share(Struct, frozen=True, omit_defaults=True, gc=False):
     """None where the job asked for none: then it is neither set aside nor limited."""
     gpus: tuple[tuple[str, int], ...] = ()
     """Counts by type; a GPU without a type has the type ""."""
+    weights: tuple[int, ...] = ()
+    """Each rank's part of `marea.split`, relative to all the job's ranks. Empty for even parts."""
 
 
 Allocation: TypeAlias = tuple[Share, ...]
@@ -25,3 +27,10 @@ Allocation: TypeAlias = tuple[Share, ...]
 
 def count_ranks(allocation: Allocation) -> int:
     return sum(share.ranks for share in allocation)
+
+
+def weights_of(allocation: Allocation) -> list[int]:
+    """One for each rank; or none, unless every share has its own."""
+    if any(len(share.weights) != share.ranks for share in allocation):
+        return []
+    return [weight for share in allocation for weight in share.weights]

@@ -25,6 +25,16 @@ class Mechanism(StrEnum):
     HANDOVER = "handover"
     RESTART = "restart"
     SIGNAL = "signal"
+    SWAP = "swap"
+
+
+class Balance(StrEnum):
+    """Whether a resizable job's work is divided anew when its ranks drift apart, and how its
+    chunks are then moved."""
+
+    REFINE = "refine"
+    GREEDY = "greedy"
+    OFF = "off"
 
 
 class JobState(StrEnum):
@@ -69,6 +79,7 @@ class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False
     """A node must have at least one feature from each of these groups."""
     only_nodes: tuple[str, ...] = ()
     excluded_nodes: tuple[str, ...] = ()
+    balance: Balance = Balance.REFINE
 
 
 class WarningSignal(Struct, frozen=True):

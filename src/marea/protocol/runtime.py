@@ -222,6 +222,10 @@ class Measured(Message, frozen=True):
     step_seconds: float
     compute_seconds: list[float]
     """Of each rank in one step, outside MPI."""
+    rows: int = 0
+    """The fewest that the program has split; 0 if unknown."""
+    moved_seconds: list[float] = []
+    """Where the program times chunks: each rank's compute time if they were moved now."""
 
 
 class Swapped(Message, frozen=True):
@@ -236,7 +240,7 @@ class Swapped(Message, frozen=True):
 class Answered(Message, frozen=True):
     asked: int
     outcome: str
-    """`pending`, `granted`, `cut down`, `deferred` or `ignored`."""
+    """`pending`, `granted`, `cut down`, `deferred`, `refused` or `ignored`."""
     ranks: int
     """The size that the job has, or is about to have."""
 

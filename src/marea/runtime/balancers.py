@@ -45,7 +45,9 @@ def refine(loads: Loads) -> list[int]:
     """Chunks leave only overloaded ranks: each time the heaviest that the idlest has room for."""
     owners, speeds, work = list(loads.owners), loads.speeds, loads.work
     seconds = loads.seconds(owners)
-    limit = TOLERANCE * sum(s * speed for s, speed in zip(seconds, speeds, strict=True)) / sum(speeds)
+    limit = (
+        TOLERANCE * sum(s * speed for s, speed in zip(seconds, speeds, strict=True)) / sum(speeds)
+    )
     held: list[list[int]] = [[] for _ in speeds]
     for chunk in sorted(range(len(owners)), key=work.__getitem__):
         held[owners[chunk]].append(chunk)

@@ -44,7 +44,9 @@ class Meter:
             computes, timings = map(list, zip(*ranks, strict=True))
             moved = chunk_loads.weigh(timings, computes, steps) if chunk_loads.in_use() else []
             rows = Shares.fewest_rows or 0
-            measured = protocol.Measured(generation, seconds, seconds / steps, computes, rows, moved)
+            measured = protocol.Measured(
+                generation, seconds, seconds / steps, computes, rows, moved
+            )
             self._window = max(WINDOW_SECONDS, (time.thread_time() - weighing) / MEASURING_SHARE)
         self._watching = True
         waiting.watch()
