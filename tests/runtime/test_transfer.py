@@ -1,10 +1,8 @@
 """The planner and every source, with all ranks played by this one process."""
 
-import tempfile
 from contextlib import ExitStack, closing
 from itertools import pairwise
 from multiprocessing import AuthenticationError
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -15,43 +13,18 @@ from hypothesis import strategies as st
 from marea.runtime import checkpoint, handover, memory
 from marea.runtime.boxes import Box, Piece, Planner
 from marea.runtime.layouts.block import Block
-from marea.runtime.manifest import Extent, Manifest
+from marea.runtime.manifest import Extent
 from marea.runtime.refusal import Refusal
-
-NOTHING = Manifest(0, None, {})
-DTYPES = ["f8", "u1", ">i4", "c16", "M8[s]", "S3", "i1,f8"]
-STORAGE = {
-    "C": np.ascontiguousarray,
-    "Fortran": np.asfortranarray,
-    "strided": lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
-    "reversed": lambda a: a[::-1].copy()[::-1],
-    "padded": lambda a: np.concatenate([a, a], axis=-1, dtype=a.dtype)[..., : a.shape[-1]],
-}
-
-
-def open_memory(arrays, cleanup):
-    offers = [cleanup.enter_context(closing(handover.Offer(each, "token"))) for each in arrays]
-    offers[0].catalogue = handover.Catalogue(NOTHING, [offer.holder for offer in offers])
-    catalogue = handover.fetch_catalogue(offers[0].holder.address, "token")
-    return cleanup.enter_context(closing(handover.OldGeneration(catalogue, "token")))
-
-
-def open_sockets(arrays, cleanup):
-    cleanup.enter_context(mock.patch.object(memory, "pull", return_value=False))
-    return open_memory(arrays, cleanup)
-
-
-def open_checkpoint(arrays, cleanup):
-    cleanup.enter_context(mock.patch("os.fsync"))
-    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "checkpoint"
-    save(folder, arrays)
-    return checkpoint.Checkpoint(folder, checkpoint.read_index(folder))
-
-
-def save(folder, arrays):
-    files = [checkpoint.write_rank(folder, rank, each) for rank, each in enumerate(arrays)]
-    assert not folder.exists()
-    checkpoint.publish(folder, checkpoint.Index(NOTHING, files))
+from tests.runtime.sources import (
+    DTYPES,
+    NOTHING,
+    STORAGE,
+    open_checkpoint,
+    open_memory,
+    open_sockets,
+    save,
+    small_limits,
+)
 
 
 def cuts(rows):
@@ -98,10 +71,8 @@ def test_a_block_moves_between_any_two_splits(open_source, data):
     pieces = [Piece(rank, 0, patch.box) for rank, each in enumerate(givers) for patch in each.held]
 
     with ExitStack() as cleanup:
-        # Small enough that these small arrays take every path that large ones do.
-        limits = {"CHUNK_BYTES": 40, "SHORTEST_RUN_BYTES": 2, "_IOV_MAX": 3, "_CALL_BYTES": 50}
-        cleanup.enter_context(mock.patch.multiple(memory, **limits))
-        source = open_source([[patch.cells for patch in each.held] for each in givers], cleanup)
+        cleanup.enter_context(small_limits())
+        source = open_source([[patch.cells for patch in each.held] for each in givers], cleanup)()
         for patch in (patch for each in takers for patch in each.wanted):
             for move in Planner(pieces).plan(patch.box):
                 source.read(move.piece, move.source, patch.cells[move.target.slices])
@@ -119,6 +90,21 @@ def test_a_plan_fills_each_cell_of_any_box_once_from_any_tiling(down, across, da
         assert move.target.cells
         filled[move.target.slices] += whole[move.piece.box.slices][move.source.slices]
     assert (filled == whole[wanted.slices]).all()
+
+
+@given(*[st.builds(range, st.integers(-9, 30), st.integers(-9, 60), st.integers(1, 12))] * 2)
+def test_strided_boxes_meet_in_the_cells_that_both_have(one, other):
+    (common,) = (Box.of([one]) & Box.of([other])).axes
+    assert list(common) == sorted(set(one) & set(other))
+
+
+@pytest.mark.parametrize("side", [8, 64])
+def test_a_plan_looks_at_few_pieces_beside_its_partners(side):
+    tiles = [Box((10 * i, 10 * j), (10 * i + 10, 10 * j + 10)) for i, j in np.ndindex(side, side)]
+    planner = Planner([Piece(rank, 0, tile) for rank, tile in enumerate(tiles)])
+    with mock.patch.object(Box, "__and__", autospec=True, side_effect=Box.__and__) as compared:
+        assert len(planner.plan(Box((29, 29), (41, 41)))) == 9
+    assert compared.call_count < 100
 
 
 def test_a_cell_that_nobody_holds_is_refused():

@@ -56,11 +56,14 @@ class Box(Struct, frozen=True, array_like=True):
 
 
 def _common(one: range, other: range) -> range:
-    skipped = len(range(one.start, other.start, one.step))
-    for index in one[skipped : skipped + other.step]:
-        if index in other:
-            return range(index, min(one.stop, other.stop), math.lcm(one.step, other.step))
-    return range(0)
+    """By the Chinese remainder theorem, since a search would take as long as the grid is wide."""
+    shared = math.gcd(one.step, other.step)
+    gap, apart = divmod(other.start - one.start, shared)
+    if apart:
+        return range(0)
+    index = one.start + one.step * gap * pow(one.step // shared, -1, other.step // shared)
+    low, step = max(one.start, other.start), math.lcm(one.step, other.step)
+    return range(low + (index - low) % step, min(one.stop, other.stop), step)
 
 
 class Piece(Struct, frozen=True, array_like=True):

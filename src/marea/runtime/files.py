@@ -18,7 +18,7 @@ class JobFiles:
         self._world = world
         self._began = time.time()
         self._outputs: dict[str, Output] = {}
-        Seen.in_setup = False
+        watch.end_setup()
         for path in watch.code_files():
             # The ranks share their libraries, so one look at those is enough.
             if world.rank == 0 or watch.is_users(path):
@@ -42,11 +42,9 @@ class JobFiles:
         """Flush the outputs, and say what a later generation must know."""
         reports = self._world.each(lambda: (Seen.read, Seen.written, outputs.flush()))
         files = Files(self._began, {}, sorted(set().union(*(each[1] for each in reports))), {})
-        paths: dict[str, bool] = {}
-        for read, _, flushed in reports:
+        for read, _, _ in reports:
             files.read.update(read)
-            paths |= {path: is_open or paths.get(path, False) for path, is_open in flushed.items()}
-        if paths:
+        if paths := outputs.combine([flushed for _, _, flushed in reports]):
             files.outputs.update(self._world.first(lambda: outputs.measure(paths)))
         return _encodable(files)
 

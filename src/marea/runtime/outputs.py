@@ -19,9 +19,9 @@ class Phase:
 
 
 class _Known:
-    inherited: frozenset[str] = frozenset()
-    continued: dict[str, bool] = {}  # noqa: RUF012
-    """Files that a new generation would add to, and whether one awaits its reopening."""
+    inherited: dict[str, Output] = {}  # noqa: RUF012
+    opened: dict[str, bool] = {}  # noqa: RUF012
+    """By this rank: whether a new generation would add to the file, even if it were closed."""
     handles: "weakref.WeakKeyDictionary[IO[Any], str]" = weakref.WeakKeyDictionary()  # noqa: RUF012
 
 
@@ -35,7 +35,8 @@ def open(file: "str | os.PathLike[str]", mode: str = "r", *more: Any, **options:
     path = os.path.abspath(os.fsdecode(file))
     if not Phase.has_state:
         raise InputError(f"open {path} after State(…): the set-up runs again at each resize")
-    goes_on = _Known.continued.get(path) or (not Phase.has_loop and path in _Known.inherited)
+    saved = _Known.inherited.get(path)
+    goes_on = saved and path not in _Known.opened and (saved.is_open or not Phase.has_loop)
     if goes_on:
         options["opener"] = lambda name, flags: os.open(
             name, flags & ~(os.O_TRUNC | os.O_EXCL), 0o666
@@ -45,22 +46,30 @@ def open(file: "str | os.PathLike[str]", mode: str = "r", *more: Any, **options:
         return handle
     if goes_on:
         handle.seek(0, os.SEEK_END)
-    if goes_on or "a" in mode or not Phase.has_loop:
-        _Known.continued[path] = False
-    else:
-        _Known.continued.pop(path, None)
+    _Known.opened[path] = "a" in mode or not Phase.has_loop
     _Known.handles[handle] = path
     return handle
 
 
-def flush() -> dict[str, bool]:
-    """The files to go on with, and whether each is open."""
-    paths = dict(_Known.continued)
+def flush() -> dict[str, bool | None]:
+    """For each file that this rank has opened, whether it still is; None if it is done with."""
+    paths = {path: False if lasts else None for path, lasts in _Known.opened.items()}
     for handle, path in list(_Known.handles.items()):
         if not handle.closed:
             handle.flush()
             os.fsync(handle.fileno())
             paths[path] = True
+    return paths
+
+
+def combine(flushed: list[dict[str, bool | None]]) -> dict[str, bool]:
+    """The files to go on with, and whether each is open. One that no rank has opened is kept."""
+    touched = set().union(*flushed)
+    paths = {path: each.is_open for path, each in _Known.inherited.items() if path not in touched}
+    for report in flushed:
+        for path, is_open in report.items():
+            if is_open is not None:
+                paths[path] = is_open or paths.get(path, False)
     return paths
 
 
@@ -74,8 +83,7 @@ def measure(paths: dict[str, bool]) -> dict[str, Output]:
 
 
 def inherit(outputs: dict[str, Output]) -> None:
-    _Known.inherited = frozenset(outputs)
-    _Known.continued = {path: output.is_open for path, output in outputs.items()}
+    _Known.inherited = outputs
 
 
 def cut_back(outputs: dict[str, Output]) -> None:

@@ -3,9 +3,11 @@
 import copyreg
 import io
 import pickle
-from collections import Counter
+import random
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -73,13 +75,44 @@ def refill(made: Any, arrived: Any) -> object:
         if (made.shape, made.dtype) != (arrived.shape, arrived.dtype) or not made.flags.writeable:
             return arrived
         made[...] = arrived
-    elif type(made) is list:
-        made[:] = arrived
-    elif type(made) in (dict, set, Counter):
+    elif type(made) in (list, bytearray, deque):
+        made.clear()
+        made.extend(arrived)
+    elif type(made) in (dict, set, Counter, defaultdict, OrderedDict):
         made.clear()
         made.update(arrived)
     elif isinstance(made, np.random.Generator):
-        made.bit_generator.state = arrived.bit_generator.state
+        np.random.Generator.__init__(made, arrived.bit_generator)  # With what `spawn` counts.
+    elif type(made) is np.random.RandomState:
+        made.set_state(arrived.get_state(legacy=False))
+    elif type(made) is random.Random:
+        made.setstate(arrived.getstate())
+    elif _is_only_attributes(arrived):
+        vars(made).clear()
+        vars(made).update(vars(arrived))
     else:
         return arrived
     return made
+
+
+def _is_only_attributes(value: Any) -> bool:
+    """An ordinary object, none of whose attributes leads back to it."""
+    kind = type(value)
+    ordinary = kind is SimpleNamespace or (
+        kind.__new__ is object.__new__
+        and kind.__reduce_ex__ is object.__reduce_ex__
+        and kind.__reduce__ is object.__reduce__
+        and not hasattr(kind, "__setstate__")
+        and kind.__getstate__ is object.__getstate__
+        and isinstance(value.__getstate__(), dict)
+    )
+    met = []
+
+    class Searcher(pickle.Pickler):
+        def persistent_id(self, obj: Any) -> None:
+            if obj is value:
+                met.append(obj)
+
+    if ordinary:
+        Searcher(io.BytesIO(), protocol=5, buffer_callback=lambda _: None).dump(vars(value))
+    return ordinary and not met

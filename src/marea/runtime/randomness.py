@@ -1,11 +1,10 @@
 """Random numbers for ranks that come and go."""
 
-import os
+import secrets
 from typing import Any
 
 import numpy as np
 
-from marea.protocol import runtime as protocol
 from marea.runtime.launch import resumed
 
 
@@ -21,14 +20,14 @@ class RankGenerator(np.random.Generator):
 
 class _Process:
     first_step: int | None = None
-    """A generation's number does not tell its streams apart: a failed restart uses it again."""
+    """Tells generations apart, as their numbers do not: a failed restart uses its number again."""
     made_in_setup: list[RankGenerator] = []  # noqa: RUF012
 
 
 def rng(seed: int) -> np.random.Generator:
     """A generator whose numbers no other rank or generation draws.
 
-    The same seed, sizes and steps of the resizes give the same numbers.
+    The same seed, sizes and steps of the resizes give the same numbers after `State(…)`.
     """
     generator = RankGenerator(_bits(seed))
     generator.seed = seed
@@ -41,13 +40,15 @@ def resume_at(step: int) -> None:
     _Process.first_step = step
     for generator in _Process.made_in_setup:
         assert generator.seed is not None
-        generator.bit_generator.state = _bits(generator.seed).state
+        np.random.Generator.__init__(generator, _bits(generator.seed))
 
 
 def _bits(seed: int) -> np.random.PCG64:
     from mpi4py import MPI
 
-    generation = int(os.environ.get(protocol.GENERATION, 0)) if resumed() else 0
-    step = _Process.first_step
-    key = (MPI.COMM_WORLD.rank, generation, int(resumed()), 0 if step is None else step + 1)
-    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key))
+    if _Process.first_step is not None:
+        epoch = _Process.first_step + 1
+    else:
+        # A resumed set-up does not yet know its step, nor anything else that is its alone.
+        epoch = secrets.randbits(128) if resumed() else 0
+    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(MPI.COMM_WORLD.rank, epoch)))

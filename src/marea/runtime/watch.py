@@ -17,8 +17,10 @@ MAX_FILES = 100_000
 """Of those read, and of those written. Each is named in every checkpoint."""
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
-_EVENTS = frozenset(["open", "os.rename", "os.remove", "os.truncate", "import"])
+_EVENTS = frozenset(["open", "os.rename", "os.remove", "os.truncate", "import", "ctypes.dlopen"])
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/lib", "/usr/share/")
+_SET_UP = "MAREA_SET_UP"
+"""Tells the processes that a step starts, and that import marea, that they are no set-up."""
 _CACHES = ("/__pycache__/", "/.cache/", "/site-packages/", "/dist-packages/")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 
@@ -29,16 +31,27 @@ class Seen:
     read: dict[str, str] = {}  # noqa: RUF012
     """The program's code and what its set-up read, each with its stamp at that time."""
     written: set[str] = set()  # noqa: RUF012
+    folder = "/"
+    """Where the program began."""
     h5py_reports = False
 
 
 def start(resumed: bool) -> None:
+    if _SET_UP in os.environ:
+        return
     Seen.resumed = resumed
+    with suppress(OSError):
+        Seen.folder = os.getcwd()
     for path in [*sys.argv[:1], *code_files()]:
         if is_users(os.path.abspath(path)):
             note_read(os.path.abspath(path))
     _make_h5py_report()
     sys.addaudithook(_hear)
+
+
+def end_setup() -> None:
+    Seen.in_setup = False
+    os.environ[_SET_UP] = "1"
 
 
 def code_files() -> list[str]:
@@ -88,10 +101,14 @@ def _checksum(contents: bytes) -> str:
 
 
 def is_users(path: str) -> bool:
-    """Not the system's, a library's or a cache."""
-    return path.startswith("/dev/shm/") or not (
-        path.startswith((*_SYSTEM, _STANDARD_LIBRARY)) or any(part in path for part in _CACHES)
-    )
+    """Not the system's, a library's or a cache. The job's own folder may lie anywhere."""
+    if path.startswith(_STANDARD_LIBRARY):
+        return False
+    if path.startswith(Seen.folder + "/"):
+        path = path.removeprefix(Seen.folder)
+    elif path.startswith(_SYSTEM) and not path.startswith(("/dev/shm/", "/run/media/")):
+        return False
+    return not any(part in path for part in _CACHES)
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
@@ -105,8 +122,10 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             if arguments[2] & _WRITING:
                 _writes(_resolve(arguments[0]), "write to", arguments[2] & os.O_EXCL != 0)
-            elif Seen.in_setup:
-                _reads(_resolve(arguments[0]))
+            elif Seen.in_setup or str(arguments[0]).endswith((".py", ".pyc")):
+                _reads(_resolve(arguments[0]))  # A step may import a module too.
+        elif event == "ctypes.dlopen":
+            _reads(_resolve(arguments[0]))
         elif event == "os.rename":
             _writes(_resolve(arguments[0], arguments[2]), "rename")
             _writes(_resolve(arguments[1], arguments[3]), "replace")
@@ -132,7 +151,7 @@ def _reads(path: str) -> None:
 def _writes(path: str, verb: str, only_if_new: bool = False) -> None:
     if path in Seen.written or not is_users(path):
         return
-    if Seen.in_setup and Seen.resumed and (os.path.isfile(path) or os.path.isdir(path)):
+    if _is_resumed_setup() and (os.path.isfile(path) or os.path.isdir(path)):
         if only_if_new or (verb == "write to" and os.path.isdir(path)):
             return
         os.write(
@@ -146,6 +165,12 @@ def _writes(path: str, verb: str, only_if_new: bool = False) -> None:
         os._exit(1)  # An exception could be caught.
     if len(Seen.written) < MAX_FILES:
         Seen.written.add(path)
+
+
+def _is_resumed_setup() -> bool:
+    """The workers of a pool that the set-up made go on to work for the steps."""
+    parent = getattr(sys.modules.get("multiprocessing"), "parent_process", lambda: None)()
+    return Seen.in_setup and Seen.resumed and parent is None
 
 
 def _make_h5py_report() -> None:

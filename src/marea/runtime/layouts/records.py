@@ -76,8 +76,10 @@ class Records(Layout[Batch]):
         names = sorted(given)
 
         def value_of(columns: list[Array]) -> object:
-            named = dict(zip(names, columns, strict=True))
-            return {name: named[name] for name in made} if made is given else columns[0]
+            named = {
+                name: _like(given[name], each) for name, each in zip(names, columns, strict=True)
+            }
+            return {name: named[name] for name in made} if made is given else named[_ONLY]
 
         rows = share(arrival.form(names[0]).shape[0], arrival.rank, arrival.ranks)
         columns = [arrival.rows(name, rows, given[name].dtype) for name in names]
@@ -97,6 +99,13 @@ class Records(Layout[Batch]):
         for index, column in enumerate(columns):
             columns[index] = column.take(order, axis=0)
         return Trade(columns, np.bincount(owners, minlength=arrival.ranks).tolist(), value_of)
+
+
+def _like(model: Array, column: Array) -> Array:
+    """In the memory order and of the class, such as `recarray`, that the set-up chose."""
+    if model.flags.f_contiguous and not model.flags.c_contiguous:
+        column = np.asfortranarray(column)
+    return column if type(model) is np.ndarray else column.view(type(model))
 
 
 def check_rank(rank: Any, ranks: int) -> int:

@@ -1,0 +1,59 @@
+"""Every way to hold a paused state. Each `open_…` gives a function that makes one rank's source."""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from marea.runtime import checkpoint, handover, memory
+from marea.runtime.manifest import Manifest
+
+NOTHING = Manifest(0, None, {})
+DTYPES = ["f8", "u1", ">i4", "c16", "M8[s]", "S3", "i1,f8"]
+STORAGE = {
+    "C": np.ascontiguousarray,
+    "Fortran": np.asfortranarray,
+    "strided": lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
+    "reversed": lambda a: a[::-1].copy()[::-1],
+    "padded": lambda a: np.concatenate([a, a], axis=-1, dtype=a.dtype)[..., : a.shape[-1]],
+}
+
+
+def open_memory(arrays, cleanup, manifest=NOTHING, network=None):
+    offers = [
+        cleanup.enter_context(closing(handover.Offer(each, "token", network))) for each in arrays
+    ]
+    offers[0].catalogue = handover.Catalogue(manifest, [offer.holder for offer in offers])
+    catalogue = handover.fetch_catalogue(offers[0].holder.address, "token")
+    return lambda: cleanup.enter_context(closing(handover.OldGeneration(catalogue, "token")))
+
+
+def open_tcp(arrays, cleanup, manifest=NOTHING):
+    cleanup.enter_context(mock.patch.object(memory, "pull", return_value=False))
+    return open_memory(arrays, cleanup, manifest, "127.0.0.1/32")
+
+
+def open_sockets(arrays, cleanup, manifest=NOTHING):
+    cleanup.enter_context(mock.patch.object(memory, "pull", return_value=False))
+    return open_memory(arrays, cleanup, manifest)
+
+
+def open_checkpoint(arrays, cleanup, manifest=NOTHING):
+    cleanup.enter_context(mock.patch("os.fsync"))
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "checkpoint"
+    save(folder, arrays, manifest)
+    return lambda: checkpoint.Checkpoint(folder, checkpoint.read_index(folder))
+
+
+def save(folder, arrays, manifest=NOTHING):
+    files = [checkpoint.write_rank(folder, rank, each) for rank, each in enumerate(arrays)]
+    assert not folder.exists()
+    checkpoint.publish(folder, checkpoint.Index(manifest, files))
+
+
+def small_limits():
+    """Small enough that small arrays take every path that large ones do."""
+    limits = {"CHUNK_BYTES": 40, "SHORTEST_RUN_BYTES": 2, "_IOV_MAX": 3, "_CALL_BYTES": 50}
+    return mock.patch.multiple(memory, **limits)
