@@ -21,7 +21,11 @@ __all__ = [
     "Sum",
     "Tile",
     "checkpoint",
+    "comm",
+    "on_resize",
     "open",
+    "request",
+    "timed",
     "resumed",
     "rng",
     "split",
@@ -36,7 +40,10 @@ if TYPE_CHECKING:
     from marea.runtime.layouts.records import Records
     from marea.runtime.layouts.sparse import SparseRows
     from marea.runtime.layouts.tile import Tile
+    from marea.runtime.active import comm, on_resize
+    from marea.runtime.chunk_loads import timed
     from marea.runtime.outputs import open
+    from marea.runtime.requests import request
     from marea.runtime.randomness import rng
     from marea.runtime.saving import checkpoint
     from marea.runtime.state import State, track
@@ -54,10 +61,14 @@ else:
         "Sum": "layouts.objects",
         "Tile": "layouts.tile",
         "checkpoint": "saving",
+        "comm": "active",
+        "on_resize": "active",
         "open": "outputs",
+        "request": "requests",
         "resumed": "launch",
         "rng": "randomness",
         "split": "layouts.block",
+        "timed": "chunk_loads",
         "track": "state",
     }
 

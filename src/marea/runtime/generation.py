@@ -1,6 +1,6 @@
 """One generation's side of `marea.protocol.runtime`: taking over, stepping, and giving way."""
 
-import itertools
+import math
 import os
 import sys
 import time
@@ -15,7 +15,7 @@ from mpi4py import MPI
 from marea.model.errors import InputError
 from marea.model.units import plural
 from marea.protocol import runtime as protocol
-from marea.runtime import checkpoint, handover, memory, output, randomness, saving
+from marea.runtime import checkpoint, chunk_loads, handover, memory, output, randomness, saving
 from marea.runtime.fields import Fields
 from marea.runtime.files import JobFiles
 from marea.runtime.launch import Launch, Retired
@@ -23,11 +23,10 @@ from marea.runtime.layout import Array
 from marea.runtime.link import Link
 from marea.runtime.manifest import Manifest, Source
 from marea.runtime.pace import Pace
-from marea.runtime.refusal import Refusal
+from marea.runtime.refusal import MAX_REASON_CHARACTERS, Refusal
+from marea.runtime.steering import Steering
 from marea.runtime.world import World
 
-MAX_REASON_CHARACTERS = 2000
-"""Keeps a refusal within the protocol's longest line."""
 LINGER_SECONDS = 5
 """After refusing, so that the supervisor reads the reason before it sees the exit."""
 
@@ -65,6 +64,7 @@ class Generation:
 
         memory.let_descendants_read(world.first(connect))
         self._until = 0 if os.environ.get(protocol.LOCKSTEP) == "1" else None
+        self._steering = Steering(launch, world, fields, None if world.rank else self._link)
         saving.catch_signal()
 
     def take_over(self) -> None:
@@ -76,6 +76,7 @@ class Generation:
                 self._inherited = source.manifest
                 warning = saving.inherit(self._files, source.manifest, new_run=self._new_run)
                 randomness.resume_at(source.manifest.step)
+                chunk_loads.inherit(source.manifest.loads)
                 self._fields.fill(source)
         except Refusal as refusal:
             self._refuse(self._number, self._inherited.step if self._inherited else None, refusal)
@@ -91,12 +92,13 @@ class Generation:
     def steps(self, asked: int | None) -> Iterator[int]:
         """Rank 0 alone hears the supervisor. At each check it tells the others when the next is."""
         step, total = self._bounds(asked)
+        step = self._steering.begin(step)
         pace = Pace(step)
-        word = array("q", [step + 1, False])
-        check_at = step + 1
+        word = array("q", [step + 1, False, False])
+        check_at, end = step + 1, math.inf if total is None else total
         self._send(protocol.Entered(self._number, time.time(), step, total))
         try:
-            for step in itertools.count(step) if total is None else range(step, total):  # noqa: B020
+            while step < end:
                 if step == check_at or saving.Wanted.by_program:
                     stopped = time.time()
                     pause = None
@@ -110,16 +112,21 @@ class Generation:
                         if self._is_due(step):
                             pause = self._ask_for_pause(step, pause)
                         word[1] = pause is not None
+                        word[2] = self._steering.is_due(pausing=pause is not None)
                     self._world.comm.Bcast(word)
                     check_at, saving.Wanted.by_program = word[0], False
                     if word[1]:
                         self._pause(pause, step, total, stopped)
+                        self._steering.after_pause(step)
                         pace = Pace(step)
+                    if word[2] and (woken_at := self._steering.act(step)) is not None:
+                        step, check_at, pace = woken_at, woken_at + 1, Pace(woken_at)
                 yield step
+                step += 1
         except GeneratorExit:
             self._send(protocol.Left(self._number, step + 1))
             raise
-        self._send(protocol.Left(self._number, max(step, total or 0)))
+        self._send(protocol.Left(self._number, step))
 
     def _bounds(self, asked: int | None) -> tuple[int, int | None]:
         """The first step and the total. As in `range(n)`, n is read once for the whole run."""

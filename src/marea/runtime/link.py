@@ -22,6 +22,9 @@ class Link:
         self._open = True
         self._unfinished = b""
         self._inbox: deque[protocol.FromSupervisor] = deque()
+        self.answer: protocol.Answered | None = None
+        self.swap: protocol.Swap | None = None
+        """These two may come at any time, so `receive` leaves the latest of each here."""
         self.send(protocol.Hello(launch.generation, launch.token))
 
     def send(self, message: protocol.FromRuntime) -> None:
@@ -42,5 +45,12 @@ class Link:
             arrived = b""
         self._open = bool(arrived)
         *lines, self._unfinished = (self._unfinished + arrived).split(b"\n")
-        messages = map(protocol.decode_from_supervisor, lines)
-        self._inbox.extend(each for each in messages if each.generation == self._generation)
+        for message in map(protocol.decode_from_supervisor, lines):
+            if message.generation != self._generation:
+                continue
+            if isinstance(message, protocol.Answered):
+                self.answer = message
+            elif isinstance(message, protocol.Swap):
+                self.swap = message
+            else:
+                self._inbox.append(message)

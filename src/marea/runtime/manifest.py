@@ -44,6 +44,8 @@ class Manifest(Struct, frozen=True):
     total_steps: int | None
     fields: dict[str, Field]
     files: Files | None = None
+    loads: bytes | None = None
+    """What each chunk cost, in a Python program that times them."""
 
 
 class Extent(Struct, frozen=True, array_like=True):

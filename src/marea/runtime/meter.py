@@ -13,11 +13,11 @@ MEASURING_SHARE = 0.005
 
 
 class Meter:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, step: int) -> None:
         self._world = world
         self._window = WINDOW_SECONDS
         self._watching = False
-        self.restart(0)
+        self.restart(step)
 
     def restart(self, step: int) -> None:
         """Begin a window. Every rank does so at the same step."""

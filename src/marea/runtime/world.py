@@ -27,9 +27,8 @@ MESSAGE_BYTES = 1 << 30
 
 
 class World:
-    def __init__(self) -> None:
-        self.comm, request = MPI.COMM_WORLD.Idup()
-        _wait(request)
+    def __init__(self, comm: MPI.Intracomm | None = None) -> None:
+        self.comm = duplicate(MPI.COMM_WORLD) if comm is None else comm
         self.rank = self.comm.rank
         self.size = self.comm.size
 
@@ -66,6 +65,12 @@ class World:
             for request in requests:
                 while not request.Test():
                     os.sched_yield()  # Long messages advance only while both sides test.
+
+
+def duplicate(comm: MPI.Intracomm) -> MPI.Intracomm:
+    copy, request = comm.Idup()
+    _wait(request)
+    return copy
 
 
 def _messages(rows: Array, counts: Sequence[int]) -> Iterator[tuple[memoryview, int]]:

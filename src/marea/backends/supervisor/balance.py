@@ -11,7 +11,7 @@ from marea.model.units import Seconds
 from marea.protocol.runtime import Measured
 
 WINDOWS = 3
-"""The new split must have paid in each of this many measurements, so that a hiccup moves nothing."""
+"""The new split must have paid in each of this many measurements, so a hiccup moves nothing."""
 LEAST_GAIN = 0.05
 """Of the step time."""
 PAYBACK = 2

@@ -7,9 +7,10 @@ import numpy as np
 from msgspec import Struct
 
 from marea.model.errors import InputError
-from marea.runtime.boxes import Box, share
+from marea.runtime.boxes import Box
 from marea.runtime.layout import Array, ArrayLayout, Form, Patch, Placement, agree, plain_array
 from marea.runtime.refusal import Refusal
+from marea.runtime.shares import own_rows
 
 
 class Slab(Struct, frozen=True):
@@ -93,9 +94,11 @@ def _check_fit(slabs: Sequence[Slab]) -> None:
 
 
 def split(n: int) -> range:
-    """This rank's rows out of `n`: as even as can be, with any empty ranges on the last ranks."""
-    from mpi4py import MPI
+    """This rank's rows out of `n`, in rank order.
 
+    They are as even as can be, with any empty ranges on the last ranks, unless the queue has
+    weighted the ranks by their speed. So derive no other rank's rows from the rank count.
+    """
     if operator.index(n) < 0:
         raise InputError(f"cannot split {n} rows")
-    return share(n, MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size)
+    return own_rows(operator.index(n))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from marea.runtime import plain
+from marea.runtime import chunk_loads, plain
 from marea.runtime.boxes import share
 from marea.runtime.layout import Array, Arrival, Trade
 from marea.runtime.layouts.pickled import PickledLayout, Sizes, read_objects, read_table
@@ -21,14 +21,15 @@ class Chunks(PickledLayout):
     """A dictionary of this rank's chunks of work: any objects that `pickle` can send.
 
     Keys are unique over all ranks, and can be sorted. After a resize the same dictionary holds the
-    chunks for which `owner(key)` is this rank or, without `owner`, an even run of the sorted keys.
+    chunks for which `owner(key)` is this rank or, without `owner`, the run of the sorted keys that
+    `marea.split` gives; or those that the balancer picks, if the program uses `marea.timed`.
     """
 
     __module__ = "marea"
 
     def __init__(self, chunks: dict[Any, Any], owner: Callable[[Any], int] | None = None) -> None:
         super().__init__(chunks)
-        self._owner = owner
+        self._owner, self.has_owner = owner, owner is not None
 
     def objects(self, value: Any, rank: int) -> Mapping[Any, object]:
         if type(value) is not dict:
@@ -40,7 +41,10 @@ class Chunks(PickledLayout):
 
     def take(self, made: Any, outlines: Sequence[Sizes], arrival: Arrival) -> object:
         if self._owner is None:
-            return _even_share(arrival)
+            table = read_table(arrival)
+            keys = [entry[0] for entry in table]
+            places = chunk_loads.own_places(keys, arrival.rank, arrival.ranks)
+            return read_objects(arrival, [table[place] for place in places])
         mine = [
             entry
             for entry in read_table(arrival)

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
 
-from marea.runtime.boxes import share
+from marea.runtime.shares import share
 from marea.runtime.layout import (
     Array,
     Arrival,
@@ -45,7 +45,7 @@ class Records(Layout[Batch]):
         self, records: Array | dict[str, Array], owner: Callable[[Any], ArrayLike] | None = None
     ) -> None:
         super().__init__(records)
-        self._owner = owner
+        self._owner, self.has_owner = owner, owner is not None
         self.refills = isinstance(records, dict)
 
     def pack(self, value: object, rank: int) -> dict[str, Array]:

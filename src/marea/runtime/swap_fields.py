@@ -1,0 +1,71 @@
+"""Under `swap` no set-up runs again, so the runtime makes each field's new part by itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from marea.runtime import shares
+from marea.runtime.fields import Fields
+from marea.runtime.layout import Layout
+from marea.runtime.layouts.block import Block
+from marea.runtime.layouts.objects import Chunks, Custom, Root, Sum
+from marea.runtime.layouts.records import Records
+from marea.runtime.layouts.sparse import SparseRows
+from marea.runtime.manifest import Manifest
+from marea.runtime.refusal import Refusal
+
+
+def check(fields: Fields) -> None:
+    for name, layout in fields.layouts.items():
+        kind = type(layout).__name__
+        if isinstance(layout, Chunks | Records) and layout.has_owner:
+            kind += " with an owner function"
+        elif isinstance(layout, Block | SparseRows | Chunks | Records | Sum | Root | Custom):
+            continue
+        raise Refusal(
+            f"state.{name} is a {kind}, which only the program's set-up can lay out anew; "
+            "submit it with --resize-by handover"
+        )
+
+
+def blanks(fields: Fields, manifest: Manifest, rank: int, ranks: int) -> dict[str, Any]:
+    """What this rank's set-up would have made, if it split its rows with `marea.split`."""
+    made = {}
+    for name, layout in fields.layouts.items():
+        made[name] = value = fields.values[name]
+        shape = manifest.fields[name].form.shape
+        if isinstance(layout, Block):
+            slab = layout.outline(value)
+            rows = len(shares.share(shape[slab.axis], rank, ranks))
+            made[name] = np.empty_like(value, shape=slab.shape_with(rows + 2 * slab.halo))
+        elif isinstance(layout, SparseRows):
+            rows = len(shares.share(shape[0], rank, ranks))
+            made[name] = type(value)((rows, shape[1]), dtype=value.dtype)
+    return made
+
+
+def retire(layouts: Mapping[str, Layout[Any]], old: Mapping[str, Any]) -> None:
+    """A program that goes on writing to an array that is no longer the state's gets an error."""
+    for name, layout in layouts.items():
+        if isinstance(layout, Block | Records):
+            value = old[name]
+            for array in value.values() if isinstance(value, dict) else [value]:
+                array.flags.writeable = False
+
+
+def empty(fields: Fields) -> None:
+    """A spare keeps no more of its data than says what kind each field is."""
+    values = fields.values
+    for name, layout in fields.layouts.items():
+        value = values[name]
+        if isinstance(layout, Block):
+            slab = layout.outline(value)
+            # NumPy forgets the memory order of an array with no more than one row.
+            values[name] = np.empty_like(value, shape=slab.shape_with(2 * slab.halo + 2))
+        elif isinstance(layout, Chunks):
+            value.clear()
+        elif isinstance(layout, Records) and isinstance(value, dict):
+            value.update({key: column[:0].copy() for key, column in value.items()})
+        elif isinstance(layout, Records | SparseRows):
+            values[name] = value[:0].copy()
