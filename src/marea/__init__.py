@@ -25,14 +25,16 @@ __all__ = [
     "on_resize",
     "open",
     "request",
-    "timed",
     "resumed",
     "rng",
     "split",
+    "timed",
     "track",
 ]
 
 if TYPE_CHECKING:
+    from marea.runtime.active import comm, on_resize
+    from marea.runtime.chunk_loads import timed
     from marea.runtime.launch import Retired, resumed
     from marea.runtime.layouts.block import Block, split
     from marea.runtime.layouts.cyclic import BlockCyclic
@@ -40,11 +42,9 @@ if TYPE_CHECKING:
     from marea.runtime.layouts.records import Records
     from marea.runtime.layouts.sparse import SparseRows
     from marea.runtime.layouts.tile import Tile
-    from marea.runtime.active import comm, on_resize
-    from marea.runtime.chunk_loads import timed
     from marea.runtime.outputs import open
-    from marea.runtime.requests import request
     from marea.runtime.randomness import rng
+    from marea.runtime.requests import request
     from marea.runtime.saving import checkpoint
     from marea.runtime.state import State, track
 else:

@@ -1,8 +1,9 @@
 """A state's fields, turned into arrays for a source to offer, and filled from one."""
 
+import copy
 import hashlib
 import reprlib
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from marea.runtime import plain
 from marea.runtime.arrival import FieldArrival, check_form
 from marea.runtime.boxes import Box, Piece
 from marea.runtime.layout import ArrayLayout, Form, Layout, Placement, Trade, stacked
-from marea.runtime.manifest import PLAIN, Field, Source
+from marea.runtime.manifest import PLAIN, Field, Manifest, Source
 from marea.runtime.memory import touch_pages
 from marea.runtime.refusal import Refusal, about_field
 
@@ -42,6 +43,35 @@ class Fields:
         first = self._survey()
         self._outlines = first.outlines
         self._forms = {name: each.form for name, each in self._place(first).items()}
+
+    @property
+    def world(self) -> "World":
+        return self._world
+
+    @property
+    def layouts(self) -> Mapping[str, Layout[Any]]:
+        return self._layouts
+
+    @property
+    def values(self) -> MutableMapping[str, Any]:
+        return self._values
+
+    def remade(self, world: "World", made: dict[str, Any]) -> "Fields":
+        """For a swap: the same layouts around other values, to be filled while these stay whole."""
+        other = copy.copy(self)
+        other._world, other._values, other._given = world, made, {}
+        survey = other._survey()
+        other._outlines = survey.outlines
+        other._forms = {name: each.form for name, each in other._place(survey).items()}
+        return other
+
+    def adopt(self, filled: "Fields", manifest: Manifest, *, plain_too: bool) -> None:
+        """Take the values of what `remade` gave. A rank that has not slept has its plain ones."""
+        for name in self._values.keys() - filled._values.keys():
+            del self._values[name]
+        for name, value in filled._values.items():
+            if plain_too or name in self._layouts:
+                self._keep(name, value, manifest.fields[name])
 
     def pack(self) -> dict[str, Placement]:
         """Every field as it stands, and every part of one, with views of what this rank gives."""
@@ -109,15 +139,18 @@ class Fields:
                 with about_field(name):
                     if isinstance(value, Trade):
                         value = value.finish(value.columns)
-                    if not fields[name].rebound and name in self._given:
-                        value = self._given[name] = plain.refill(self._given[name], value)
-                    self._values[name] = value
+                    self._keep(name, value, fields[name])
 
         world.each(take)
         for trade in taken.values():
             if isinstance(trade, Trade):
                 world.trade(trade.columns, trade.counts)
         world.each(keep)
+
+    def _keep(self, name: str, value: object, field: Field) -> None:
+        if not field.rebound and name in self._given:
+            value = self._given[name] = plain.refill(self._given[name], value)
+        self._values[name] = value
 
     def _make_room(self, fields: dict[str, Field]) -> None:
         for name in dict.fromkeys([*self._layouts, *fields]):

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+MAX_REASON_CHARACTERS = 2000
+"""Keeps a refusal within the protocol's longest line."""
+
 
 class Refusal(Exception):
     def __init__(self, reason: str, size_unfit: bool = False) -> None:

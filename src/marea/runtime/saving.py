@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from marea.model.errors import InputError
 from marea.protocol import runtime as protocol
 from marea.runtime import checkpoint as stored
+from marea.runtime import chunk_loads
 from marea.runtime.layout import Array
 from marea.runtime.manifest import Manifest
 from marea.runtime.refusal import Refusal
@@ -68,7 +69,8 @@ def capture(
     """The state as it stands, and views of this rank's pieces of it."""
     placements = fields.pack()
     kept = files.describe()
-    manifest = Manifest(step, total, fields.describe(placements), kept)
+    loads = fields.world.first(chunk_loads.saved)
+    manifest = Manifest(step, total, fields.describe(placements), kept, loads)
     return manifest, [patch.cells for each in placements.values() for patch in each.held]
 
 

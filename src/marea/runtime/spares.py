@@ -53,10 +53,12 @@ class Bells:
     def sleep(self) -> Any:
         """Until it is rung, with that message. If the program ends first, so does the process."""
         flush_files()
+        message = None
         with suppress(EOFError, OSError):
-            if (message := self._lines[0].recv()) is not None:
-                return message
-        _leave()
+            message = self._lines[0].recv()
+        if message is None:
+            _leave()
+        return message
 
     def _dismiss(self, *_: object) -> None:
         while self._lines:

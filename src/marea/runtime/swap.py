@@ -88,7 +88,9 @@ class Swapper:
         def take() -> None:
             if new:
                 blanks: dict[str, object] = {}
-                new.each(lambda: blanks.update(swap_fields.blanks(fields, manifest, rank, new.size)))
+                new.each(
+                    lambda: blanks.update(swap_fields.blanks(fields, manifest, rank, new.size))
+                )
                 remade.append(fields.remade(new, blanks))
                 with closing(handover.OldGeneration(move.catalogue, self._token)) as source:
                     remade[0].fill(source)

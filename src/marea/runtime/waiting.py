@@ -12,8 +12,6 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from mpi4py import MPI
-
 from marea.model.errors import InputError
 
 _WAITING = (
@@ -22,7 +20,6 @@ _WAITING = (
     *("fence", "start", "complete", "lock", "unlock", "flush", "read", "write"),
 )
 """How the names of such methods begin, in either case."""
-_CLASSES = (MPI.Comm, MPI.Intracomm, MPI.Topocomm, MPI.Request, MPI.Message, MPI.Win, MPI.File)
 
 
 class _Process:
@@ -40,10 +37,12 @@ def seconds() -> float:
 
 
 def watch() -> None:
+    from mpi4py import MPI
+
     if _Process.wrapped:
         return
     _Process.wrapped = True
-    for kind in _CLASSES:
+    for kind in MPI.Comm, MPI.Intracomm, MPI.Topocomm, MPI.Request, MPI.Message, MPI.Win, MPI.File:
         for name, method in list(vars(kind).items()):
             if not name.lower().startswith(_WAITING) or name.endswith("_init"):
                 continue
@@ -55,6 +54,8 @@ def watch() -> None:
 
 def close_world() -> None:
     """From now on, using `COMM_WORLD` raises: it would count spares, or wait for them for ever."""
+    from mpi4py import MPI
+
     watch()
     _Process.world_is_closed = True
     get_size = _timed(MPI.Comm.Get_size)
@@ -65,6 +66,8 @@ def close_world() -> None:
 
 
 def _timed(method: Callable[..., Any]) -> Callable[..., Any]:
+    from mpi4py import MPI
+
     world = MPI.COMM_WORLD
 
     @functools.wraps(method)

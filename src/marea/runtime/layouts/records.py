@@ -7,7 +7,6 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
 
-from marea.runtime.shares import share
 from marea.runtime.layout import (
     Array,
     Arrival,
@@ -20,6 +19,7 @@ from marea.runtime.layout import (
     stacked,
 )
 from marea.runtime.refusal import Refusal
+from marea.runtime.shares import share
 
 _ONLY = "rows"
 """The name of the column, where there is one array."""
