@@ -14,6 +14,7 @@ SECTIONS = {
         "submit": "submit:submit",
         "shell": "shell:shell",
         "wait": "wait:wait",
+        "plan": "plan:plan",
         "run": "run:run",
     },
     "Look at the queue": {

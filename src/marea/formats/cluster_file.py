@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from marea.formats.network import BUILT_IN, read_attributes, read_links
 from marea.formats.toml_file import (
     Table,
     as_count,
@@ -41,7 +42,7 @@ from marea.model.units import MIB, Bytes, Seconds
 MAX_CLUSTER_BYTES = 16 * MIB
 MAX_ACCOUNT_DEPTH = 100
 
-_TABLES = ("nodes", "partitions", "licenses", "accounts", "limits", "scheduler", "energy")
+_TABLES = ("nodes", "links", "partitions", "licenses", "accounts", "limits", "scheduler", "energy")
 
 
 def read_cluster(
@@ -62,6 +63,7 @@ def read_cluster(
     return Cluster(
         nodes=nodes,
         partitions=_read_partitions(file, tuple(node.name for node in nodes), licenses, warnings),
+        links=read_links(file, {node.site for node in nodes if node.site}, warnings),
         licenses=licenses,
         accounts=_read_accounts(file),
         limits=limits,
@@ -95,7 +97,8 @@ def _read_nodes(file: Table) -> tuple[Node, ...]:
     nodes: list[Node] = []
     defined: dict[str, Table] = {}
     for table in file.tables("nodes"):
-        fields = _fields(table, converters, "names", "cores")
+        fields = _fields(table, converters, "names", "cores", "attributes")
+        fields["attributes"] = read_attributes(table.table("attributes"), BUILT_IN.items())
         names = table.require("names", _hosts, '"cn[01-04]"')
         cores = table.require("cores", as_count, "16")
         if fields.get("idle_watts", 0) > fields.get("busy_watts", math.inf):

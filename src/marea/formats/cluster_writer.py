@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from marea.formats.network import link_fields
 from marea.formats.toml_file import VERSION
 from marea.formats.values import fold_hosts
 from marea.model.cluster import Cluster, Node, UserLimits
@@ -41,7 +42,10 @@ def format_cluster(cluster: Cluster) -> str:
         del fields["name"]
         if node.gpus:
             fields["gpus"] = format_gpus(node)
+        if node.attributes:
+            fields["attributes"] = dict(node.attributes)
         tables.append(_table("[[nodes]]", fields))
+    tables += (_table("[[links]]", link_fields(link)) for link in cluster.links)
     for partition in cluster.partitions:
         fields = plain(partition) | {"nodes": fold_hosts(partition.nodes)}
         if partition.billing:

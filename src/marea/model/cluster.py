@@ -1,10 +1,14 @@
 """A cluster and its site's rules, as read from a cluster file, a slurm.conf or this machine."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from marea.model.units import DAY, Bytes, Seconds
+
+AttributeValue: TypeAlias = bool | int | float | str | tuple[str, ...]
+Attributes: TypeAlias = tuple[tuple[str, AttributeValue], ...]
+"""Names and values, for ClassAd expressions to read."""
 
 
 class Node(Struct, frozen=True, omit_defaults=True):
@@ -23,6 +27,16 @@ class Node(Struct, frozen=True, omit_defaults=True):
     """Between idle and busy, power is linear in the busy cores."""
     sleep_watts: float | None = None
     boot_seconds: Seconds | None = None
+    attributes: Attributes = ()
+
+
+class Link(Struct, frozen=True):
+    """The network between two machines: of one site, or of two."""
+
+    sites: tuple[str, ...]
+    latency: Seconds
+    bandwidth: float
+    """Bytes a second."""
 
 
 class Billing(Struct, frozen=True, omit_defaults=True):
@@ -113,6 +127,7 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     user_limits: dict[str, UserLimits] = {}
     """In place of `limits`, for the users named."""
     scheduler: SchedulerSettings = SchedulerSettings()
+    links: tuple[Link, ...] = ()
 
     @classmethod
     def of_cores(cls, cores: int) -> "Cluster":

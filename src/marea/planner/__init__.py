@@ -1,0 +1,1 @@
+"""Runs a search, and with it the user's model, in a child process."""

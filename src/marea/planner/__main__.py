@@ -1,0 +1,35 @@
+"""The child: a question on standard input, its answer on standard output."""
+
+import os
+import signal
+import sys
+
+import msgspec
+import scipy.optimize  # noqa: F401  (loaded now, so that it is not charged to the search)
+
+from marea.model.application import Own, Question
+from marea.model.errors import InputError
+from marea.planner.plugins import load
+from marea.selection.answer import Answer
+from marea.selection.choose import answer
+
+
+def main() -> None:
+    question = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Question)
+    model = question.application.model
+    with open(os.dup(1), "wb") as reply:
+        os.dup2(2, 1)  # what a model prints is no part of the answer
+        # Unhandled, the signal ends even a model that is stuck in C, or whose asker has gone.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, question.application.timeout)
+        try:
+            result = answer(question, load(model) if isinstance(model, Own) else None)
+        except InputError as error:
+            result = Answer(error=str(error))
+        reply.write(msgspec.msgpack.encode(result))
+    sys.stdout.flush()
+    os._exit(0)  # a model's threads are not waited for
+
+
+if __name__ == "__main__":
+    main()

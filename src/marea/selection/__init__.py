@@ -1,0 +1,1 @@
+"""Choosing machines for an application: requirements, performance models, mappers, searches."""

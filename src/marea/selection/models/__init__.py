@@ -1,0 +1,1 @@
+"""Performance models: machines and a split go in, a predicted time comes out."""

@@ -1,0 +1,49 @@
+"""What a search and a mapper ask of a performance model."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from marea.model.units import Seconds
+from marea.selection.grid import Floats, Group
+
+
+class Costs(NamedTuple):
+    """Over the whole run, a machine is busy for `fixed + rows / rate` seconds."""
+
+    rate: Floats
+    fixed: Floats
+
+
+class Prefixes(NamedTuple):
+    """The groups that the first 1, 2, 3… machines of an order form. One entry for each."""
+
+    site: np.ndarray
+    """Of the machine that it adds."""
+    ranks: Floats
+    """No more than its ranks."""
+    pace: Floats
+    """No less than its work a second under the mapper, in cores of speed 1."""
+
+
+class Model:
+    knows_network = True
+    """If not, its groups are kept within a site wherever one site will do."""
+    knows_time = True
+    """If not, its predictions only compare groups."""
+    effort = 40_000
+    """The predictions that one search may ask of it, to end within a few seconds."""
+    most_ranks: int | None = None
+    """Beyond which it is not to be trusted."""
+
+    def predict(self, group: Group, rows: Floats, costs: Costs) -> Seconds:
+        """The time of a whole run with so many rows on each machine; infinite if it cannot run."""
+        raise NotImplementedError
+
+    def costs(self, group: Group) -> Costs:
+        """For a mapper to balance. Where `fixed` is 0, only the ratios of the rates matter."""
+        return Costs(group.ranks * group.speed, np.zeros(len(group.ranks)))
+
+    def bounds(self, prefixes: Prefixes) -> Floats:
+        """Times that no prediction for those groups falls below, so that a search can skip them."""
+        return np.zeros(len(prefixes.site))

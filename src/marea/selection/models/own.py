@@ -1,0 +1,94 @@
+"""The user's own model: a function from a candidate to seconds. Whoever calls loads it."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from marea.model.errors import InputError
+from marea.model.units import Bytes, Seconds
+from marea.selection.grid import Floats, Grid, Group, Ints
+from marea.selection.models.base import Costs, Model
+
+LONGEST = 1e12
+"""Seconds; anything finite beyond is a mistake."""
+
+
+class Machine(NamedTuple):
+    name: str
+    site: str
+    ranks: int
+    speed: float
+    memory: Bytes | None
+    share: float
+    """Of the work, from 0 to 1."""
+    attributes: Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What the user's function is given."""
+
+    machines: list[Machine]
+    """In rank order."""
+    parameters: Mapping[str, object]
+    _grid: Grid = field(repr=False)
+    _sites: Ints = field(repr=False)
+
+    @property
+    def ranks(self) -> int:
+        return sum(machine.ranks for machine in self.machines)
+
+    @cached_property
+    def latency(self) -> Floats:
+        """Seconds from each machine to each; 0 to itself."""
+        return self._pairs(self._grid.latency, 0.0)
+
+    @cached_property
+    def bandwidth(self) -> Floats:
+        """Bytes a second from each machine to each; infinite to itself."""
+        return self._pairs(self._grid.bandwidth, math.inf)
+
+    def _pairs(self, by_site: Floats, to_itself: float) -> Floats:
+        table: Floats = np.ascontiguousarray(by_site[self._sites[:, None], self._sites])
+        np.fill_diagonal(table, to_itself)
+        return table
+
+
+Predictor = Callable[[Candidate], object]
+
+
+class OwnModel(Model):
+    effort = 5_000
+
+    def __init__(
+        self, predictor: Predictor, name: str, parameters: Mapping[str, object], grid: Grid
+    ) -> None:
+        self._predictor, self._name, self._parameters = predictor, name, parameters
+        self._grid = grid
+        self._attributes = [dict(node.attributes) for node in grid.nodes]
+
+    def predict(self, group: Group, rows: Floats, costs: Costs) -> Seconds:
+        nodes, machines = self._grid.nodes, []
+        shares = (rows / rows.sum()).tolist()
+        for at, ranks, share in zip(group.members, group.ranks.tolist(), shares, strict=True):
+            node, attributes = nodes[at], self._attributes[at]
+            machines.append(
+                Machine(
+                    node.name, node.site or "", ranks, node.speed, node.memory, share, attributes
+                )
+            )
+        answer = self._predictor(Candidate(machines, self._parameters, self._grid, group.site))
+        if isinstance(answer, numbers.Real) and not isinstance(answer, bool):
+            seconds = float(answer) if abs(answer) < 1e300 or answer == math.inf else math.nan
+            if 0 < seconds <= LONGEST or seconds == math.inf:
+                return seconds
+        names = ",".join(machine.name for machine in machines[:4]) + ",…" * (len(machines) > 4)
+        raise InputError(
+            f"the model {self._name} returned {repr(answer)[:60]} for {names}; it must return "
+            "seconds above 0, or infinity for machines that will not do"
+        )
