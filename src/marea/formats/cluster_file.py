@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from marea.formats.energy_table import as_frequencies, check_power, read_energy
 from marea.formats.network import BUILT_IN, read_attributes, read_links
 from marea.formats.toml_file import (
     Table,
@@ -56,10 +57,6 @@ def read_cluster(
         raise InputError(f"{path} has no nodes; add a [[nodes]] table with names and cores")
     licenses = _named(file.table("licenses"), partial(as_count, least=0))
     limits, user_limits = _read_limits(file.table("limits"))
-    energy = file.table("energy")
-    if _fields(energy, {"sleep_idle_nodes": as_switch}).get("sleep_idle_nodes"):
-        line = energy.line("sleep_idle_nodes")
-        warnings.append(f"{line}: sleep_idle_nodes has no effect: nodes stay awake")
     return Cluster(
         nodes=nodes,
         partitions=_read_partitions(file, tuple(node.name for node in nodes), licenses, warnings),
@@ -69,6 +66,7 @@ def read_cluster(
         limits=limits,
         user_limits=user_limits,
         scheduler=_read_scheduler(file.table("scheduler"), licenses),
+        energy=read_energy(file.table("energy"), nodes, warnings),
     )
 
 
@@ -93,6 +91,9 @@ def _read_nodes(file: Table) -> tuple[Node, ...]:
         "speed": _positive,
         "site": as_text,
         **dict.fromkeys(("idle_watts", "busy_watts", "sleep_watts", "boot_seconds"), as_number),
+        "budget_watts": as_number,
+        "frequencies": as_frequencies,
+        "kind": _name,
     }
     nodes: list[Node] = []
     defined: dict[str, Table] = {}
@@ -101,8 +102,7 @@ def _read_nodes(file: Table) -> tuple[Node, ...]:
         fields["attributes"] = read_attributes(table.table("attributes"), BUILT_IN.items())
         names = table.require("names", _hosts, '"cn[01-04]"')
         cores = table.require("cores", as_count, "16")
-        if fields.get("idle_watts", 0) > fields.get("busy_watts", math.inf):
-            raise table.error("idle_watts", "it is above busy_watts; swap or correct them")
+        check_power(table, Node("", cores, **fields))
         if len(nodes) + len(names) > MAX_HOSTS:
             raise table.error("names", f"a cluster has at most {MAX_HOSTS:,} nodes")
         for name in names:

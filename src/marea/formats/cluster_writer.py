@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from marea.formats.energy_table import energy_fields
 from marea.formats.network import link_fields
 from marea.formats.toml_file import VERSION
 from marea.formats.values import fold_hosts
@@ -63,6 +64,7 @@ def format_cluster(cluster: Cluster) -> str:
         _table("[licenses]", cluster.licenses, units=False),
         _table("[limits]", limits),
         _table("[scheduler]", scheduler),
+        _table("[energy]", energy_fields(cluster.energy), units=False),
     )
     return "\n".join(filter(None, tables))
 

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from marea.model.energy import EnergySettings
 from marea.model.units import DAY, Bytes, Seconds
 
 AttributeValue: TypeAlias = bool | int | float | str | tuple[str, ...]
@@ -27,6 +28,12 @@ class Node(Struct, frozen=True, omit_defaults=True):
     """Between idle and busy, power is linear in the busy cores."""
     sleep_watts: float | None = None
     boot_seconds: Seconds | None = None
+    budget_watts: float | None = None
+    """The most that the node may draw."""
+    frequencies: tuple[float, ...] = ()
+    """In gigahertz, fastest first. `speed` and `busy_watts` are those of the first."""
+    kind: str | None = None
+    """Nodes of one kind share energy profiles. Without it, those whose figures are equal do."""
     attributes: Attributes = ()
 
 
@@ -37,6 +44,27 @@ class Link(Struct, frozen=True):
     latency: Seconds
     bandwidth: float
     """Bytes a second."""
+
+    @property
+    def has_watts(self) -> bool:
+        return self.idle_watts is not None and self.busy_watts is not None
+
+    @property
+    def can_sleep(self) -> bool:
+        return self.has_watts and self.sleep_watts is not None and self.boot_seconds is not None
+
+    @property
+    def core_watts(self) -> float:
+        """What each busy core adds."""
+        return ((self.busy_watts or 0.0) - (self.idle_watts or 0.0)) / self.cores
+
+    @property
+    def top_frequency(self) -> float | None:
+        return self.frequencies[0] if self.frequencies else None
+
+    def floor_watts(self, sleeping: bool) -> float:
+        """What it draws without a job."""
+        return (self.sleep_watts if sleeping and self.can_sleep else self.idle_watts) or 0.0
 
 
 class Billing(Struct, frozen=True, omit_defaults=True):
@@ -127,6 +155,7 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     user_limits: dict[str, UserLimits] = {}
     """In place of `limits`, for the users named."""
     scheduler: SchedulerSettings = SchedulerSettings()
+    energy: EnergySettings = EnergySettings()
     links: tuple[Link, ...] = ()
 
     @classmethod

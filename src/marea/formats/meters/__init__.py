@@ -1,0 +1,1 @@
+"""What energy meters print: LIKWID, perf, nvidia-smi and Slurm's accounting."""

@@ -1,0 +1,36 @@
+"""Tells which meter wrote a file, and reads it."""
+
+from pathlib import Path
+
+from marea.formats.meters import nvidia, perf, perfctr, powermeter, slurm
+from marea.formats.meters.reading import Reading, UnknownEnergyError
+from marea.formats.text_file import read_text
+from marea.model.errors import InputError
+from marea.model.units import MIB
+
+MAX_BYTES = 256 * MIB
+MAX_LINE = 100_000
+"""Characters. A timeline of 1,000 threads has lines nearly this long."""
+
+
+def read_meter(path: Path) -> Reading:
+    """Raises InputError if it is no meter's. A meter's failure is a reading without joules."""
+    text = read_text(path, str(path), MAX_BYTES)
+    lines = text.split("\n")
+    for at, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE:
+            raise InputError(
+                f"{path}, line {at}: longer than {MAX_LINE:,} characters, which no meter writes; "
+                "give the meter's own output"
+            )
+    for tool in (powermeter, perfctr, perf, nvidia, slurm):
+        if tool.SIGN.search(text):
+            try:
+                reading: Reading = tool.parse(lines)
+            except UnknownEnergyError as cause:
+                return Reading(tool.METER, None, reason=str(cause))
+            return reading
+    raise InputError(
+        f"{path}, line 1: no energy figures found; give the output of likwid-powermeter, "
+        f"likwid-perfctr -g ENERGY, perf stat, nvidia-smi --format=csv, or sacct -o {slurm.COLUMNS}"
+    )
