@@ -36,15 +36,6 @@ class Node(Struct, frozen=True, omit_defaults=True):
     """Nodes of one kind share energy profiles. Without it, those whose figures are equal do."""
     attributes: Attributes = ()
 
-
-class Link(Struct, frozen=True):
-    """The network between two machines: of one site, or of two."""
-
-    sites: tuple[str, ...]
-    latency: Seconds
-    bandwidth: float
-    """Bytes a second."""
-
     @property
     def has_watts(self) -> bool:
         return self.idle_watts is not None and self.busy_watts is not None
@@ -65,6 +56,15 @@ class Link(Struct, frozen=True):
     def floor_watts(self, sleeping: bool) -> float:
         """What it draws without a job."""
         return (self.sleep_watts if sleeping and self.can_sleep else self.idle_watts) or 0.0
+
+
+class Link(Struct, frozen=True):
+    """The network between two machines: of one site, or of two."""
+
+    sites: tuple[str, ...]
+    latency: Seconds
+    bandwidth: float
+    """Bytes a second."""
 
 
 class Billing(Struct, frozen=True, omit_defaults=True):

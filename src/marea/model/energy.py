@@ -15,7 +15,7 @@ class PowerCap(Struct, frozen=True):
     """The most that all nodes together may draw, by the time of day."""
 
     steps: tuple[tuple[Seconds, float], ...]
-    """Seconds after midnight, ascending, and the watts from then on. The last runs past midnight."""
+    """Seconds after midnight, ascending, and the watts from then on. The last wraps around."""
     offset: Seconds = 0.0
     """What turns the engine's clock into local time."""
 

@@ -55,7 +55,7 @@ def _moment(text: str, at: int) -> datetime:
         return datetime.fromisoformat(text.replace("/", "-")).replace(tzinfo=None)
     except ValueError:
         raise UnknownEnergyError(
-            f"line {at}: cannot read the time {quoted(text)}; nvidia-smi writes 2024/01/31 09:30:00.000"
+            f"line {at}: cannot read the time {quoted(text)}; write 2024/01/31 09:30:00"
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""The output of `perf stat` for the events `power/energy-…/`: text, `-x` or `-j`, with or without `-I`."""
+"""What `perf stat` prints for the events `power/energy-…/`: text, `-x` or `-j`, also with `-I`."""
 
 import re
 

@@ -1,7 +1,7 @@
 """The output of `likwid-perfctr`: tables, their CSV form (`-O`), or a timeline (`-t`).
 
 The same joules stand in up to four tables of a region: events, metrics, and the statistics of each.
-One is read. Only one thread of each socket carries the package's counter, so a row's columns add up.
+One is read. Only one thread of a socket carries the package's counter, so a row's columns add up.
 """
 
 import math
@@ -116,7 +116,7 @@ def _regions(lines: list[str]) -> list[_Region]:
 
 
 def _rows(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each line. Raises if the last table lacks its border, or rows that it announces."""
+    """Each line's cells. Raises if the last table lacks its border, or rows that it announces."""
     unclosed = owed = last = 0
     for at, line in enumerate(map(str.strip, lines), 1):
         if line.startswith("+-"):

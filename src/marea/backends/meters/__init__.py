@@ -1,0 +1,1 @@
+"""This machine's energy counters, as the server reads them while jobs run."""

@@ -1,0 +1,79 @@
+"""All of this machine's meters, read together."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+from msgspec import Struct
+
+from marea.backends.meters.base import Meter, MeterError
+from marea.backends.meters.powercap import Powercap
+from marea.backends.meters.tools import Likwid, Perf
+from marea.model.energy import EnergySettings
+from marea.model.units import Seconds
+
+if TYPE_CHECKING:
+    from marea.backends.meters.gpus import Gpus
+
+
+class Sample(Struct):
+    """Since the one before."""
+
+    joules: float | None
+    """Of processors and memory."""
+    gpu_joules: list[float] | None
+    cpu_seconds: Seconds
+    """Of every process on the machine."""
+
+
+class Meters:
+    def __init__(self, settings: EnergySettings, with_gpus: bool) -> None:
+        self.processors: Meter | None = None
+        self.gpus: Gpus | None = None
+        self.fault: str | None = 'the cluster file has meter = "none"'
+        """Why processors are not measured, or were not in the latest sample."""
+        self.gpu_fault: str | None = None
+        self.cpus = os.cpu_count() or 1
+        self._busy = _busy_seconds()
+        if settings.meter == "none":
+            return
+        try:
+            tool = {"perf": Perf, "likwid": Likwid}.get(settings.meter)
+            self.processors, self.fault = (
+                tool() if tool else Powercap(Path(settings.powercap)),
+                None,
+            )
+        except MeterError as error:
+            self.fault = str(error)
+        if with_gpus:
+            from marea.backends.meters import gpus  # slow to load
+
+            try:
+                self.gpus = gpus.Gpus()
+            except MeterError as error:
+                self.gpu_fault = str(error)
+
+    def take(self) -> Sample:
+        before, self._busy = self._busy, _busy_seconds()
+        sample = Sample(None, None, self._busy - before)
+        try:
+            if self.processors:
+                sample.joules, self.fault = self.processors.take(), None
+        except MeterError as error:
+            self.fault = str(error)
+        try:
+            if self.gpus:
+                sample.gpu_joules, self.gpu_fault = self.gpus.take(), None
+        except MeterError as error:
+            self.gpu_fault = str(error)
+        return sample
+
+    def close(self) -> None:
+        for meter in filter(None, (self.processors, self.gpus)):
+            meter.close()
+
+
+def _busy_seconds() -> Seconds:
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system
