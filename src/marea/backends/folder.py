@@ -34,6 +34,11 @@ class Charter(Struct, frozen=True):
     boot: str
     """The kernel's id of this boot."""
 
+    @property
+    def memory_folder(self) -> Path:
+        """For checkpoints in memory. Nobody can guess its name, and make it first."""
+        return Path(f"/dev/shm/marea-{self.mark:x}")
+
 
 class _Versioned(Struct):
     version: int

@@ -3,6 +3,10 @@
 Each checkpoint is a folder `step-N`, which holds the state before step N and gets that name only
 when it is whole. What is in it is the runtime's business. A new one is written before an old one
 is removed, so no failure costs the last good one.
+
+A checkpoint knows the sizes of the files that were opened before it. Of a file that is first opened
+later, to append or with "x", the program notes the size in `appended`, in the newest checkpoint or,
+while there is none, beside them: a size (-1 if there was no file), a space, the path and a NUL.
 """
 
 import os
@@ -29,6 +33,32 @@ class Shelf:
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step}"
+
+    def begin(self, *, again: bool) -> None:
+        """For a run from step 0, which may be one more try at the same. Raises OSError."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if again:
+            self.undo_appends()
+        self._journal().unlink(missing_ok=True)
+
+    def note_append(self, path: str) -> None:
+        """Does nothing for a job that keeps no checkpoints, and so has no such folder."""
+        size = os.path.getsize(path) if os.path.exists(path) else -1
+        with suppress(OSError), open(self._journal(), "ab", buffering=0) as journal:
+            journal.write(b"%d %b\0" % (size, os.fsencode(path)))
+
+    def undo_appends(self) -> None:
+        """Put those files back as they were at the newest checkpoint."""
+        with suppress(OSError, ValueError):
+            for entry in reversed(self._journal().read_bytes().split(b"\0")[:-1]):
+                size, _, path = entry.partition(b" ")
+                if not os.path.isfile(path):
+                    continue
+                if int(size) < 0:
+                    os.remove(path)
+                elif os.path.getsize(path) > int(size):
+                    os.truncate(path, int(size))
+            self._journal().unlink()
 
     def new_draft(self) -> Path:
         """Where to write the next one, whose step is not known yet. Raises OSError."""
@@ -57,9 +87,14 @@ class Shelf:
 
     def set_aside(self, step: int) -> None:
         """Keep a damaged one for its owner to look at, under a name that is never read."""
+        self.undo_appends()
         aside = self.folder / f"step-{step}.damaged"
         shutil.rmtree(aside, ignore_errors=True)
         self.path(step).rename(aside)
+
+    def _journal(self) -> Path:
+        steps = self.steps()
+        return (self.path(steps[0]) if steps else self.folder) / "appended"
 
     def _remove(self, step: int) -> None:
         # Half of one must never be left under its name.

@@ -49,6 +49,7 @@ class _Job:
     """The last one that was reported."""
     requested: protocol.Resize | None = None
     """A resize that the supervisor has not yet recorded."""
+    checkpoint: protocol.Checkpoint | None = None
     channel: Channel[FromSupervisor] | None = None
     greeted: asyncio.Event = field(default_factory=asyncio.Event)
     forks: int = 0
@@ -130,6 +131,11 @@ class LocalBackend:
             running.requested = protocol.Resize(generation, placement, mechanism)
             running.send(running.requested)
 
+    def checkpoint(self, job: JobId, number: int, stop: bool) -> None:
+        if running := self._running.get(job):
+            running.checkpoint = protocol.Checkpoint(number, stop)
+            running.send(running.checkpoint)
+
     def cancel(self, job: JobId) -> None:
         if running := self._running.get(job):
             running.cancelled = True
@@ -142,6 +148,8 @@ class LocalBackend:
     def forget(self, job: JobId) -> None:
         if ended := self._ended.pop(job, None):
             shutil.rmtree(ended.folder.path, ignore_errors=True)
+            if ended.charter:
+                shutil.rmtree(ended.charter.memory_folder, ignore_errors=True)
 
     async def close(self) -> None:
         for job in self._running.values():
@@ -192,6 +200,8 @@ class LocalBackend:
         )
         if job.requested:
             job.send(job.requested)
+        if job.checkpoint:
+            job.send(job.checkpoint)
         if job.cancelled:
             job.send(protocol.Cancel())
         return True
@@ -250,6 +260,10 @@ class LocalBackend:
             job.requested = None
         if record.outcome and (before is None or record.outcome != before.outcome):
             self._report(record.outcome)
+        if record.saved and (before is None or record.saved != before.saved):
+            self._report(record.saved)
+        for recovery in record.recoveries[len(before.recoveries) if before else 0 :]:
+            self._report(recovery)
         if record.end:
             self._end(job, record.end)
         elif record.has_stepped and not (

@@ -24,7 +24,7 @@ class Generation:
         roll: Path,
         relay: Relay | None,
     ) -> None:
-        """One rank needs no `launcher`, and only a resumed generation has a `relay`."""
+        """One rank needs no `launcher`. Without a `relay` it prints straight to the output."""
         self.number = number
         self.size = size
         self.child = child
@@ -41,6 +41,11 @@ class Generation:
         self.refused: runtime.Refused | None = None
         self.filled = False
         self.left = False
+        self.due = False
+        """Its program has asked for a checkpoint."""
+        self.stoppable = False
+        self.told_to_stop = False
+        """These two under the `signal` mechanism, whose programs say nothing."""
         self.mismatch: str | None = None
         self._launched = time.monotonic()
 
@@ -50,7 +55,7 @@ class Generation:
 
     @property
     def stepping(self) -> bool:
-        return self.entered is not None and not self.left and not self.ended
+        return (self.entered is not None or self.stoppable) and not self.left and not self.ended
 
     def send(self, kind: Callable[..., runtime.FromSupervisor], *fields: object) -> None:
         if self.channel:
@@ -72,6 +77,8 @@ class Generation:
                 self.paused = message
             case runtime.Refused():
                 self.refused = message
+            case runtime.Due():
+                self.due = True
             case runtime.Filled():
                 self.filled = True
             case runtime.Left():

@@ -19,13 +19,14 @@ from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
 from marea.backends.standins import install
 from marea.backends.standins.options import LaunchOptions
-from marea.backends.supervisor import calls, script, streams
+from marea.backends.supervisor import calls, script, signalled, streams
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Child, Children, Context
 from marea.backends.supervisor.launch import Launch
 from marea.backends.supervisor.limits import Limits, memory_limit
 from marea.backends.supervisor.resize import Resizing
 from marea.backends.supervisor.runtimes import Door, Runtimes
+from marea.backends.supervisor.saves import Saves
 from marea.backends.supervisor.starter import CannotRun, Starter, locate
 from marea.model.errors import InputError
 from marea.model.job import JobState, Kind
@@ -74,6 +75,7 @@ class Job:
         self.children = Children(charter.mark, self.changes)
         self.starter = Starter(folder.path, self.children, self.changes)
         self.runtimes = Runtimes(self)
+        self.saves = Saves(self)
         warning = spec.launch.warning_signal
         self.limits = Limits(
             spec.request, self.stop, (warning.seconds_before, self._warn) if warning else None
@@ -102,10 +104,11 @@ class Job:
         if self._verdict and self._stderr is not None:
             because = f": {reason}" if reason else ""
             streams.tell(self._stderr, f"marea: job {self.id} {_FATES[state]}{because}\n")
+        self.saves.tidy(state)
         usage = self.limits.cpu_seconds(), self.limits.peak_memory()
         # A path that a reason names may hold bytes that are not text.
         reason = reason and os.fsencode(reason).decode(errors="replace")
-        self._publish(end=Exited(self.id, time.time(), state, self._status, reason, *usage))
+        self.publish(end=Exited(self.id, time.time(), state, self._status, reason, *usage))
 
     def stop(self, state: JobState, reason: str | None) -> None:
         """End the job for this cause, unless it is ending already."""
@@ -117,16 +120,17 @@ class Job:
     def note_change(self) -> None:
         """A launch, or what its program is doing, has changed."""
         self.changes.announce()
+        self.saves.review()
         if self.resizable and not self.ending and not self.record.also_held:
             blocked_by = self._blocked_by()
             stepping = any(launch.current and launch.current.stepping for launch in self.launches)
             was = self.record.has_stepped, self.record.blocked_by
             if (stepping or self.record.has_stepped) and was != (True, blocked_by):
-                self._publish(has_stepped=True, blocked_by=blocked_by)
+                self.publish(has_stepped=True, blocked_by=blocked_by)
 
     def commit(self, request: protocol.Resize) -> None:
         self.sizes.append(request.placement.ranks)
-        self._publish(
+        self.publish(
             generation=request.generation,
             placement=request.placement,
             also_held=self.record.placement,
@@ -141,6 +145,7 @@ class Job:
             # Once this is written, no server launches the job again.
             self.folder.write_record(self.record)
             context = self._open_context()
+            self.saves.prepare()
             self._update_memory_limit()
             self.limits.set_time_limit(self.charter.order.time_limit)
             self._status = await self._run_in(context)
@@ -233,6 +238,8 @@ class Job:
                 self.stop(JobState.CANCELLED, None)
             case protocol.SetTimeLimit(seconds):
                 self.limits.set_time_limit(seconds)
+            case protocol.Checkpoint():
+                self.saves.ask(request)
             case protocol.Resize(generation) if generation > self.record.last_requested:
                 self._begin_resize(request)
 
@@ -247,21 +254,25 @@ class Job:
         if not launch.follows_job:
             return "its launch names its own number of ranks"
         if not (launch.current and launch.current.stepping):
-            return "its program is outside steps()"
+            return self.saves.not_stepping
         return None
 
     def _begin_resize(self, request: protocol.Resize) -> None:
         busy = "another resize is under way" if self.record.also_held else None
         if obstacle := "the job is ending" if self.ending else busy or self._blocked_by():
             failure = Abandoned(self.id, request.generation, obstacle)
-            self._publish(last_requested=request.generation, outcome=failure)
+            self.publish(last_requested=request.generation, outcome=failure)
             return
         self.launches[0].resizing = True
-        self._publish(last_requested=request.generation, also_held=request.placement)
+        self.publish(last_requested=request.generation, also_held=request.placement)
         self._background(self._resize(self.launches[0], request))
 
     async def _resize(self, launch: Launch, request: protocol.Resize) -> None:
-        outcome = await Resizing(self, launch, request).run()
+        await self.changes.until(lambda: not launch.keeper.busy)
+        if self.saves.by_signal:
+            outcome = await signalled.resize(self, launch, request)
+        else:
+            outcome = await Resizing(self, launch, request).run()
         if isinstance(outcome, protocol.Committed):
             with suppress(OSError):
                 self._write_nodefile()
@@ -270,14 +281,14 @@ class Job:
             others = set(self.children.everyone()).difference(ranks)
             processes.bind(others, request.placement.cpus or os.sched_getaffinity(0))
         launch.resizing = False
-        self._publish(also_held=None, outcome=outcome)
+        self.publish(also_held=None, outcome=outcome)
         self.note_change()
 
     def _update_memory_limit(self) -> None:
         request, record = self.charter.order.spec.request, self.record
         self.limits.memory = memory_limit(request, record.placement, record.also_held)
 
-    def _publish(self, **changes: object) -> None:
+    def publish(self, **changes: object) -> None:
         self.record = replace(self.record, **changes)
         self._update_memory_limit()
         # A full disk must not end the job, and a server that is listening is told anyway.
@@ -302,4 +313,5 @@ _FATES = {
     JobState.CANCELLED: "was cancelled",
     JobState.TIMEOUT: "was stopped",
     JobState.FAILED: "failed",
+    JobState.PENDING: "was stopped, and will resume",
 }

@@ -1,5 +1,6 @@
 """One `srun` line of a job: a command, and the generations that run it one after another."""
 
+import asyncio
 import os
 import signal
 from contextlib import ExitStack
@@ -13,6 +14,8 @@ from marea.backends.standins.options import LaunchOptions
 from marea.backends.supervisor import seats, streams
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.generation import Generation
+from marea.backends.supervisor.keeper import Keeper
+from marea.backends.supervisor.recovery import Recovery
 from marea.backends.supervisor.starter import CannotRun, Plan
 from marea.protocol import runtime
 from marea.protocol.supervisor import Placement
@@ -41,7 +44,11 @@ class Launch:
         self.stopped = False
         self.lost: str | None = None
         """Why no generation took over from one that had retired."""
+        self.had_company = False
+        """Another launch has run beside it."""
+        self.keeper = Keeper(job, self)
         self._first: Generation | None = None
+        self._has_started = False
         self._job = job
         self._launcher: Launcher | None = None
         stdin = context.stdin
@@ -63,6 +70,8 @@ class Launch:
         if self.stopped or job.ending:
             return 128 + signal.SIGTERM
         job.launches.append(self)
+        for launch in job.launches:
+            launch.had_company |= len(job.launches) > 1
         try:
             return await self._run_generations()
         finally:
@@ -99,18 +108,22 @@ class Launch:
         variables |= runtime.environment(
             job.runtimes.address, self.token, number, size, resumed=resumed
         )
-        context = replace(self.context, environment=variables)
+        context = replace(self.context, environment=variables | self.keeper.variables())
         plan = Plan(
             number, self.options.command, placement, self.seats, job.resizable, self.options.label
         )
         launcher = self._launcher if size > 1 else None
-        if not resumed:
+        first, self._has_started = not self._has_started, True
+        # A launcher passes output on when it likes, so only marks tell how far that has come.
+        if first and not resumed and not (launcher and self.keeper.can_cut_output):
             return job.starter.start(plan, launcher, context, None)
         relay = streams.Relay(context, job.changes)
+        if not resumed or self.keeper.stopper:
+            relay.pass_through()
         try:
             with ExitStack() as stack:
                 stack.callback(relay.close_inlets)
-                stdin = self._input_again()
+                stdin = os.dup(context.stdin) if first else self._input_again()
                 stack.callback(os.close, stdin)
                 return job.starter.start(plan, launcher, replace(context, stdin=stdin), relay)
         except (CannotRun, OSError):
@@ -131,13 +144,18 @@ class Launch:
     async def _run_generations(self) -> int:
         job = self._job
         self.follows_job = seats.follows_job(self.options, job.sizes, job.script)
-        self.current = await self.start(job.record.generation, job.record.placement, resumed=False)
+        recovery = Recovery(job, self)
+        await recovery.begin()
         self._first = self.current
-        job.note_change()
-        await self._watch_library(self.current)
-        await job.changes.until(self._is_over)
-        last = self.current
-        await self.dispose(last)
+        while True:
+            assert self.current is not None
+            job.note_change()
+            await asyncio.gather(self._watch_library(self.current), self.keeper.tend(self._is_over))
+            last = self.current
+            await self.dispose(last)
+            job.note_change()
+            if not await recovery.follow(last):
+                break
         if cause := last.mismatch or self.lost:
             raise CannotRun(cause, 1)
         assert last.child.status is not None
@@ -153,6 +171,7 @@ class Launch:
         while first.launcher and wait < LAST_LOOK_SECONDS:
             settled = await self._job.changes.until(lambda: first.ended or first.channel, wait)
             if settled or first.check_library():
+                self._job.changes.announce()
                 return
             wait *= 1.05
 

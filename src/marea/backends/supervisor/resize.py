@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from marea.backends import processes
-from marea.backends.supervisor import streams
+from marea.backends.supervisor import rollback, streams
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.launch import Launch
 from marea.model.errors import InputError
@@ -52,8 +52,10 @@ class Resizing:
         self._request = request
         self._old = launch.current
         self._old_is_needed = True
-        self._checkpoint = job.folder.path / f"checkpoint.{request.generation}"
+        self._checkpoint = job.saves.scratch / f"checkpoint.{request.generation}"
         self._began = time.time()
+        self._printed: rollback.Bookmark | None = None
+        """How far the output had come at the pause."""
         # Measured now, to keep it out of the pause.
         memory = sum(map(processes.resident_memory, self._old.child.family()))
         self._transfer_seconds = TRANSFER_SECONDS + memory / SLOWEST_BYTES_PER_SECOND
@@ -146,7 +148,9 @@ class Resizing:
 
     async def _pause(self, checkpoint: str | None) -> runtime.Paused:
         old, number = self._old, self._request.generation
-        old.send(runtime.Pause, number, checkpoint)
+        keeper, marks = self._launch.keeper, old.relay.marks if old.relay else 0
+        guarded = self._job.saves.expected and keeper.can_cut_output
+        old.send(runtime.Pause, number, checkpoint, guarded and old.relay is not None)
         step = old.advanced.step_seconds if old.advanced else 0.0
         seconds = STEP_FACTOR * step + STEP_GRACE_SECONDS
         if checkpoint:
@@ -155,6 +159,10 @@ class Resizing:
             raise _Abandon(f"the program did not end its step within {format_duration(seconds)}")
         assert old.paused is not None
         self._job.limits.pause(old.paused.time)
+        if guarded:
+            await keeper.await_output(old, marks)
+            self._printed = keeper.bookmark()
+            await self._until(lambda: True, 0)
         return old.paused
 
     async def _fill(self, new: Generation, paused: runtime.Paused) -> None:
@@ -170,6 +178,7 @@ class Resizing:
 
     def _commit(self, new: Generation) -> Seconds:
         self._launch.current, self._launch.incoming = new, None
+        new.due = self._old.due
         self._job.commit(self._request)
         return time.time()
 
@@ -181,6 +190,15 @@ class Resizing:
                 "was told to exit\n",
             )
         await self._launch.dispose(old)
+        # Its work is safe, so its launcher's alarm is none of the program's output.
+        if old.child.status and self._printed and not self._launch.had_company:
+            cut = rollback.cut_back(self._launch.context.stdout, self._printed)
+            path = self._job.saves.keep_lost_output(cut) if cut else None
+            streams.tell(
+                self._launch.context.stderr,
+                f"marea: the old generation exited with code {old.child.status} after it had given "
+                f"up its state{f'; see {path}' if path else ''}\n",
+            )
 
     async def _await_first_step(self, new: Generation) -> None:
         assert new.relay is not None

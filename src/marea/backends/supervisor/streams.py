@@ -68,7 +68,7 @@ def _is_writable(descriptor: int) -> bool:
 
 
 class Relay:
-    """The output of a resumed generation: first swallowed, then held, then passed on."""
+    """A generation's output: first swallowed, then held, then passed on without its marks."""
 
     def __init__(self, destination: Context, changes: Changes) -> None:
         self._changes = changes
@@ -106,6 +106,12 @@ class Relay:
         self._copies = [asyncio.create_task(self._copy(*pair)) for pair in self._targets.items()]
         self._targets = {}
 
+    def pass_through(self) -> None:
+        """For a generation that has no set-up to swallow. Call it before anything can be read."""
+        for source in self._targets:
+            self._loop.remove_reader(source)
+        self.release()
+
     async def finish(self) -> None:
         """After the generation's last process has gone."""
         await asyncio.gather(*self._copies)
@@ -129,15 +135,30 @@ class Relay:
     async def _copy(self, source: int, target: int) -> None:
         # A pipe that is ready takes PIPE_BUF bytes without blocking; a file takes any number.
         size = HELD_BYTES if is_file(target) else select.PIPE_BUF
+        begun = b""
         # A failed write closes the source, and so reaches the program as it would have.
         with suppress(OSError):
             while True:
                 await ready(source, writing=False)
                 if not (data := os.read(source, HELD_BYTES)):
+                    os.write(target, begun)
                     break
+                data, begun = _without_begun_mark(begun + data)
                 rest = memoryview(data.replace(MARK, b""))
                 while rest:
                     if not _is_writable(target):
                         await ready(target, writing=True)
                     rest = rest[os.write(target, rest[:size]) :]
+                if marks := data.count(MARK):
+                    self.marks += marks
+                    self._changes.announce()
         os.close(source)
+
+
+def _without_begun_mark(data: bytes) -> tuple[bytes, bytes]:
+    """A launcher passes output on in pieces of its own, which may end inside a mark."""
+    if not data.endswith(MARK):
+        for length in range(len(MARK) - 1, 0, -1):
+            if data.endswith(MARK[:length]):
+                return data[:-length], data[-length:]
+    return data, b""

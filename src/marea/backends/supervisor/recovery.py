@@ -1,0 +1,169 @@
+"""Brings a launch back from its newest whole checkpoint, after a fault or in a later attempt."""
+
+import signal
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from marea.backends.supervisor import rollback, streams
+from marea.backends.supervisor.generation import Generation
+from marea.backends.supervisor.keeper import MARKS_SECONDS
+from marea.backends.supervisor.starter import CannotRun
+from marea.model.units import plural
+from marea.protocol import runtime
+from marea.protocol.shelf import Shelf
+
+if TYPE_CHECKING:
+    from marea.backends.supervisor.job import Job
+    from marea.backends.supervisor.launch import Launch
+
+KILLED = (signal.SIGKILL, 128 + signal.SIGKILL)
+"""How MPICH, and how Open MPI or a shell, report a rank that was killed."""
+
+
+class Recovery:
+    def __init__(self, job: "Job", launch: "Launch") -> None:
+        self._job = job
+        self._launch = launch
+        self._keeper = launch.keeper
+        self._beginning = launch.keeper.bookmark()
+        self._foreign = [] if job.charter.order.attempt else launch.keeper.lasting.steps()
+        """An earlier job's, which may have had the same id on another server."""
+
+    async def begin(self) -> None:
+        """Give the launch its first generation."""
+        job, keeper = self._job, self._keeper
+        if keeper.stopper:
+            keeper.stopper.remove_file()
+        elif keeper.newest():
+            requeued = job.charter.order.attempt > 0
+            if await self._resume("the job was requeued" if requeued else "it has a checkpoint"):
+                return
+            if not requeued:
+                raise CannotRun(
+                    f"no checkpoint in {keeper.lasting.folder} is whole, so the job would begin "
+                    "again; submit it again if it should",
+                    1,
+                )
+        if job.saves.expected and not keeper.stopper:
+            with suppress(OSError):
+                keeper.shelf.begin(again=job.charter.order.attempt > 0)
+        await self._start(resumed=False)
+
+    async def follow(self, last: Generation) -> bool:
+        """Whether another generation has taken the place of one that has ended."""
+        job, launch, saves = self._job, self._launch, self._job.saves
+        if job.ending or launch.stopped or last.mismatch:
+            return False
+        if last.told_to_stop and not launch.lost:
+            # It obeyed too late for its resize, and its work is not done.
+            await self._start(resumed=True)
+            return True
+        if not (last.child.status or launch.lost) or not self._is_protected(last):
+            return False
+        cause = launch.lost or f"the program died with exit code {last.child.status}"
+        if not saves.spend_retry():
+            if saves.retries:
+                job.last_complaint = (
+                    f"it had resumed {plural(saves.retries, 'time')}; see --retries"
+                )
+            return False
+        launch.lost = None
+        if self._keeper.stopper:
+            self._announce(cause, "launching it again", None, None)
+            await self._start(resumed=True)
+        elif not await self._resume(cause):
+            self._keeper.shelf.undo_appends()
+            self._announce(cause, "beginning again", None, self._beginning)
+            await self._start(resumed=False)
+        return True
+
+    def _is_protected(self, last: Generation) -> bool:
+        if self._keeper.newest():
+            return True
+        # A script's other launches, which know nothing of checkpoints, fail as they would anywhere.
+        ours = last.channel or self._keeper.stopper or not self._job.script
+        return self._job.saves.expected and bool(ours or last.child.status in KILLED)
+
+    async def _start(self, *, resumed: bool) -> None:
+        record = self._job.record
+        started = await self._launch.start(record.generation, record.placement, resumed=resumed)
+        self._launch.current = started
+
+    async def _resume(self, cause: str) -> bool:
+        """False if there is no whole checkpoint."""
+        job, launch = self._job, self._launch
+        while newest := self._keeper.newest():
+            shelf, step = newest
+            mark = rollback.read(shelf.path(step))
+            ours = mark is not None and mark.job == job.saves.owner and step not in self._foreign
+            new = launch.incoming = await launch.start(
+                job.record.generation, job.record.placement, resumed=True
+            )
+            assert new.relay is not None
+            if await self._fill(new, str(shelf.path(step)), new_run=not ours):
+                new.relay.hold()
+                for each in {shelf.folder, self._keeper.shelf.folder}:
+                    Shelf(each).undo_appends()
+                words = f"resuming at step {step}, from {shelf.path(step)}"
+                self._announce(cause, words, step, mark if ours else self._beginning)
+                launch.current, launch.incoming = new, None
+                new.send(runtime.Go)
+                new.relay.release()
+                return True
+            await job.children.kill(new.child)
+            printed = new.relay.hold()
+            await launch.dispose(new)
+            launch.incoming = None
+            cause = self._after_failure(new, shelf, step, cause, printed)
+        return False
+
+    async def _fill(self, new: Generation, source: str, *, new_run: bool) -> bool:
+        job, relay = self._job, new.relay
+        assert relay is not None
+
+        def failed() -> bool:
+            return bool(new.ended or new.refused or job.ending or self._launch.stopped)
+
+        await job.changes.until(lambda: new.ready or failed())
+        if (ready := new.ready) is not None:
+            await job.changes.until(lambda: relay.marks >= ready.marks or failed(), MARKS_SECONDS)
+            new.send(runtime.Fetch, source, new_run)
+            await job.changes.until(lambda: new.filled or failed())
+        job.runtimes.drain()
+        return new.filled and not failed()
+
+    def _after_failure(
+        self, new: Generation, shelf: Shelf, step: int, cause: str, printed: str
+    ) -> str:
+        """The cause to give for the next try. Raises CannotRun if there is to be none."""
+        stderr = self._launch.context.stderr
+        if self._job.ending or self._launch.stopped:
+            raise CannotRun("the launch was stopped", 128 + signal.SIGTERM)
+        if new.refused and new.refused.damaged:
+            try:
+                shelf.set_aside(step)
+            except OSError as error:
+                raise CannotRun(f"{new.refused.reason}, and cannot be moved: {error}", 1) from None
+            return f"{cause}; {new.refused.reason}"
+        reason = new.mismatch or (new.refused and new.refused.reason)
+        if not reason and self._job.saves.spend_retry():
+            return f"{cause}; a new generation exited with code {new.child.status} in its set-up"
+        if not reason:
+            streams.tell(stderr, printed)
+            reason = f"the program exited with code {new.child.status} in its set-up"
+        raise CannotRun(f"{cause}, and cannot resume from {shelf.path(step)}: {reason}", 1)
+
+    def _announce(
+        self, cause: str, remedy: str, step: int | None, mark: rollback.Bookmark | None
+    ) -> None:
+        saves, context = self._job.saves, self._launch.context
+        note = f"marea: {cause}; {remedy}"
+        if saves.retries_used:
+            note += f" (retry {saves.retries_used} of {saves.retries})"
+        # What other launches have printed meanwhile will not be printed again.
+        if mark and self._job.launches == [self._launch] and not self._launch.had_company:
+            cut = rollback.cut_back(context.stdout, mark)
+            if saves.retries_used and cut and (path := saves.keep_lost_output(cut)):
+                note += f". What it had printed since is in {path}"
+        streams.tell(context.stderr, note + "\n")
+        saves.record_recovery(step, cause)
