@@ -64,6 +64,7 @@ class Bench:
     def run_pass(self):
         for action in self.engine.schedule(self.now):
             self.log.append(action)
+            assert action.job in self.engine.jobs
             if isinstance(action, Answer):
                 continue
             assert action.ranks == sum(share.ranks for share in action.allocation)

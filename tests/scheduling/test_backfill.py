@@ -129,6 +129,7 @@ def test_one_users_old_jobs_hold_up_a_newcomer_no_longer_than_their_reservations
         bench.submit(1, 100)
     bench.advance(100)
     newcomer = bench.submit(1, 100, user="bo")
+    bench.advance(1)
     while newcomer not in bench.starts:
         bench.end(next(iter(bench.held)))
         bench.advance(100)

@@ -12,6 +12,7 @@ from marea.model.errors import InputError
 from marea.model.job import JobState
 from marea.policies.registry import PRESETS
 from marea.scheduling import events
+from marea.scheduling.actions import Motive
 from tests.scheduling.bench import Bench, spec
 from tests.scheduling.random_jobs import random_cluster, random_spec
 
@@ -41,6 +42,8 @@ def disturb(bench, rng):
         (8, lambda: running and bench.report(running, rng.uniform(1, 2), rng.choice([None, 500]))),
         (8, lambda: bench.tell(events.Narrowed(job, low, low * rng.choice([1, 1, 4])))),
         (8, lambda: bench.tell(events.Requested(running, low))),
+        (3, lambda: bench.tell(events.Unbalanced(running, 0, 0.5))),
+        (6, lambda: running and move(bench, running, rng)),
         (2, lambda: bench.tell(events.Held(job))),
         (3, lambda: bench.tell(events.Released(job))),
         (2, lambda: bench.tell(events.Drained((rng.choice(names),), rng.random() < 0.5))),
@@ -52,6 +55,15 @@ def disturb(bench, rng):
     ]
     with contextlib.suppress(InputError):
         rng.choices([act for _, act in happenings], [weight for weight, _ in happenings])[0]()
+
+
+def move(bench, job, rng):
+    """As a rule would, once the pass is over."""
+    names = [node.name for node in bench.cluster.nodes]
+    onto = rng.choice([None, rng.sample(names, rng.randint(1, len(names)))])
+    bench.run_pass()
+    bench.engine.plan.begin(bench.now)
+    bench.engine.plan.move(bench.engine.jobs[job], Motive("a rule says so"), onto)
 
 
 def longer(job_spec, rng):

@@ -6,7 +6,7 @@ returns a whole `Policy`.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -14,13 +14,17 @@ from msgspec.structs import asdict, replace
 
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError, suggest
-from marea.scheduling.backfill import Conservative, FirstK, NoBackfill
-from marea.scheduling.choices import Backfill, Order, Placement, Policy, Resizing
+from marea.scheduling.backfill import Conservative, FirstK, NoBackfill, OnPredictions
+from marea.scheduling.choices import Backfill, Learner, Policy
 from marea.scheduling.engine import Engine
-from marea.scheduling.orders import ByArrival, Multifactor
+from marea.scheduling.experience import Experience
+from marea.scheduling.orders import ByArrival, Multifactor, ShortFirst
 from marea.scheduling.placement import Pack, Spread
 from marea.scheduling.resizing.by_gain import ByGain
+from marea.scheduling.resizing.dmr import Dmr
 from marea.scheduling.resizing.fixed import Fixed
+from marea.scheduling.resizing.padhye_dowdy import Adaptive, Equipartition, Folding
+from marea.scheduling.resizing.reshape import Reshape
 
 
 class Preset(Struct, frozen=True):
@@ -36,19 +40,10 @@ PRESETS = {
     "conservative": Preset(backfill="conservative"),
     "multifactor": Preset("multifactor", "first:100"),
     "elastic": Preset("multifactor", "first:100", "gain"),
-}
-
-ORDERS: dict[str, Callable[[Cluster], Order]] = {
-    "arrival": lambda cluster: ByArrival(),
-    "multifactor": lambda cluster: Multifactor(cluster.scheduler),
-}
-RESIZINGS: dict[str, Callable[[Cluster], Resizing]] = {
-    "none": lambda cluster: Fixed(),
-    "gain": lambda cluster: ByGain(),
-}
-PLACEMENTS: dict[str, Callable[[Cluster], Placement]] = {
-    "pack": lambda cluster: Pack(),
-    "spread": lambda cluster: Spread(),
+    "throughput": Preset("short-first", "predicted", "gain"),
+    "adaptive": Preset(resizing="adaptive"),
+    "equipartition": Preset(resizing="equipartition"),
+    "folding": Preset(resizing="folding"),
 }
 
 
@@ -65,38 +60,69 @@ def build_policy(cluster: Cluster) -> Policy:
         if (name := getattr(settings, choice))
     }
     if preset := PRESETS.get(settings.policy.lower()):
-        return Policy(**_choices(cluster, {**asdict(preset), **named}))
+        maker = _Maker(cluster, {**asdict(preset), **named})
+        return Policy(**maker.choices(), learners=maker.learners)
     policy: Policy = _find("policy", "policies", settings.policy, dict.fromkeys(PRESETS))(cluster)
-    return replace(policy, **_choices(cluster, named))
+    maker = _Maker(cluster, named, policy.learners)
+    return replace(policy, **maker.choices(), learners=maker.learners)
 
 
-def _choices(cluster: Cluster, names: Mapping[str, str]) -> dict[str, Any]:
-    tables: dict[str, Mapping[str, Callable[[Cluster], object]]] = {
-        "order": ORDERS,
-        "backfill": _backfills(names),
-        "resizing": RESIZINGS,
-        "placement": PLACEMENTS,
-    }
-    return {
-        choice: _find(choice, f"{choice}s", name, tables[choice])(cluster)
-        for choice, name in names.items()
-    }
+class _Maker:
+    """Makes one policy's choices. Those that learn share what they learn."""
 
+    def __init__(
+        self, cluster: Cluster, names: Mapping[str, str], learners: Sequence[Learner] = ()
+    ) -> None:
+        self._cluster, self._names, self.learners = cluster, names, list(learners)
 
-def _backfills(names: Mapping[str, str]) -> dict[str, Callable[[Cluster], Backfill]]:
-    def first(count: int) -> Callable[[Cluster], Backfill]:
-        ages = names.get("order") != "arrival"  # by arrival, nobody is outranked by later jobs
-        return lambda cluster: FirstK(count, cluster.scheduler.max_age if ages else math.inf)
+    def choices(self) -> dict[str, Any]:
+        tables: dict[str, Mapping[str, Callable[[Cluster], object]]] = {
+            "order": {
+                "arrival": lambda cluster: ByArrival(),
+                "multifactor": lambda cluster: Multifactor(cluster.scheduler),
+                "short-first": lambda cluster: ShortFirst(self._experience().prediction),
+            },
+            "backfill": self._backfills(),
+            "resizing": {
+                "none": lambda cluster: Fixed(),
+                "gain": lambda cluster: ByGain(self._experience()),
+                "adaptive": lambda cluster: Adaptive(),
+                "equipartition": lambda cluster: Equipartition(),
+                "folding": lambda cluster: Folding(),
+                "reshape": lambda cluster: Reshape(self._experience()),
+                "dmr": lambda cluster: Dmr(),
+            },
+            "placement": {"pack": lambda cluster: Pack(), "spread": lambda cluster: Spread()},
+        }
+        return {
+            choice: _find(choice, f"{choice}s", name, tables[choice])(self._cluster)
+            for choice, name in self._names.items()
+        }
 
-    name = names.get("backfill", "")
-    count = name.removeprefix("first:")
-    counted = name != count and count.isdecimal() and len(count) < 10 and int(count) > 0
-    return {
-        "none": lambda cluster: NoBackfill(),
-        "easy": first(1),
-        "conservative": lambda cluster: Conservative(),
-        name if counted else "first:100": first(int(count) if counted else 100),
-    }
+    def _backfills(self) -> dict[str, Callable[[Cluster], Backfill]]:
+        # Only under other orders can later jobs outrank one for ever.
+        ages = self._names.get("order") not in ("arrival", "short-first")
+
+        def first(count: int) -> Callable[[Cluster], Backfill]:
+            return lambda cluster: FirstK(count, cluster.scheduler.max_age if ages else math.inf)
+
+        name = self._names.get("backfill", "")
+        count = name.removeprefix("first:")
+        counted = name != count and count.isdecimal() and len(count) < 10 and int(count) > 0
+        return {
+            "none": lambda cluster: NoBackfill(),
+            "easy": first(1),
+            "conservative": lambda cluster: Conservative(),
+            name if counted else "first:100": first(int(count) if counted else 100),
+            "predicted": lambda cluster: OnPredictions(self._experience().prediction),
+        }
+
+    def _experience(self) -> Experience:
+        for learner in self.learners:
+            if isinstance(learner, Experience):
+                return learner
+        self.learners.append(experience := Experience())
+        return experience
 
 
 def _find(noun: str, group: str, name: str, built_in: Mapping[str, Any]) -> Any:

@@ -1,6 +1,6 @@
 """What the engine asks for. It already counts the resources as held when it does."""
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -38,4 +38,25 @@ class Resize(Struct, gc=False):
     motive: Motive
 
 
-Action: TypeAlias = Start | Resize
+class Answer(Struct, gc=False):
+    """To a program's request for a size. One that is deferred is answered again in its turn."""
+
+    job: JobId
+    asked: int
+    outcome: Literal["granted", "cut down", "deferred", "ignored"]
+    ranks: int
+    """The size that the job has, or is about to have."""
+
+
+class Suspend(Struct):
+    """Checkpoint the job, stop it and queue it again. Answered by `Ended`, then `Submitted`."""
+
+    job: JobId
+    motive: Motive
+
+
+class Command(Struct):
+    """The base of actions that a rule defines."""
+
+
+Action: TypeAlias = Start | Resize | Answer | Suspend | Command

@@ -2,9 +2,13 @@
 
 import math
 
-from marea.model.units import Seconds
+from marea.model.units import DAY, Seconds
 from marea.scheduling.choices import Backfill
+from marea.scheduling.demand import UNLIMITED
 from marea.scheduling.plan import Plan
+from marea.scheduling.prediction import Prediction
+
+STRICT_AFTER: Seconds = DAY
 
 
 class NoBackfill(Backfill):
@@ -36,16 +40,19 @@ class FirstK(Backfill):
         self._ages = max_age < math.inf
 
     def admit(self, plan: Plan) -> None:
-        if plan.kept:
-            plan.honour()
         stock, heads, aged = plan.stock, plan.queue.heads, plan.now - self._max_age
-        any_aged = self._ages and heads and heads[0].since <= aged
+        any_aged = self._ages and (plan.kept or heads[0].since <= aged)
         if not (any_aged or (plan.anything_fits() if self._ages else stock.free)):
             return
+        if plan.kept:
+            plan.book_kept()
         counts: dict[str, int] = {}
         line, full = iter(plan.line()), 0
         for job in line:
-            if job.cores <= stock.free and not job.reservation and plan.try_start(job):
+            if job.reservation:
+                if plan.advance(job):
+                    continue
+            elif job.cores <= stock.free and plan.try_start(job):
                 continue
             partition = job.cohort.demand.partition
             count = counts.get(partition, 0) + 1
@@ -59,9 +66,37 @@ class FirstK(Backfill):
                 plan.backfill(line)
                 break
             counts[partition] = count
+        if plan.kept:
+            plan.honour()
         for oldest in heads[:1] if any_aged else ():
             if oldest.since <= aged and not oldest.reservation and plan.may_run(oldest):
                 plan.keep(oldest)
+
+
+class OnPredictions(FirstK):
+    """EASY on predicted run times, after Tsafrir, Etsion and Feitelson.
+
+    A job that outlasts its prediction delays the protected one. So once any job has waited
+    `STRICT_AFTER`, others jump only if their limits allow it.
+    """
+
+    predicts = True
+
+    def __init__(self, prediction: Prediction) -> None:
+        super().__init__(1)
+        self._predict = prediction.of
+
+    def admit(self, plan: Plan) -> None:
+        heads, predict = plan.queue.heads, self._predict
+        strict = heads[0].since <= plan.now - STRICT_AFTER
+        for job in heads:
+            cohort = job.cohort
+            if strict:
+                if not job.enlarges:
+                    cohort.duration = cohort.demand.time_limit or UNLIMITED
+            elif not job.enlarges:
+                cohort.duration = cohort.predicted or predict(cohort)
+        super().admit(plan)
 
 
 class Conservative(Backfill):

@@ -1,13 +1,13 @@
 """A policy: five small, independent choices, each of which can be replaced."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
 from marea.model.cluster import Node
 from marea.model.units import Seconds
-from marea.scheduling.events import Event
+from marea.scheduling.events import Event, Notice
 from marea.scheduling.job import Job
 
 if TYPE_CHECKING:
@@ -30,12 +30,19 @@ class Order(Protocol):
         """Named terms that add up to a priority, where the order has one to show."""
         return {}
 
+    def explain(self, job: Job, plan: "Plan") -> Iterable[str]:
+        """Sentences for `marea why`, on a waiting job's place."""
+        return ()
+
 
 class Backfill(Protocol):
     """Who may jump."""
 
     jumps: bool = True
     """False if no job ever starts before one that is ahead of it."""
+
+    predicts: bool = False
+    """True if it plans on predicted run times, not on limits."""
 
     def admit(self, plan: "Plan") -> None:
         """Go down `plan.line()`, starting jobs and protecting those that must wait."""
@@ -47,11 +54,19 @@ class Resizing(Protocol):
     lends: bool
     """Whether a malleable job owns only its smallest size, and holds any more as a loan."""
 
+    vets: bool = False
+    """Whether it is asked about rigid jobs too, and told of each job that is admitted."""
+
     def start_size(self, job: Job, plan: "Plan") -> int:
         """The most ranks that a job with a range should own, given that its smallest size fits.
 
         0 holds it back.
         """
+        return job.sizes[0] if self.lends and job.cohort.demand.resizable else job.sizes[-1]
+
+    def welcome(self, job: Job, plan: "Plan") -> None:
+        """The job has just been admitted. Only a choice that `vets` is told."""
+        return
 
     def resize(self, plan: "Plan") -> None:
         """Choose, by `plan.resize`, new sizes for any of `plan.borrowers`.
@@ -90,6 +105,14 @@ class Rule(Protocol):
     """Run once a pass, after the other choices."""
 
     def apply(self, plan: "Plan") -> None: ...
+
+    def hear(self, notice: Notice, plan: "Plan", now: Seconds) -> None:
+        """Every rule is told every notice, and a pass follows."""
+        return
+
+    def explain(self, job: Job, plan: "Plan") -> Iterable[str]:
+        """Sentences for `marea why`."""
+        return ()
 
 
 class Learner(Protocol):

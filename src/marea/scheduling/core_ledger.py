@@ -1,7 +1,7 @@
 """The ledger of a cluster that is one node with nothing but cores, where counts say it all."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from marea.model.allocation import Allocation, Share, count_ranks
 from marea.model.cluster import Cluster
@@ -106,6 +106,13 @@ class CoreLedger:
         if own.shape.exclusive:
             return job.sizes[-1]
         return own.ranks + max(0, self._vacant - self._promised) // own.shape.cores_per_rank
+
+    def spare_cores(self) -> int:
+        spare = self.cores.free - self._lent
+        return 0 if self._drained and spare > 0 else spare
+
+    def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
+        return None
 
     def overdraft(self, job: Job) -> int:
         assert job.base

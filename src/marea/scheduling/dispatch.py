@@ -2,7 +2,7 @@
 
 from marea.model.job import JobState
 from marea.model.units import Seconds
-from marea.scheduling.actions import Action, Motive, Resize, Start
+from marea.scheduling.actions import Action, Command, Motive, Resize, Start
 from marea.scheduling.demand import UNLIMITED, Spot
 from marea.scheduling.fair_share import FairShare
 from marea.scheduling.gates import Gates
@@ -76,6 +76,12 @@ class Dispatch:
         self.ledger.release(job)
         if self.quotas.active:
             self.quotas.count(job, 0)
+
+    def drop_actions(self, job: Job) -> None:
+        """It has ended between an event that called for them and the pass that gives them out."""
+        self.actions = [
+            one for one in self.actions if isinstance(one, Command) or one.job != job.id
+        ]
 
     def admitted(self) -> list[Job]:
         return [job for job in self._jobs.values() if job.base]

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
-from marea.model.job import JobId, JobSpec, JobState, Request
+from marea.model.job import JobId, JobSpec, JobState, Kind, Request
 from marea.model.sizes import describe_sizes
 from marea.model.units import Seconds
 from marea.scheduling import events
-from marea.scheduling.actions import Action
+from marea.scheduling.actions import Action, Answer, Motive
 from marea.scheduling.catalogue import REMEMBERED, Catalogue
 from marea.scheduling.choices import Policy
 from marea.scheduling.core_ledger import CoreLedger, is_only_cores
@@ -33,6 +33,9 @@ from marea.scheduling.queue import Queue
 from marea.scheduling.quotas import Quotas
 
 LEARNING_VERSION = 1
+
+RECONSIDER: Seconds = 0.9
+"""Reports of progress call for a pass no more often than this, however many jobs send them."""
 
 
 class Learning(msgspec.Struct):
@@ -76,13 +79,15 @@ class Engine:
         self._unclaimed_learning: dict[str, Any] = {}
         self._changed = False
         """Whether the policy has anything new to consider."""
-        about_a_job = {
+        self._last_pass = -math.inf
+        about_a_job: dict[type, Callable[[Any, Job, Seconds], None]] = {
             events.Held: self._held,
             events.Released: self._released,
             events.Updated: self._updated,
             events.Narrowed: self._narrowed,
             events.Resizable: self._resizable,
             events.Progressed: self._progressed,
+            events.Unbalanced: self._unbalanced,
             events.Resized: self._resized,
             events.ResizeFailed: self._resize_failed,
         }
@@ -91,11 +96,12 @@ class Engine:
             events.Ended: self.ended,
             events.Adopted: self._adopted,
             events.Drained: self._drained,
+            events.Requested: self._requested,
             **{kind: partial(self._about, handler) for kind, handler in about_a_job.items()},
         }
 
     def handle(self, event: events.Event, now: Seconds) -> None:
-        self._handlers[type(event)](event, now)
+        self._handlers.get(type(event), self._noticed)(event, now)
 
     def schedule(self, now: Seconds) -> list[Action]:
         """One pass: start what fits, protect who is next, lend out the rest."""
@@ -107,10 +113,12 @@ class Engine:
         if self._changed:
             policy, self._changed, plan.wakeup = self.policy, False, math.inf
             plan.begin(now)
+            self._last_pass = now
+            if loans.borrowers:
+                loans.reset_aims()
             if self.queue.length:
                 policy.backfill.admit(plan)
             if loans.borrowers:
-                loans.reset_aims()
                 policy.resizing.resize(plan)
             for rule in policy.rules:
                 rule.apply(plan)
@@ -225,7 +233,8 @@ class Engine:
         self.quotas.count_queued(job, +1)
         base = spot = ledger.spot_of(job, event.allocation)
         if demand.resizable and spot.ranks in demand.sizes:
-            floor = demand.sizes[0] if self.policy.resizing.lends else spot.ranks
+            lends = self.policy.resizing.lends and spec.request.kind is not Kind.EVOLVING
+            floor = demand.sizes[0] if lends else spot.ranks
             self.loans.enrol(job, floor, now)
             base = ledger.part(job, spot, floor)
         self.dispatch.admit(job, base, self.dispatch.limit_end(job, now))
@@ -234,7 +243,7 @@ class Engine:
         if job.id in self.gates.watchers:
             self.gates.note(job.id, JobState.RUNNING, now)
         if job.elastic:
-            self.loans.adopt(job, event.resizing_to, now)
+            self.loans.adopt(job, event.resizing_to, event.unfit, now)
         self.next_wakeup = now
 
     def ended(self, event: events.Ended, now: Seconds) -> None:
@@ -242,6 +251,8 @@ class Engine:
         if job is None:
             return
         self._changed = True
+        if self.dispatch.actions:
+            self.dispatch.drop_actions(job)
         if job.base:
             for learner in self.policy.learners:
                 if job.spot:
@@ -303,7 +314,7 @@ class Engine:
             )
 
     def _resizable(self, event: events.Resizable, job: Job, now: Seconds) -> None:
-        if job.elastic and job.spot:
+        if job.elastic and job.spot and not job.suspending:
             self.loans.set_ready(job, event.ready, now)
             self._changed |= now != job.started or not event.ready
 
@@ -311,14 +322,35 @@ class Engine:
         if job.spot:
             for learner in self.policy.learners:
                 learner.observe(event, job, now)
-            self._changed |= job.elastic is not None and now != job.elastic.changed
+            if job.elastic and now != job.elastic.changed:
+                self._changed |= now >= self._last_pass + RECONSIDER
+
+    def _requested(self, event: events.Requested, now: Seconds) -> None:
+        job = self.jobs.get(event.job)
+        if job and job.spot and job.elastic:
+            self.loans.request(job, event.ranks, now)
+            self._changed = True
+        elif job and job.spot:
+            self.dispatch.actions.append(Answer(job.id, event.ranks, "ignored", job.ranks))
+
+    def _unbalanced(self, event: events.Unbalanced, job: Job, now: Seconds) -> None:
+        if job.elastic:
+            template = "rank {} computed {:.0%} longer than the mean, so the work was split anew"
+            self.loans.rebalance(job, Motive(template, (event.slowest_rank, event.excess)), now)
+
+    def _noticed(self, notice: events.Notice, now: Seconds) -> None:
+        for rule in self.policy.rules:
+            rule.hear(notice, self.plan, now)
+        self._changed = True
 
     def _resized(self, event: events.Resized, job: Job, now: Seconds) -> None:
         if job.elastic and job.elastic.next:
             for learner in self.policy.learners:
                 learner.observe(event, job, now)
             # A resize that took no time cannot have outdated the pass that ordered it.
-            self._changed |= now != job.elastic.changed or job.narrowed is not None
+            state = job.elastic
+            special = job.narrowed or state.wish or state.pinned or state.former_base
+            self._changed |= now != state.changed or bool(special)
             self.loans.resized(job, event.pause, now)
 
     def _resize_failed(self, event: events.ResizeFailed, job: Job, now: Seconds) -> None:

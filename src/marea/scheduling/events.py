@@ -38,6 +38,8 @@ class Adopted(Struct):
     paused: Seconds = 0.0
     array: JobId | None = None
     resizing_to: Allocation | None = None
+    unfit: tuple[int, ...] = ()
+    """The sizes at which its program has proved unable to run."""
 
 
 class Ended(Struct, gc=False):
@@ -91,6 +93,24 @@ class Progressed(Struct, gc=False):
     ranks: int
     step_seconds: Seconds
     steps_left: float | None = None
+    exact: bool = False
+    """A simulator's figure, which needs no repeating to be believed."""
+
+
+class Requested(Struct):
+    """The program asks for this size. Answered by `Answer`."""
+
+    job: JobId
+    ranks: int
+
+
+class Unbalanced(Struct):
+    """The job's work would be better split anew among the ranks that it has."""
+
+    job: JobId
+    slowest_rank: int
+    excess: float
+    """Its compute time over the mean of all ranks', less 1."""
 
 
 class Resized(Struct, gc=False):
@@ -118,6 +138,10 @@ class Drained(Struct):
     drained: bool = True
 
 
+class Notice(Struct):
+    """The base of events that only a rule understands."""
+
+
 Event: TypeAlias = (
     Submitted
     | Adopted
@@ -128,7 +152,10 @@ Event: TypeAlias = (
     | Narrowed
     | Resizable
     | Progressed
+    | Requested
+    | Unbalanced
     | Resized
     | ResizeFailed
     | Drained
+    | Notice
 )

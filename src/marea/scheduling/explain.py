@@ -26,6 +26,13 @@ _TERMS = {
 
 
 def explain(engine: "Engine", job: Job, now: Seconds) -> Explanation:
+    explanation = _explain(engine, job, now)
+    for rule in engine.policy.rules:
+        explanation.sentences += rule.explain(job, engine.plan)
+    return explanation
+
+
+def _explain(engine: "Engine", job: Job, now: Seconds) -> Explanation:
     forecast = Forecast(engine, now)
     if job.spot:
         return Explanation(list(_running(engine, forecast, job, now)))
@@ -43,6 +50,7 @@ def explain(engine: "Engine", job: Job, now: Seconds) -> Explanation:
         ]
     else:
         sentences = list(_queued(engine, forecast, job, outlook, now))
+        sentences += engine.policy.order.explain(job, engine.plan)
     if parts:
         terms = " + ".join(
             f"{value:.4g} for {name.replace('_', '-')}" for name, value in parts.items()
@@ -97,7 +105,8 @@ def _queued(
         holders = [one for one in running if engine.ledger.stands_in_way(one, job, resource)]
         held = ", ".join(_holder(one, now) for one in holders[:NAMED])
         more = f" and {len(holders) - NAMED:,} more" if len(holders) > NAMED else ""
-        yield f"It needs {_need(job, resource)}, and too few are free. They are held by {held}{more}."
+        yield f"It needs {_need(job, resource)}, and too few are free."
+        yield f"They are held by {held}{more}."
     elif not engine.policy.backfill.jumps and ahead:
         yield "There is room for it now, but this policy lets no job jump."
     elif blocking := [one for one, at in forecast.booked if at.start < now + job.cohort.duration]:
@@ -107,8 +116,9 @@ def _queued(
         if job.reservation:
             yield f"It has a reservation in {wait}, which it keeps whoever outranks it."
         elif outlook.expected_start > now:
+            length = "as predicted" if engine.policy.backfill.predicts else "to their limits"
             yield (
-                f"It is expected to start in {wait}, if the jobs before it run to their limits and "
+                f"It is expected to start in {wait}, if the jobs before it run {length} and "
                 "none that outranks it arrives."
             )
     elif len(earlier) < DEEPEST:
@@ -141,10 +151,12 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
     elif not state.ready:
         yield "It cannot be resized now, because its program is not in `steps()`."
     elif state.enlargement:
-        yield f"Its request for {plural(state.enlargement.sizes[0], 'more rank')} waits its turn."
+        yield f"Its request for {plural(state.enlargement.sizes[-1], 'more rank')} waits its turn."
         yield from _queued(
             engine, forecast, state.enlargement, forecast.outlook_of(state.enlargement), now
         )
+    elif state.wish:
+        yield "Its program chooses its size, by `marea.request`."
     elif state.defaulted:
         yield "It was late in giving back a loan, and so is lent no more."
     elif job.ranks == state.options[-1]:
@@ -154,7 +166,7 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
     submitted = engine.catalogue.resolve(job.spec.request).sizes
     if len(state.options) < len(submitted):
         unfit = sorted(set(submitted) - set(state.options))
-        yield f"Its program cannot run on {describe_sizes(unfit)} ranks, so that is not tried again."
+        yield f"Its program cannot run on {describe_sizes(unfit)} ranks; that is not tried again."
 
 
 def _has_loan(job: Job) -> bool:

@@ -1,13 +1,21 @@
 """How many ranks a resizable job owns. Fewer are its own to choose; for more it must queue."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from marea.model.units import Seconds
+from marea.scheduling.actions import Answer
 from marea.scheduling.demand import Spot
 from marea.scheduling.dispatch import Dispatch
 from marea.scheduling.job import Job
+
+
+def at_most(sizes: Sequence[int], ranks: int) -> int:
+    """The largest of the sizes up to `ranks`, or else the smallest."""
+    at = bisect_right(sizes, ranks)
+    return sizes[at - 1 if at else 0]
 
 
 class Floors:
@@ -17,11 +25,17 @@ class Floors:
 
     def wanted(self, job: Job) -> tuple[int, int]:
         """The smallest and the largest size that the job should have."""
-        assert job.elastic
-        options = job.elastic.options
-        low, high = job.narrowed or (options[0], options[-1])
-        within = options[bisect_left(options, low) : bisect_right(options, high)]
-        return (within[0], within[-1]) if within else (job.elastic.floor, options[-1])
+        state = job.elastic
+        assert state
+        within = options = state.options
+        if job.narrowed:
+            low, high = job.narrowed
+            within = options[bisect_left(options, low) : bisect_right(options, high)]
+        if not within:
+            return state.floor, options[-1]
+        if state.wish is not None:
+            return (at_most(within, state.wish),) * 2
+        return within[0], within[-1]
 
     def limit_sizes(self, job: Job) -> None:
         state = job.elastic
@@ -36,19 +50,27 @@ class Floors:
         assert state
         assert job.base
         low, high = self.wanted(job)
-        if (
-            state.enlargement
-            and not state.pinned
-            and state.enlargement.sizes[0] == low - state.floor
-        ):
+        if state.enlargement and not state.pinned and state.enlargement.sizes == self._lack(job):
             return self.limit_sizes(job)  # it keeps its place in the queue
         self.withdraw(job)
         keep = low if self.lends else high
         if keep < state.floor and not (state.next or state.pinned):
             self._set(job, keep, self._ledger.part(job, job.base, keep), now)
         elif low > state.floor and not (state.pinned or state.former_base):
-            self._ask(job, low - state.floor, now)
+            self._ask(job, now)
+        if state.asked is not None and low <= state.floor:
+            self.answer(job, low)
         return self.limit_sizes(job)
+
+    def answer(self, job: Job, ranks: int) -> None:
+        """The program's request is settled at this size."""
+        state = job.elastic
+        assert state
+        asked, state.asked, state.wish = state.asked, None, ranks
+        assert asked is not None
+        self._dispatch.actions.append(
+            Answer(job.id, asked, "granted" if ranks >= asked else "cut down", ranks)
+        )
 
     def grant(self, job: Job, extra: Spot, now: Seconds) -> None:
         """The job's enlargement has been admitted."""
@@ -57,6 +79,8 @@ class Floors:
         assert state.enlargement
         del self.enlargements[state.enlargement]
         state.enlargement, state.former_base = None, job.base
+        if state.asked is not None:
+            self.answer(job, state.floor + extra.ranks)
         self._set(job, state.floor + extra.ranks, self._ledger.join(job, extra), now)
         state.target = max(state.target, state.floor)
 
@@ -64,7 +88,7 @@ class Floors:
         state = job.elastic
         assert state
         assert state.former_base
-        base, state.former_base = state.former_base, None
+        base, state.former_base, state.confined = state.former_base, None, None
         self._set(job, base.ranks, base, now)
         self.follow_range(job, now)
 
@@ -112,14 +136,23 @@ class Floors:
             assert enlargement.enlarges
             enlargement.cohort.duration = enlargement.enlarges.due - now
 
-    def _ask(self, job: Job, ranks: int, now: Seconds) -> None:
+    def _lack(self, job: Job) -> tuple[int, ...]:
+        """The numbers of ranks to queue for. A program's request may be met in part."""
+        state = job.elastic
+        assert state
+        low, options = self.wanted(job)[0], state.options
+        least = max(state.floor + 1, job.narrowed[0] if job.narrowed else 0)
+        first = bisect_left(options, low if state.asked is None else least)
+        return tuple(size - state.floor for size in options[first : bisect_right(options, low)])
+
+    def _ask(self, job: Job, now: Seconds) -> None:
         assert job.elastic
         assert job.base
-        shape = job.base.shape
-        cohort = replace(job.cohort, last=None, throttled_array=None)
+        shape, sizes = job.base.shape, self._lack(job)
+        cohort = replace(job.cohort, last=None, throttled_array=None, predicted=0.0)
         cohort.duration = max(job.due - now, 1.0)
-        cores = 0 if shape.exclusive else ranks * shape.cores_per_rank
-        enlargement = Job(job.id, job.spec, cohort, (ranks,), cores, now, enlarges=job)
+        cores = 0 if shape.exclusive else sizes[0] * shape.cores_per_rank
+        enlargement = Job(job.id, job.spec, cohort, sizes, cores, now, enlarges=job)
         job.elastic.enlargement = enlargement
         self.enlargements[enlargement] = None
         self._dispatch.queue.add(enlargement)

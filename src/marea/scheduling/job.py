@@ -10,6 +10,7 @@ from marea.model.units import Seconds
 from marea.scheduling.actions import Motive
 from marea.scheduling.demand import Demand, Spot
 from marea.scheduling.fair_share import Association
+from marea.scheduling.pace import Pace
 
 
 class Cohort(Struct, eq=False):
@@ -24,6 +25,8 @@ class Cohort(Struct, eq=False):
     duration: Seconds
     """What each is planned for: the time limit, unless the policy plans on predictions."""
     last: Optional["Job"] = None
+    predicted: Seconds = 0.0
+    """Each one's run time at its smallest size, by its user's history. 0 until it is worked out."""
 
 
 class Reservation(Struct, frozen=True):
@@ -59,7 +62,15 @@ class Elasticity(Struct, eq=False):
     enlargement: Optional["Job"] = None
     """Its request for a higher floor, which waits in the queue like a job."""
     former_base: Spot | None = None
-    """Its base before an enlargement that has not yet been carried out."""
+    """Its base before an enlargement or a move that has not yet been carried out."""
+    confined: Sequence[str] | None = None
+    """During such a move, the only nodes that it may use; if empty, all that are in service."""
+    wish: int | None = None
+    """The size that its program has chosen. It then owns all that it has, and borrows nothing."""
+    asked: int | None = None
+    """Its program's request, until that is met in whole or in part."""
+    pace: Pace | None = None
+    """What the policy has learnt of its speed."""
     resize_seconds: Seconds = 0.0
     """How long its latest resize took, from the order to the first step after it."""
 
@@ -94,6 +105,8 @@ class Job(Struct, eq=False):
     """What each second adds to its user's usage."""
     elastic: Elasticity | None = None
     """None for a job that cannot be resized, and for any job until it is admitted."""
+    suspending: bool = False
+    """It has been told to checkpoint and stop."""
     enlarges: Optional["Job"] = None
     """If this is not a job but an enlargement, whose."""
 

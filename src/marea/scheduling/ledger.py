@@ -5,7 +5,7 @@ fits there. The *ground* counts what processes really hold, loans included: an a
 when its base is vacant there.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from marea.model.allocation import Allocation
@@ -70,6 +70,12 @@ class Ledger(Protocol):
 
     def room(self, job: Job) -> int:
         """The most ranks that the job could have now, taking nothing that is held or promised."""
+
+    def spare_cores(self) -> int:
+        """Those neither held nor in a base, once the resizes under way are done."""
+
+    def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
+        """Another base as large as the job's, in no other's, on those of the nodes in service."""
 
     def overdraft(self, job: Job) -> int:
         """The ranks of its loan that lie on others' bases, beyond what resizes under way free."""

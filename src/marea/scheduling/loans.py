@@ -6,17 +6,16 @@ promises that rested on it are taken back, so that the queue goes on.
 """
 
 import math
-from bisect import bisect_right
 from collections.abc import Sequence
 
 from marea.model.allocation import Allocation
-from marea.model.job import JobId
+from marea.model.job import JobId, Kind
 from marea.model.units import Seconds
-from marea.scheduling.actions import Motive
+from marea.scheduling.actions import Answer, Motive
 from marea.scheduling.catalogue import Catalogue
 from marea.scheduling.demand import Spot
 from marea.scheduling.dispatch import Dispatch
-from marea.scheduling.floors import Floors
+from marea.scheduling.floors import Floors, at_most
 from marea.scheduling.job import Elasticity, Job
 
 PATIENCE: Seconds = 20
@@ -27,12 +26,8 @@ FIRST_RETRY: Seconds = 10
 LAST_RETRY: Seconds = 3600
 """The wait after a failed resize doubles from the one to the other."""
 
-REQUESTED = Motive("its user asked for that size")
-
-
-def at_most(sizes: Sequence[int], ranks: int) -> int:
-    """The largest of the sizes up to `ranks`, or else the smallest."""
-    return sizes[max(0, bisect_right(sizes, ranks) - 1)]
+_BY_USER = Motive("its user asked for that size")
+_BY_PROGRAM = Motive("its program asked for another size")
 
 
 class Loans:
@@ -43,9 +38,10 @@ class Loans:
         self.promised: dict[Job, None] = {}
         """Jobs that do not hold all of their base yet."""
         self.deadlines: dict[Job, Seconds] = {}
-        """When a job that is starting or resizing is overdue, or a pinned one may be tried again."""
+        """When a job that is starting or resizing is overdue, or a failed one is tried again."""
         self._aimed: dict[Job, None] = {}
         self._shrinking: set[Job] = set()
+        self._unanswered: list[Job] = []
 
     def admit(self, job: Job, base: Spot, now: Seconds) -> None:
         if job.enlarges:
@@ -58,9 +54,13 @@ class Loans:
         self.promised[job] = None
 
     def enrol(self, job: Job, floor: int, now: Seconds) -> None:
-        options = self._catalogue.resolve(job.spec.request).sizes
-        job.elastic = Elasticity(options, floor, target=floor, changed=now)
-        self.floors.limit_sizes(job)
+        request = job.spec.request
+        options = self._catalogue.resolve(request).sizes if job.narrowed else job.sizes
+        job.elastic = Elasticity(options, floor, floor, changed=now)
+        if request.kind is Kind.EVOLVING:
+            job.elastic.wish = floor
+        if job.narrowed or job.elastic.wish or floor != options[0] or not self.floors.lends:
+            self.floors.limit_sizes(job)
         self.borrowers[job.id] = job
 
     def forget(self, job: Job) -> None:
@@ -76,20 +76,75 @@ class Loans:
         assert job.elastic
         if ranks not in job.sizes:
             raise ValueError(f"job {job.id} cannot have {ranks} ranks")
+        if job.elastic.confined is not None:
+            return  # it is on its way elsewhere
         job.elastic.target, job.elastic.motive = ranks, motive
         self._aimed[job] = None
 
     def reset_aims(self) -> None:
         """Before the policy chooses anew, each job heads for the nearest size that it may have."""
-        aimed, self._aimed = self._aimed, {}
-        for job in aimed:
-            self.aim_in_range(job)
+        if self._aimed:
+            aimed, self._aimed = self._aimed, {}
+            for job in aimed:
+                self.aim_in_range(job)
+
+    def cores_aimed_at(self) -> int:
+        """How many more the sizes that were chosen take than the ledger counts."""
+        cores = 0
+        for job in self._aimed:
+            state, base = job.elastic, job.base
+            assert state
+            assert base
+            if job.movable:
+                cores += (state.target - max(job.ranks, base.ranks)) * base.shape.cores_per_rank
+        return cores
+
+    def recall_motive(self) -> Motive:
+        ids = [job.id for job in self.promised][:5]
+        return Motive("its loan was called in for job " + ", ".join(["{}"] * len(ids)), tuple(ids))
+
+    def request(self, job: Job, ranks: int, now: Seconds) -> None:
+        """The program chooses its size, and from then on the policy does not."""
+        assert job.elastic
+        job.elastic.wish = job.elastic.asked = ranks
+        self._unanswered.append(job)
+        self.narrow(job, now)
+
+    def rebalance(self, job: Job, motive: Motive, now: Seconds) -> None:
+        """Hand the job over to a new generation of the same size, in the same place."""
+        assert job.elastic
+        if job.spot and job.movable and job not in self.promised and job not in self._aimed:
+            job.elastic.motive = motive
+            self._dispatch.resize(job, job.spot, motive)
+            self.watch(job, now)
+
+    def move(
+        self, job: Job, motive: Motive, onto: Sequence[str] | None, ranks: int, now: Seconds
+    ) -> bool:
+        """Promise the job a base elsewhere. It goes there once that is vacant."""
+        state = job.elastic
+        if not (state and job.spot and job.movable) or job in self.promised:
+            return False
+        if any(other.spot and other.movable for other in self.promised):
+            return False  # each might come to wait for what the other holds
+        base = self._ledger.relocate(job, onto)
+        if base is None:
+            return False
+        self.floors.withdraw(job)
+        state.former_base, state.confined = job.base, tuple(onto or ())
+        self._ledger.claim(job, base, job.due)
+        self._aimed.pop(job, None)
+        state.target, state.motive = at_most(job.sizes, ranks), motive
+        self.promised[job] = None
+        return True
 
     def aim_in_range(self, job: Job) -> None:
         assert job.elastic
+        if job.elastic.confined is not None:
+            return
         job.elastic.target = target = at_most(job.sizes, job.ranks)
         if job.spot and target != job.ranks:
-            self.aim(job, target, REQUESTED)
+            self.aim(job, target, _requested(job))
 
     def settle(self, now: Seconds) -> None:
         """Shrink, call in what is still needed, start, and grow: each as far as the cores allow."""
@@ -100,9 +155,11 @@ class Loans:
                 self._resize(job, state.target, state.motive, now)
         if self.promised:
             self._start_promised(now)
-        if not self._shrinking:
+        if self._aimed and not self._shrinking:
             for job in [job for job in self._aimed if job.spot and job.movable]:
                 self._grow(job, now)
+        if self._unanswered:
+            self._defer()
 
     def resized(self, job: Job, pause: Seconds, now: Seconds) -> None:
         state = job.elastic
@@ -113,14 +170,14 @@ class Loans:
         state.failures, state.resize_seconds = 0, now - state.changed
         self._end_resize(job)
         if state.former_base and self.floors.holds_base(job):
-            state.former_base = None
+            state.former_base = state.confined = None
             del self.promised[job]
         if pause:
             self._ledger.claim(job, job.base, job.due + pause)
         if self._dispatch.billing:
             self._dispatch.bill(job, now)
         self._repin(job, not state.ready, now)
-        if job.narrowed:  # perhaps while it was resizing
+        if job.narrowed or state.wish:  # perhaps while it was resizing
             self.narrow(job, now)
 
     def failed(self, job: Job, reason: str, size_unfit: bool, now: Seconds) -> None:
@@ -154,6 +211,7 @@ class Loans:
             self._retry(job, now)
         if job.elastic.former_base and not job.elastic.next:
             self._take_back(job, now)
+            self._break_overclaimed(now)
         self.floors.follow_range(job, now)
         self.aim_in_range(job)
 
@@ -186,11 +244,17 @@ class Loans:
         for job in list(self.promised):
             self._break_promise(job, now)
 
-    def adopt(self, job: Job, resizing_to: Allocation | None, now: Seconds) -> None:
+    def adopt(
+        self, job: Job, resizing_to: Allocation | None, unfit: Sequence[int], now: Seconds
+    ) -> None:
         """A job was found running. In mid-resize, its base may lie in neither of its spots."""
         assert job.elastic
         assert job.spot
         job.elastic.target = job.spot.ranks
+        for ranks in set(unfit) - {job.spot.ranks}:
+            self.floors.pin(job, True, now)
+            self.floors.exclude(job, ranks, now)
+            self.floors.pin(job, False, now)
         self.watch(job, now)
         if resizing_to:
             spot = self._ledger.spot_of(job, resizing_to)
@@ -214,10 +278,7 @@ class Loans:
                 self._start(job, now)
         for job in reversed(self.borrowers.values()) if blocked else ():
             if job.spot and job.movable and (ranks := ledger.overdraft(job)):
-                names = ", ".join(str(one.id) for one in blocked[:5])
-                motive = Motive("its loan was called in for job {}", (names,))
-                self.aim(job, at_most(job.sizes, job.ranks - ranks), motive)
-                self._resize(job, at_most(job.sizes, job.ranks - ranks), motive, now)
+                self._resize(job, at_most(job.sizes, job.ranks - ranks), self.recall_motive(), now)
 
     def _start(self, job: Job, now: Seconds) -> None:
         spot, state = job.base, job.elastic
@@ -237,12 +298,16 @@ class Loans:
     def _enlarge(self, job: Job, now: Seconds) -> None:
         state = job.elastic
         assert state
-        if self.floors.holds_base(job) and not state.next:
+        if state.confined is not None:
+            if job.movable:
+                ranks = at_most(job.sizes, min(state.target, self._ledger.room(job)))
+                self._resize(job, ranks, state.motive, now)
+        elif self.floors.holds_base(job) and not state.next:
             state.former_base = None
             del self.promised[job]
         elif job.movable:
             ranks = at_most(job.sizes, min(max(state.target, job.ranks), self._ledger.room(job)))
-            self._resize(job, ranks, REQUESTED, now)
+            self._resize(job, ranks, _requested(job), now)
 
     def _grow(self, job: Job, now: Seconds) -> None:
         state = job.elastic
@@ -261,7 +326,7 @@ class Loans:
             return
         if ranks < job.ranks:
             self._shrinking.add(job)
-        job.elastic.target = ranks
+        job.elastic.target, job.elastic.motive = ranks, motive
         self._dispatch.resize(job, self._ledger.reshape(job, ranks), motive)
         self.watch(job, now)
 
@@ -289,9 +354,19 @@ class Loans:
             self._take_back(job, now)
         self.floors.pin(job, pinned, now)
         self.aim_in_range(job)
-        for other in list(reversed(self.promised)) if pinned else ():
-            if self._ledger.is_overclaimed(other):
-                self._break_promise(other, now)
+        self._break_overclaimed(now)
+
+    def _break_overclaimed(self, now: Seconds) -> None:
+        for job in list(reversed(self.promised)):
+            if job in self.promised and self._ledger.is_overclaimed(job):
+                self._break_promise(job, now)
+
+    def _defer(self) -> None:
+        for job in self._unanswered:
+            state = job.elastic
+            if state and state.asked is not None and job.id in self.borrowers:
+                self._dispatch.actions.append(Answer(job.id, state.asked, "deferred", job.ranks))
+        self._unanswered = []
 
     def _break_promise(self, job: Job, now: Seconds) -> None:
         if not job.spot:
@@ -299,3 +374,8 @@ class Loans:
         elif job.elastic and not job.elastic.next:
             self._take_back(job, now)
             self.aim_in_range(job)
+            self._break_overclaimed(now)
+
+
+def _requested(job: Job) -> Motive:
+    return _BY_PROGRAM if job.elastic and job.elastic.wish else _BY_USER

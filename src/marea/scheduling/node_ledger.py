@@ -157,6 +157,19 @@ class NodeLedger:
     def room(self, job: Job) -> int:
         return self.reshape(job, job.sizes[-1]).ranks
 
+    def spare_cores(self) -> int:
+        spare = self._spare[CORES]
+        return int(spare.sum() if self._all_open else np.minimum(spare, spare * self._open).sum())
+
+    def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
+        assert job.base
+        allowed, own = self._allowed(onto), self.table.unfold(job.base)[1]
+        free, held = self.free + own, np.maximum(self.table.unfold(job.spot)[1], own)
+        for within in (np.minimum(free, self._spare + held), free):
+            if spot := self.place(job, job.base.shape, job.base.ranks, within * allowed):
+                return spot
+        return None
+
     def overdraft(self, job: Job) -> int:
         assert job.base
         if job.ranks <= job.base.ranks or self._spare.min() >= 0:
@@ -168,7 +181,15 @@ class NodeLedger:
         shape = job.base.shape
         counts, use = self.table.unfold(job.base)
 
+        confined = job.elastic.confined if job.elastic else None
+        allowed = None if confined is None else self._allowed(confined or None)
+
         def extend(room: Ints, order: Ints, free: Ints) -> None:
+            if allowed is not None:
+                order = order[allowed[order] > 0]
+            if shape.max_nodes:
+                new = counts[order] == 0
+                order = order[~new | (new.cumsum() <= shape.max_nodes - np.count_nonzero(counts))]
             nodes, more = fill(room, order, ranks - int(counts.sum()))
             use[:, nodes] += self.table.spot(shape, nodes, more, free, counts).use
             counts[nodes] += more
@@ -183,8 +204,6 @@ class NodeLedger:
             able = (room > 0).nonzero()[0]
             able = self._prefer(job, able, room, ranks - int(counts.sum()), free)
             old, new = able[counts[able] > 0], able[counts[able] == 0]
-            if shape.max_nodes:
-                new = new[: max(0, shape.max_nodes - np.count_nonzero(counts))]
             extend(room, np.concatenate([old, new]), free)
         if job.spot and counts.sum() < ranks:  # other jobs are to give up what is needed here
             held_counts, held = self.table.unfold(job.spot)
@@ -262,6 +281,14 @@ class NodeLedger:
         assert isinstance(holder.base, NodeSpot)
         usable = sum(self.table.most(shape) for shape in self.shapes(job)) * self._open > 0
         return bool(holder.base.use[self._rows(job, resource)][:, usable[holder.base.nodes]].any())
+
+    def _allowed(self, names: Sequence[str] | None) -> Ints:
+        """1 for each node in service that is among these, or for all of them."""
+        if names is None:
+            return self._open
+        named = np.zeros_like(self._open)
+        named[[self.table.index[name] for name in names]] = 1
+        return named * self._open
 
     def _rows(self, job: Job, resource: str) -> list[int]:
         if resource == "GPUs":

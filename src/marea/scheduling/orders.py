@@ -1,12 +1,18 @@
-"""Who is next: by arrival, or by a weighted sum of size, age and fair-share."""
+"""Who is next: by arrival, by a weighted sum of size, age and fair-share, or the shortest."""
 
 from collections.abc import Callable
 from operator import attrgetter
 
 from marea.model.cluster import SchedulerSettings
+from marea.model.units import HOUR, Seconds, format_duration
 from marea.scheduling.choices import Order
 from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
+from marea.scheduling.prediction import Prediction
+
+PATIENCE_PER_SECOND = 30
+LONGEST_PASSED_OVER: Seconds = 72 * HOUR
+"""Later jobs may pass one for so many times its predicted run time, and for this long at most."""
 
 _by_nice = attrgetter("cohort.nice")
 
@@ -45,3 +51,25 @@ class Multifactor(Order):
             "fair_share": weights.fair_share * plan.fair_share[cohort.association],
         }
         return {**parts, "nice": -cohort.nice} if cohort.nice else parts
+
+
+class ShortFirst(Order):
+    """Each job's turn comes a while after its arrival: the shorter it should be, the sooner."""
+
+    def __init__(self, prediction: Prediction) -> None:
+        self._predict = prediction.of
+
+    def key(self, plan: Plan) -> Callable[[Job], tuple[int, Seconds] | Seconds]:
+        return (lambda job: (job.cohort.nice, self._turn(job))) if plan.queue.niced else self._turn
+
+    def _turn(self, job: Job) -> Seconds:
+        delay = PATIENCE_PER_SECOND * (job.cohort.predicted or self._predict(job.cohort))
+        return job.since + (delay if delay < LONGEST_PASSED_OVER else LONGEST_PASSED_OVER)
+
+    def explain(self, job: Job, plan: Plan) -> list[str]:
+        left = self._turn(job) - plan.now
+        passing = f"for another {format_duration(left)}" if left > 0 else "no more"
+        return [
+            f"By its user's history it should run for {format_duration(job.cohort.predicted)} "
+            f"(estimated), so shorter jobs that come later may pass it {passing}."
+        ]

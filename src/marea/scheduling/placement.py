@@ -13,7 +13,7 @@ _TIER = 1 << 20
 
 
 class Pack(Placement):
-    """The fullest node that holds it all; failing that, the roomiest. Idle GPUs are left to last."""
+    """The fullest node that holds it all; failing that, the roomiest. Idle GPUs come last."""
 
     def cost(self, job: Job, offer: Offer) -> "Ints":
         whole = offer.room >= offer.wanted

@@ -2,13 +2,14 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
 from marea.model.cluster import Cluster
+from marea.model.job import Kind
 from marea.model.units import Seconds
-from marea.scheduling.actions import Motive
+from marea.scheduling.actions import Command, Motive, Suspend
 from marea.scheduling.choices import Policy
 from marea.scheduling.demand import Spot
 from marea.scheduling.dispatch import Dispatch
@@ -34,10 +35,13 @@ class Plan:
         """`stock.free` is the number of cores that no job owns, lent or idle."""
         self.borrowers = loans.borrowers
         """The admitted jobs that can be resized, in order of admission."""
+        self.promised = loans.promised
+        """The admitted jobs that do not hold all that they own yet."""
         self.kept = self.queue.kept
         self.restricted = dispatch.quotas.active or not all(one.up for one in partitions)
         """Whether any job may be out of the running, by a limit or for want of nodes."""
         self._order, self._resizing = policy.order, policy.resizing
+        self._vets = policy.resizing.vets
         self._dispatch, self._loans, self._ledger = dispatch, loans, dispatch.ledger
         self._line: list[Job] = []
         self._key: Callable[[Job], Any] | None = None
@@ -56,6 +60,9 @@ class Plan:
         if self._floors.enlargements:
             self._floors.refresh(now)
         self.now = now
+        self.waiting = self.queue.length
+        """How many jobs were in the queue as the pass began."""
+        self._kept_booked = False
         self._timeline = self._factors = None
         self._protected: list[Job] = []
         self._reserved = 0
@@ -105,9 +112,11 @@ class Plan:
                 spot = self.timeline().fit(job, ranks)
                 if spot is None:
                     return False
-        if len(job.sizes) > 1 and (spot := self._widen(job, spot)) is None:
+        if (len(job.sizes) > 1 or self._vets) and (spot := self._widen(job, spot)) is None:
             return False
         self._admit(job, spot)
+        if self._vets and not job.enlarges:
+            self._resizing.welcome(job, self)
         return True
 
     def backfill(self, rest: Iterator[Job]) -> None:
@@ -122,7 +131,7 @@ class Plan:
             cores = job.cores
             if cores > free or (cores > spare and now + job.cohort.duration > time):
                 continue
-            if by_shadow and not (self._timeline or len(job.sizes) > 1):
+            if by_shadow and not (self._timeline or len(job.sizes) > 1 or self._vets):
                 if not known:
                     (time, spare), known = stock.shadow(protected[0].cores), True
                 if now + job.cohort.duration > time:
@@ -151,10 +160,9 @@ class Plan:
             line.insert(at, behind)
 
     def keep(self, job: Job) -> None:
-        """Give the job a reservation, after those protected so far, that only ever moves earlier."""
-        while self._reserved < len(self._protected):
-            self._reserve_next()
-        job.reservation = self.timeline().reserve(job, self.now)
+        """Give the job a reservation, after those protected so far, that only moves earlier."""
+        self._kept_booked |= not self.kept
+        job.reservation = self._with_protected().reserve(job, self.now)
         if job.reservation:
             self.kept[job] = None
             self.wakeup = min(self.wakeup, job.reservation.start)
@@ -162,7 +170,8 @@ class Plan:
     def honour(self) -> None:
         """Move each kept reservation as early as it will go, and start the jobs that are due."""
         self._line, now, due = [], self.now, []
-        timeline = self.book_kept()
+        self.book_kept()
+        timeline = self._with_protected()
         for job in self.in_order(self.kept):
             assert job.reservation
             reservation = job.reservation = timeline.advance(job, job.reservation)
@@ -171,16 +180,22 @@ class Plan:
             elif reservation.start < self.wakeup:
                 self.wakeup = reservation.start
         for job, reservation in due:
-            timeline.occupy(job, reservation, -1)
-            job.reservation = None
-            del self.kept[job]
-            self.try_start(job)
+            self._redeem(job, reservation)
+
+    def advance(self, job: Job) -> bool:
+        """As `honour`, for one job in its turn. True if it starts."""
+        assert job.reservation
+        reservation = job.reservation = self._with_protected().advance(job, job.reservation)
+        return reservation.start == self.now and self._redeem(job, reservation)
 
     def book_kept(self) -> Timeline:
         """Enter the kept reservations in this pass's timeline.
 
         Where they cannot stand, as when a job overran, all are made anew in their old order.
         """
+        if self._kept_booked:
+            return self.timeline()
+        self._kept_booked = True
         starts = {job: job.reservation.start for job in self.kept if job.reservation}
         in_time = min(starts.values(), default=self.now) >= self.now and not self._stale
         if not (in_time and self.timeline().restore(self.kept)):
@@ -200,6 +215,48 @@ class Plan:
         """Have a borrower take one of `job.sizes`, as soon as the cores allow."""
         self._loans.aim(job, ranks, motive)
 
+    def idle_cores(self) -> int:
+        """Those that no job holds or is owed, once the sizes chosen so far are reached.
+
+        Below 0, loans must be called in.
+        """
+        return self._ledger.spare_cores() - self._loans.cores_aimed_at()
+
+    def recall_motive(self) -> Motive:
+        """For a job that shrinks so that admitted jobs can start."""
+        return self._loans.recall_motive()
+
+    def move(
+        self, job: Job, motive: Motive, onto: Sequence[str] | None = None, ranks: int | None = None
+    ) -> bool:
+        """Have a running borrower change to nodes in service, of those named if any are.
+
+        It gets as near to `ranks`, or to its present size, as there is room. False, and nothing
+        happens, if it cannot be resized now or what it owns does not fit there.
+        """
+        self._timeline, self._reserved, self._kept_booked = None, 0, False
+        return self._loans.move(job, motive, onto, ranks or job.ranks, self.now)
+
+    def suspend(self, job: Job, motive: Motive) -> None:
+        """Have a running job checkpoint, stop and queue again. It holds all until it has."""
+        if not job.suspending:
+            job.suspending = True
+            if job.elastic:
+                self._loans.set_ready(job, False, self.now)
+            self._dispatch.actions.append(Suspend(job.id, motive))
+
+    def command(self, command: Command) -> None:
+        """A rule's own action, for whoever drives the engine to carry out."""
+        self._dispatch.actions.append(command)
+
+    def admitted(self) -> list[Job]:
+        """The jobs that run, or are about to."""
+        return self._dispatch.admitted()
+
+    def wake_at(self, time: Seconds) -> None:
+        """Ask for another pass. Each pass must ask anew."""
+        self.wakeup = min(self.wakeup, time)
+
     def timeline(self) -> Timeline:
         if self._timeline is None:
             self._timeline = self._ledger.timeline(self.now)
@@ -218,15 +275,26 @@ class Plan:
         else:
             self._dispatch.start(job, spot, now)
 
+    def _redeem(self, job: Job, reservation: Reservation) -> bool:
+        self.timeline().occupy(job, reservation, -1)
+        job.reservation = None
+        del self.kept[job]
+        return self.try_start(job)
+
+    def _with_protected(self) -> Timeline:
+        while self._reserved < len(self._protected):
+            self._reserve_next()
+        return self.timeline()
+
     def _reserve_next(self) -> Reservation | None:
         self._reserved += 1
         return self.timeline().reserve(self._protected[self._reserved - 1], self.now)
 
     def _widen(self, job: Job, spot: Spot) -> Spot | None:
         """The largest spot that fits, up to the size that the resizing choice wants."""
-        most = self._resizing.start_size(job, self)
-        if most < spot.ranks:
-            return None
+        most = job.sizes[-1] if job.enlarges else self._resizing.start_size(job, self)
+        if most <= spot.ranks or (job.spec.request.kind is Kind.EVOLVING and not job.enlarges):
+            return spot if most >= spot.ranks else None
         fit, quotas = (self._timeline or self._ledger).fit, self._dispatch.quotas
         sizes = job.sizes[1 : bisect_right(job.sizes, min(most, self.stock.free))]
         fitting = bisect_left(

@@ -175,7 +175,7 @@ class Queue:
             for action in self.engine.schedule(now):
                 if isinstance(action, Start):
                     self._start(action, now)
-                else:
+                elif isinstance(action, Resize):
                     self._resize(action)
             if now >= self._learning_due:
                 self._save_learning()

@@ -128,7 +128,8 @@ def _expand_arrays(arrivals: list[Arrival]) -> tuple[list[Arrival], dict[JobId, 
     for arrival in arrivals:
         first, array = ids[-1].stop if ids else 1, arrival.spec.array
         ids.append(range(first, first + (len(array.indices) if array else 1)))
-    expanded, arrays = [], {}
+    expanded: list[Arrival] = []
+    arrays: dict[JobId, JobId] = {}
     for arrival, own in zip(arrivals, ids, strict=True):
         terms = tuple(
             Dependency(term.kind, tuple(job for place in term.jobs for job in ids[place - 1]))

@@ -135,8 +135,7 @@ class _Simulator:
                 if progress and not count % PROGRESS_EVERY:
                     progress(count, len(arrivals))
             for action in schedule(now):
-                job = action.job
-                if plain and job not in special and type(action) is Start:
+                if type(action) is Start and plain and (job := action.job) not in special:
                     first = arrivals[job - 1]
                     end = now + first.runtime  # type: ignore[operator]
                     run = Run(first, now, end, action.ranks, action.cores)
@@ -150,10 +149,13 @@ class _Simulator:
             self.refused[f"the job never left the queue ({outlook.reason})"] += 1
 
     def _carry_out(self, action: Action, now: Seconds) -> None:
-        if isinstance(action, Resize):
+        if isinstance(action, Start):
+            self._start(action, now)
+        elif isinstance(action, Resize):
             self._resize(action, now)
             heappush(self._ends, (now, 0, _NO_RUN))  # so that another pass follows at once
-            return
+
+    def _start(self, action: Start, now: Seconds) -> None:
         job, arrival = action.job, self._arrivals[action.job - 1]
         task = self._special.pop(job, None) or Task(arrival.spec, arrival.runtime or 0)
         rate = self._rate(task.scaling, action.ranks, action.allocation)
@@ -167,7 +169,7 @@ class _Simulator:
         if task.scaling and self._engine.jobs[job].elastic:
             self._flexible[job] = _Flexible(run, task.scaling, task.work, now, rate, limit_end)
             self._engine.handle(Resizable(job), now)
-            self._engine.handle(Progressed(job, action.ranks, 1 / rate), now)
+            self._engine.handle(Progressed(job, action.ranks, 1 / rate, None, True), now)
 
     def _resize(self, action: Resize, now: Seconds) -> None:
         job = action.job
@@ -184,7 +186,7 @@ class _Simulator:
             _cut(run, state.limit_end)
         heappush(self._ends, (run.end, job, run))
         self._engine.handle(Resized(job, self._pause), now)
-        self._engine.handle(Progressed(job, action.ranks, 1 / state.rate), now)
+        self._engine.handle(Progressed(job, action.ranks, 1 / state.rate, None, True), now)
 
     def _rate(self, scaling: Scaling | None, ranks: int, allocation: Allocation) -> float:
         """Against its smallest size on nodes of speed 1. The slowest node sets the pace."""

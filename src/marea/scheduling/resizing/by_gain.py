@@ -1,18 +1,17 @@
 """Lend each core where it buys the most."""
 
-from marea.model.job import Kind
 from marea.scheduling.actions import Motive
 from marea.scheduling.choices import Resizing
-from marea.scheduling.job import Job
-from marea.scheduling.loans import at_most
+from marea.scheduling.experience import Experience
+from marea.scheduling.floors import at_most
 from marea.scheduling.plan import Plan
 
 
 class ByGain(Resizing):
     lends = True
 
-    def start_size(self, job: Job, plan: Plan) -> int:
-        return job.sizes[0] if job.spec.request.kind is Kind.MALLEABLE else job.sizes[-1]
+    def __init__(self, experience: Experience) -> None:
+        self._experience = experience
 
     def resize(self, plan: Plan) -> None:
         jobs = [job for job in plan.borrowers.values() if job.movable]
@@ -28,9 +27,7 @@ class ByGain(Resizing):
                 plan.resize(
                     job,
                     ranks,
-                    Motive(
-                        "there are idle cores to lend"
-                        if ranks > job.ranks
-                        else "another job needs the cores"
-                    ),
+                    Motive("there are idle cores to lend")
+                    if ranks > job.ranks
+                    else plan.recall_motive(),
                 )

@@ -10,9 +10,6 @@ class Fixed(Resizing):
 
     lends = False
 
-    def start_size(self, job: Job, plan: Plan) -> int:
-        return job.sizes[-1]
-
     def resize(self, plan: Plan) -> None:
         pass
 

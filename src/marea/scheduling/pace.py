@@ -1,0 +1,112 @@
+"""How fast one running job is at each size, and how much work it has left.
+
+Between and beyond the sizes that were measured, a step is taken to follow Amdahl's law: on n ranks
+its time is in proportion to 1/n + 1/knee. The knee is the size at which half the time is serial.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from marea.model.units import Seconds
+
+TRUSTED = 3
+"""Reports of which the fastest is believed. Noise on a machine only ever slows a step."""
+
+FASTER = 1.03
+"""By how much a larger size must beat a smaller one to count as faster."""
+
+PRIOR_KNEE = 4.0
+"""Until two sizes are measured, the knee is taken to be this many times the middle of the job's
+range, which makes that middle 80% efficient."""
+
+WIDEST_KNEE = 1e9
+
+
+class Pace(Struct, eq=False):
+    smallest: int
+    knee: float
+    work: Seconds
+    """What it is thought to need in all, as seconds at its smallest size."""
+    cost: Seconds
+    """What a resize loses."""
+    speed: float = 1.0
+    """At its present size, against its smallest."""
+    done: Seconds = 0.0
+    """Of its work, at `since`."""
+    since: Seconds = 0.0
+    counted: bool = False
+    """Whether `work` comes from the program's own count of its steps."""
+    steps: dict[int, Seconds] = {}
+    """How long a step takes, at each size that was measured."""
+    reports: list[Seconds] = []
+    """Those at its present size that are not yet in `steps`."""
+    ceiling: int | None = None
+    """The fastest size, once a larger one has proved no faster."""
+    trial: int | None = None
+    """A size to measure next."""
+
+    def speed_at(self, ranks: int) -> float:
+        serial = 1 / self.knee
+        return (1 / self.smallest + serial) / (1 / ranks + serial)
+
+    def done_by(self, now: Seconds) -> Seconds:
+        return self.done + (now - self.since) * self.speed if now > self.since else self.done
+
+    def run_on(self, ranks: int, now: Seconds, pause: Seconds = 0.0) -> None:
+        """From now on, after the pause, it has this size."""
+        self.done, self.since = self.done_by(now), max(now, self.since) + pause
+        self.speed = self.speed_at(ranks)
+
+    def hear(self, ranks: int, seconds: Seconds) -> bool:
+        """Take one report of a step's time. True once there are enough to have been recorded."""
+        self.reports.append(seconds)
+        if len(self.reports) < TRUSTED:
+            return False
+        best, self.reports = min(self.reports), []
+        self.record(ranks, best)
+        return True
+
+    def record(self, ranks: int, seconds: Seconds) -> None:
+        steps = self.steps
+        if ranks in steps:
+            # Its steps have become lighter or heavier, which says nothing about how they scale.
+            change = seconds / steps[ranks]
+            self.steps = {size: time * change for size, time in steps.items()}
+            return
+        steps[ranks] = seconds
+        if len(steps) > 1:
+            self.fit()
+
+    def fit(self) -> None:
+        """Find the ceiling, and the knee by the smallest and the largest size under it."""
+        steps = self.steps
+        near_best = min(steps.values()) * FASTER
+        best = min([size for size, time in steps.items() if time <= near_best])
+        low, high = min(steps), max(steps)
+        # Neighbouring sizes differ too little for their times to show anything.
+        self.ceiling = best if high >= best * FASTER**8 else None
+        high = self.ceiling or high
+        if low < high:
+            parallel = (steps[low] - steps[high]) / (1 / low - 1 / high)
+            serial = steps[high] - parallel / high
+            if parallel > 0:
+                self.knee = parallel / serial if serial * WIDEST_KNEE > parallel else WIDEST_KNEE
+
+    def worth_a_try(self, sizes: Sequence[int]) -> int | None:
+        """A size not yet measured that might be the fastest: below the best known, or beside it
+        where the times suggest a peak in between."""
+        steps = self.steps
+        known = sorted(steps)
+        best = self.ceiling or known[-1]
+        at = known.index(best)
+        if at == 0 and best > sizes[0]:
+            return sizes[max(0, bisect_right(sizes, best // 2) - 1)]
+        for low, high in zip(known[max(0, at - 1) : at + 1], known[max(1, at) :], strict=False):
+            if high >= 2 * low and steps[low] / steps[high] < math.sqrt(high / low):
+                between = sizes[bisect_right(sizes, low) : bisect_left(sizes, high)]
+                if between:
+                    return min(between, key=lambda size: abs(math.log(size * size / low / high)))
+        return None

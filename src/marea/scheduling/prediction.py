@@ -1,0 +1,69 @@
+"""How long a job will really run: its limit, times what its user's like jobs used of theirs."""
+
+import math
+from typing import Any
+
+from marea.model.units import HOUR, Seconds
+from marea.scheduling.demand import UNLIMITED
+from marea.scheduling.job import Cohort
+
+MEMORY = 0.5
+"""The weight that the past keeps in the moving geometric mean, each time that a job ends."""
+
+NO_LIMIT: Seconds = HOUR
+"""Stands in for the limit of a job that has none. Only a user's first such job is held to it."""
+
+KEPT = 200
+"""The most kinds of job that are remembered for one user."""
+
+_Kind = tuple[int, int]
+"""A limit and a size; 0 stands for any, and −1 for no limit."""
+
+
+class Prediction:
+    def __init__(self) -> None:
+        self._logs: dict[str, dict[_Kind, float]] = {}
+        """For each user, the mean of log(run ÷ limit) by kind of job, latest last."""
+        self._served: dict[str, list[Cohort]] = {}
+
+    def of(self, cohort: Cohort) -> Seconds:
+        """By the jobs of the same limit and size; else of the same limit; else all the user's."""
+        limit, log = cohort.demand.time_limit, 0.0
+        if logs := self._logs.get(cohort.user):
+            for kind in _kinds(cohort):
+                if kind in logs:
+                    log = logs[kind]
+                    break
+        predicted = max(1.0, (limit or NO_LIMIT) * math.exp(log))
+        cohort.predicted = min(predicted, limit or UNLIMITED)
+        self._served.setdefault(cohort.user, []).append(cohort)
+        return cohort.predicted
+
+    def learn(self, cohort: Cohort, work: Seconds) -> None:
+        """A job of this cohort has ended, after so many seconds at its smallest size."""
+        log = math.log(max(work, 1.0) / (cohort.demand.time_limit or NO_LIMIT))
+        logs = self._logs.setdefault(cohort.user, {})
+        for kind in _kinds(cohort):
+            logs[kind] = MEMORY * logs.pop(kind, log) + (1 - MEMORY) * log
+        while len(logs) > KEPT:
+            del logs[next(iter(logs))]
+        for served in self._served.pop(cohort.user, ()):
+            served.predicted = 0.0
+
+    def save(self) -> object:
+        return {
+            user: [[*kind, log] for kind, log in logs.items()] for user, logs in self._logs.items()
+        }
+
+    def load(self, saved: Any) -> None:
+        self._logs = {
+            user: {(limit, cores): log for limit, cores, log in rows}
+            for user, rows in saved.items()
+        }
+
+
+def _kinds(cohort: Cohort) -> tuple[_Kind, ...]:
+    limit, cores = cohort.demand.time_limit, cohort.demand.cores
+    if limit:
+        return (math.ceil(limit), cores), (math.ceil(limit), 0), (0, 0)
+    return (-1, cores), (-1, 0)
