@@ -3,7 +3,7 @@ import pytest
 from marea.model.allocation import Share
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
-from marea.model.job import Mechanism
+from marea.model.job import Kind, Mechanism
 from marea.model.units import GIB, HOUR
 from marea.scheduling import events
 from marea.scheduling.actions import Resize
@@ -167,6 +167,17 @@ def test_a_higher_minimum_queues_like_a_new_request_and_is_then_no_loan(bench):
     assert bench.ranks(flexible) == 3
     assert bench.submit(2, HOUR) not in bench.starts
     assert not bench.resizing
+
+
+def test_a_higher_minimum_keeps_to_the_most_nodes_that_the_job_allows():
+    bench = Bench(Cluster(nodes(1, 4, "big") + nodes(3, 1)), "easy")
+    rigid = bench.submit(4, HOUR, max_nodes=1)
+    job = bench.stepping((1, 4), HOUR, max_nodes=2, kind=Kind.EVOLVING)
+    bench.send(events.Narrowed(job, 3, 3))
+    assert not bench.resizing
+    bench.end(rigid)
+    bench.commit()
+    assert bench.ranks(job) == 3
 
 
 def test_only_a_malleable_job_can_be_resized_once_it_runs(bench):

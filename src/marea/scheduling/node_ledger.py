@@ -80,6 +80,10 @@ class NodeLedger:
         count, least = spread
         room = self.room_in(shape, free, own=own)
         able = (room >= least).nonzero()[0] if order is None else order[room[order] >= least]
+        if own is not None and shape.max_nodes:
+            new = able[own[able] == 0]
+            excess = len(new) + np.count_nonzero(own) - shape.max_nodes
+            able = able[~np.isin(able, new[room[new].argsort(kind="stable")][: max(0, excess)])]
         if len(able) < (count or 1) or room[able].sum() < ranks:
             return None
         if order is None:
