@@ -26,10 +26,7 @@ def connect(address: str) -> socket.socket:
 
 
 def listen(network: str | None) -> tuple[socket.socket, str]:
-    """A socket and its address: on this host's address in `network`, or else for this host only.
-
-    The network `hostname` is the one in which this host's name resolves.
-    """
+    """A socket and its address: on this host's address in `network`, or else for this host only."""
     if network is None:
         name = f"marea-{secrets.token_hex(16)}"
         listener, address = socket.socket(socket.AF_UNIX), f"unix:@{name}"
@@ -58,10 +55,6 @@ def peer_pid(connection: socket.socket) -> int:
 
 
 def _own_address(network: str) -> tuple[socket.AddressFamily, str]:
-    if network == "hostname":
-        family, *_, address = socket.getaddrinfo(socket.gethostname(), 0, 0, socket.SOCK_STREAM)[0]
-        return family, str(address[0])
-
     import psutil
 
     wanted = ipaddress.ip_network(network, strict=False)

@@ -37,5 +37,13 @@ def _step_aside() -> None:
     sys.modules.setdefault(__name__, ours)
 
 
+def _guard_files() -> None:
+    """A resumed set-up may write before it gets to its own `import marea`."""
+    if os.environ.get("MAREA_RESUMED") == "1" and "MAREA_SUPERVISOR" in os.environ:
+        with suppress(ImportError):
+            __import__("marea")
+
+
 _step_aside()
 _abort_on_exception()
+_guard_files()
