@@ -1,0 +1,82 @@
+import contextlib
+from pathlib import Path
+
+import psutil
+import pytest
+
+from marea.protocol import runtime as protocol
+from tests.live import until
+
+pytestmark = pytest.mark.slow
+
+SWAPPER = Path(__file__).with_name("swapper.py")
+
+
+@pytest.fixture
+def one_active(monkeypatch):
+    monkeypatch.setenv(protocol.ACTIVE, "1")
+
+
+def swap(generation, ranks, weights=()):
+    generation.tell(protocol.Swap(generation.number, 7, ranks, list(weights)))
+    return generation.expect(protocol.Swapped | protocol.Refused)
+
+
+def wakings(generation):
+    """How often each rank's main thread has left a core."""
+    counts = {}
+    for process in psutil.Process(generation.process.pid).children(recursive=True):
+        with contextlib.suppress(KeyError):
+            variables = process.environ()
+            rank = variables.get("OMPI_COMM_WORLD_RANK") or variables["PMI_RANK"]
+            counts[int(rank)] = sum(process.num_ctx_switches())
+    return counts
+
+
+def test_every_kind_of_field_survives_swaps_and_a_failed_one_changes_nothing(stage, one_active):
+    generation = stage.start(4, SWAPPER)
+    for ranks in (3, 2, 4, 1):
+        assert isinstance(swap(generation, ranks), protocol.Swapped)
+
+    def spares_lie_still():
+        before = wakings(generation)
+        until(lambda: wakings(generation)[0] > before[0] + 50)
+        after = wakings(generation)
+        return all(after[rank] == before[rank] for rank in (1, 2, 3))
+
+    until(spares_lie_still, "the spares stay off the cores while rank 0 steps")
+    (stage.folder / "bad-merge").touch()
+    refused = swap(generation, 3)
+    assert "state.words" in refused.reason
+    assert "cannot merge" in refused.reason
+    (stage.folder / "bad-merge").unlink()
+    swap(generation, 2, [3, 8])
+    until(lambda: (stage.folder / "rows.1").read_text() == "8 of 2")
+    (stage.folder / "stop").touch()
+    assert generation.finish() == (0, "sizes 1 3 2 4 1 2\n")
+
+
+def test_spares_let_a_program_finalize_by_itself(stage, one_active):
+    (stage.folder / "stop").touch()
+    assert stage.start(2, SWAPPER, "finalize").finish() == (0, "sizes 1\n")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"), [("stale", "read-only"), ("world", "use marea.comm() in its place")]
+)
+def test_what_a_swap_has_outdated_cannot_be_used_unnoticed(stage, one_active, mistake, words):
+    code, printed = stage.start(2, SWAPPER, mistake).finish()
+    assert code != 0
+    assert words in printed
+
+
+def test_a_layout_that_only_the_set_up_can_make_is_refused_by_name(stage, one_active):
+    program = (
+        "import marea; marea.on_resize(lambda comm: None)\n"
+        "for _ in marea.State(c=marea.Chunks({}, lambda key: 0)).steps(1): print('stepped')"
+    )
+    generation = stage.launch(2, "-c", program)
+    assert "state.c is a Chunks with an owner" in generation.expect(protocol.Refused).reason
+    code, printed = generation.finish()
+    assert code != 0
+    assert "stepped" not in printed
