@@ -1,4 +1,4 @@
-"""A program with every kind of field that can swap. It steps until `stop` exists, and checks them."""
+"""A program with every kind of field that can swap. It checks them until `stop` exists."""
 
 import sys
 import time

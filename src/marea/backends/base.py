@@ -21,6 +21,8 @@ from marea.protocol.supervisor import (
     Report,
     Saved,
     Stepping,
+    Unbalanced,
+    Wish,
 )
 
 __all__ = [
@@ -35,6 +37,8 @@ __all__ = [
     "Report",
     "Saved",
     "Stepping",
+    "Unbalanced",
+    "Wish",
 ]
 
 
@@ -75,6 +79,9 @@ class Backend(Protocol):
         With `stop`, a job that has saved its state ends as `PENDING`. Every later attempt resumes
         from the job's newest checkpoint, at any size.
         """
+
+    def reply(self, job: JobId, number: int, outcome: str, ranks: int) -> None:
+        """Tell the program what became of its `Wish` of that number."""
 
     def cancel(self, job: JobId) -> None: ...
 

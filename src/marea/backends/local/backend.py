@@ -50,6 +50,7 @@ class _Job:
     requested: protocol.Resize | None = None
     """A resize that the supervisor has not yet recorded."""
     checkpoint: protocol.Checkpoint | None = None
+    reply: protocol.Reply | None = None
     channel: Channel[FromSupervisor] | None = None
     greeted: asyncio.Event = field(default_factory=asyncio.Event)
     forks: int = 0
@@ -136,6 +137,11 @@ class LocalBackend:
             running.checkpoint = protocol.Checkpoint(number, stop)
             running.send(running.checkpoint)
 
+    def reply(self, job: JobId, number: int, outcome: str, ranks: int) -> None:
+        if running := self._running.get(job):
+            running.reply = protocol.Reply(number, outcome, ranks)
+            running.send(running.reply)
+
     def cancel(self, job: JobId) -> None:
         if running := self._running.get(job):
             running.cancelled = True
@@ -198,6 +204,8 @@ class LocalBackend:
             lambda message: self._hear(job, message),
             lambda: self._follow(job),
         )
+        if job.reply:
+            job.send(job.reply)
         if job.requested:
             job.send(job.requested)
         if job.checkpoint:
@@ -260,6 +268,8 @@ class LocalBackend:
             job.requested = None
         if record.outcome and (before is None or record.outcome != before.outcome):
             self._report(record.outcome)
+        if record.wish and (before is None or record.wish != before.wish):
+            self._report(record.wish)
         if record.saved and (before is None or record.saved != before.saved):
             self._report(record.saved)
         for recovery in record.recoveries[len(before.recoveries) if before else 0 :]:

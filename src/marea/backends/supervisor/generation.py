@@ -27,6 +27,8 @@ class Generation:
         """One rank needs no `launcher`. Without a `relay` it prints straight to the output."""
         self.number = number
         self.size = size
+        """Without its spares."""
+        self.can_swap = False
         self.child = child
         self.launcher = launcher
         self.roll = roll
@@ -39,6 +41,7 @@ class Generation:
         self.advanced: runtime.Advanced | None = None
         self.paused: runtime.Paused | None = None
         self.refused: runtime.Refused | None = None
+        self.swapped: runtime.Swapped | None = None
         self.filled = False
         self.left = False
         self.due = False
@@ -77,6 +80,10 @@ class Generation:
                 self.paused = message
             case runtime.Refused():
                 self.refused = message
+                if self.can_swap and not self.entered and (self.filled or not self.ready):
+                    self.mismatch = message.reason
+            case runtime.Swapped():
+                self.swapped = message
             case runtime.Due():
                 self.due = True
             case runtime.Filled():

@@ -19,7 +19,7 @@ from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
 from marea.backends.standins import install
 from marea.backends.standins.options import LaunchOptions
-from marea.backends.supervisor import calls, script, signalled, streams
+from marea.backends.supervisor import calls, script, signalled, streams, swap
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Child, Children, Context
 from marea.backends.supervisor.launch import Launch
@@ -29,7 +29,7 @@ from marea.backends.supervisor.runtimes import Door, Runtimes
 from marea.backends.supervisor.saves import Saves
 from marea.backends.supervisor.starter import CannotRun, Starter, locate
 from marea.model.errors import InputError
-from marea.model.job import JobState, Kind
+from marea.model.job import JobState, Kind, Mechanism
 from marea.protocol import supervisor as protocol
 from marea.protocol.supervisor import Abandoned, Exited, Record, ToSupervisor
 
@@ -238,6 +238,9 @@ class Job:
                 self.stop(JobState.CANCELLED, None)
             case protocol.SetTimeLimit(seconds):
                 self.limits.set_time_limit(seconds)
+            case protocol.Reply():
+                for launch in self.launches:
+                    launch.steering.reply(request)
             case protocol.Checkpoint():
                 self.saves.ask(request)
             case protocol.Resize(generation) if generation > self.record.last_requested:
@@ -264,6 +267,7 @@ class Job:
             self.publish(last_requested=request.generation, outcome=failure)
             return
         self.launches[0].resizing = True
+        self.launches[0].steering.begin_resize(request.placement)
         self.publish(last_requested=request.generation, also_held=request.placement)
         self._background(self._resize(self.launches[0], request))
 
@@ -271,6 +275,8 @@ class Job:
         await self.changes.until(lambda: not launch.keeper.busy)
         if self.saves.by_signal:
             outcome = await signalled.resize(self, launch, request)
+        elif request.mechanism is Mechanism.SWAP:
+            outcome = await swap.swap(self, launch, request)
         else:
             outcome = await Resizing(self, launch, request).run()
         if isinstance(outcome, protocol.Committed):

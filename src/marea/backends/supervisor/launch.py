@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from marea.backends import environment, processes
 from marea.backends.launchers import Launcher
 from marea.backends.standins.options import LaunchOptions
-from marea.backends.supervisor import seats, streams
+from marea.backends.supervisor import seats, streams, swap
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.keeper import Keeper
 from marea.backends.supervisor.recovery import Recovery
 from marea.backends.supervisor.starter import CannotRun, Plan
+from marea.backends.supervisor.steering import Steering
 from marea.protocol import runtime
 from marea.protocol.supervisor import Placement
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from marea.backends.supervisor.job import Job
 
 INSIDE_A_LAUNCH = runtime.GENERATION
+_PER_GENERATION = (runtime.WEIGHTS, runtime.BALANCE, runtime.ACTIVE)
+"""A job that was submitted from inside another must not inherit these."""
 FIRST_LOOK_SECONDS = 0.02
 LAST_LOOK_SECONDS = 5.0
 """Ranks are searched for their MPI library at intervals that grow from the one to the other."""
@@ -47,6 +50,7 @@ class Launch:
         self.had_company = False
         """Another launch has run beside it."""
         self.keeper = Keeper(job, self)
+        self.steering = Steering(job, self)
         self._first: Generation | None = None
         self._has_started = False
         self._job = job
@@ -96,21 +100,36 @@ class Launch:
             processes.send(self.current.child.family(), signal.SIGKILL)
 
     async def start(self, number: int, placement: Placement, *, resumed: bool) -> Generation:
-        job = self._job
         self.seats, gpus = self._choose(placement)
         self.gpus = gpus or []
-        size = len(self.seats)
+        everyone, told = swap.with_spares(self._job, self, placement)
+        told |= self.steering.variables(placement)
+        generation = await self._start(number, placement, everyone, gpus, told, resumed=resumed)
+        generation.size, generation.can_swap = len(self.seats), runtime.ACTIVE in told
+        return generation
+
+    async def _start(
+        self,
+        number: int,
+        placement: Placement,
+        everyone: list[seats.Seat],
+        gpus: list[str] | None,
+        told: dict[str, str],
+        *,
+        resumed: bool,
+    ) -> Generation:
+        job, size = self._job, len(everyone)
         if size > 1 and self._launcher is None:
             self._launcher = await job.starter.launcher_for(self.options.command, self.context)
         if self.stopped or job.ending:
             raise CannotRun("the launch was stopped", 128 + signal.SIGTERM)
-        variables = self._variables(placement, size, gpus)
+        variables = self._variables(placement, len(self.seats), gpus) | told
         variables |= runtime.environment(
             job.runtimes.address, self.token, number, size, resumed=resumed
         )
         context = replace(self.context, environment=variables | self.keeper.variables())
         plan = Plan(
-            number, self.options.command, placement, self.seats, job.resizable, self.options.label
+            number, self.options.command, placement, everyone, job.resizable, self.options.label
         )
         launcher = self._launcher if size > 1 else None
         first, self._has_started = not self._has_started, True
@@ -158,6 +177,8 @@ class Launch:
                 break
         if cause := last.mismatch or self.lost:
             raise CannotRun(cause, 1)
+        if last.can_swap and not last.channel and last.child.status == 0:
+            streams.tell(self.context.stderr, swap.NO_STATE)
         assert last.child.status is not None
         return last.child.status
 
@@ -200,7 +221,7 @@ class Launch:
         variables = {
             name: value
             for name, value in self.context.environment.items()
-            if not name.startswith(environment.LAUNCHER_PREFIXES)
+            if not name.startswith(environment.LAUNCHER_PREFIXES) and name not in _PER_GENERATION
         }
         # What the script has changed stays; what it only inherited is brought up to date.
         first = environment.of_size(self._job.charter.placement)

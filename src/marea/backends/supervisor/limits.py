@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from marea.backends import processes
-from marea.model.job import JobState, Request
+from marea.model.job import JobState, Mechanism, Request
 from marea.model.units import KIB, MIB, Bytes, Seconds, format_bytes, format_duration
 from marea.protocol.supervisor import Placement
 
@@ -19,6 +19,8 @@ EARLIEST_WARNING_SECONDS = 1.0
 """A signal that is due from the start would come before the script had set its trap."""
 RANK_OVERHEAD = 64 * MIB
 """For what a rank needs only in a larger world: MPI's buffers, and its part of the launcher."""
+SPARE_OVERHEAD = 128 * MIB
+"""For a sleeping spare: also an interpreter, and the program's libraries."""
 
 
 def memory_limit(request: Request, placement: Placement, other: Placement | None) -> Bytes | None:
@@ -34,11 +36,13 @@ def memory_limit(request: Request, placement: Placement, other: Placement | None
     if None in amounts:
         return None
     held = sum(amount or 0 for amount in amounts)
+    swaps = request.resize_by is Mechanism.SWAP
+    spares = SPARE_OVERHEAD * (request.max_ranks - placement.ranks) if swaps else 0
     if placement.ranks <= request.min_ranks:
-        return held
+        return held + spares
     if request.memory_per_node is not None:
         held = held * placement.ranks // request.min_ranks
-    return held + RANK_OVERHEAD * placement.ranks
+    return held + RANK_OVERHEAD * placement.ranks + spares
 
 
 class Limits:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from marea.backends.channel import Channel
 from marea.backends.supervisor.generation import Generation
+from marea.backends.supervisor.steering import Steering
 from marea.protocol import runtime
 from marea.protocol.supervisor import Progress
 
@@ -65,6 +66,7 @@ class _Caller:
     def __init__(self, job: "Job", peer: socket.socket) -> None:
         self._job = job
         self._generation: Generation | None = None
+        self._steering: Steering | None = None
         self.channel = Channel(peer, runtime.decode_from_runtime, self._hear, self._part)
 
     def _hear(self, message: runtime.FromRuntime) -> None:
@@ -75,6 +77,8 @@ class _Caller:
             return
         elif generation.channel is self.channel or isinstance(message, runtime.WrongLauncher):
             generation.hear(message)
+            if self._steering:
+                self._steering.hear(generation, message)
             if isinstance(message, runtime.Advanced):
                 pace = message.step, message.total_steps, message.step_seconds
                 self._job.report(Progress(self._job.id, generation.size, *pace))
@@ -91,7 +95,7 @@ class _Caller:
                         hello.token,
                         hello.generation,
                     ):
-                        self._generation = generation
+                        self._generation, self._steering = generation, launch.steering
                         generation.channel = generation.channel or self.channel
                         return
         self.channel.close()

@@ -66,7 +66,7 @@ class Steering:
             return
         self._tell(ranks, "pending", generation.size)
         self._wish = Wish(job.id, job.record.wish.number + 1 if job.record.wish else 1, ranks)
-        job.wish(self._wish)
+        job.publish(wish=self._wish)
 
     def _tell(self, asked: int, outcome: str, ranks: int) -> None:
         self._answer = asked, outcome, ranks

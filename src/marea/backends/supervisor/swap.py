@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from marea.backends.supervisor.job import Job
     from marea.backends.supervisor.launch import Launch
 
+NO_STATE = (
+    "marea: warning: the program made no marea.State, so the spare ranks of --resize-by swap "
+    "never slept, and shared the job's cores\n"
+)
+
 
 def with_spares(
     job: "Job", launch: "Launch", placement: Placement
