@@ -17,6 +17,9 @@ FINALISTS = 5
 ABROAD = 1e6
 """Multiplies the score of a group that spans sites, where the model cannot tell what that costs."""
 
+_MACHINES_PER_EFFORT = 250
+"""A prediction for so many machines takes about twice as long as for a few."""
+
 _PER_MACHINE = 1e-9
 """Of the score, so that of two equal plans the one on fewer machines wins."""
 
@@ -46,12 +49,12 @@ class Problem:
         self.capacity = self._room(np.arange(len(grid.nodes)), np.ones_like(grid.cores))
         """The most rows that each machine could hold."""
         self.best: list[tuple[float, bytes, Group]] = []
-        self.predictions = 0
+        self.predictions, self._effort = 0, 0.0
         self._scores: dict[bytes, float] = {}
 
     @property
     def spent(self) -> bool:
-        return self.predictions >= self.model.effort
+        return self._effort >= self.model.effort
 
     @property
     def cutoff(self) -> float:
@@ -72,6 +75,7 @@ class Problem:
             group = self.grid.group(members, self._trim(members, ranks, total - size))
             score = self._scores[key] = self._weigh(group, self._predict(group))
             self.predictions += 1
+            self._effort += 1 + len(members) / _MACHINES_PER_EFFORT
             if score < self.cutoff:
                 self._admit(score, key, group)
         return score
@@ -79,11 +83,14 @@ class Problem:
     def bounds(self, order: Ints) -> Floats:
         """For the first 1, 2, 3… machines of `order`, a score that they cannot beat."""
         order = order[: self.machines.stop - 1]
+        self._effort += bool(self.model.row_seconds) * (2 + len(order) / _MACHINES_PER_EFFORT)
         cores, speed = self.grid.cores[order], self.grid.speed[order]
         held = cores.cumsum()
         ranks = np.minimum(held, self.sizes[-1])
         if self.mapper.balances:
             pace = np.minimum((cores * speed).cumsum(), ranks * np.maximum.accumulate(speed))
+            if self.best and self.model.row_seconds and self._application.memory_per_row:
+                pace = np.minimum(pace, self._pace_within_memory(order, self.model.row_seconds))
         else:
             pace = ranks * np.minimum.accumulate(speed)
         site = self.grid.site[order]
@@ -115,6 +122,16 @@ class Problem:
             choices.append((self._weigh(group, seconds), Choice(tuple(seats), known, weighted)))
         choices.sort(key=lambda pair: pair[0])
         return [choice for score, choice in choices if score < math.inf]
+
+    def _pace_within_memory(self, order: Ints, row_seconds: float) -> Floats:
+        """Rows done by a time are concave in it, so any tangent bounds the time to do them all."""
+        rate = self.grid.cores[order] * self.grid.speed[order] / row_seconds
+        room = self.capacity[order]
+        full = room <= rate * self.best[0][0] * np.array([[1.0], [0.8], [0.5]])
+        left = self.mapper.rows - np.where(full, room, 0).cumsum(axis=1)
+        seconds = (left / np.maximum((rate * ~full).cumsum(axis=1), 1e-100)).max(axis=0)
+        pace: Floats = self.mapper.rows * row_seconds / np.maximum(seconds, 1e-100)
+        return pace
 
     def _admit(self, score: float, key: bytes, group: Group) -> None:
         """A set of machines is a finalist once, at its best size."""

@@ -192,10 +192,11 @@ def _neighbours(problem: Problem, members: Ints) -> Iterator[Ints]:
 
 def _anneal(problem: Problem, size: int, trials: int, rng: random.Random) -> float:
     grid = problem.grid
-    # It starts from the best of a few groups: the roomiest, the strongest, and those by site.
+    # It starts from the best of a few groups: the roomiest, the strongest, those around a site.
     power = grid.speed * grid.cores
-    sites = -np.bincount(grid.site, power)[grid.site]
-    keys = (-power, -problem.capacity), (-power,), (-grid.cores,), (-power, grid.site, sites)
+    centres = (-np.bincount(grid.site, power)).argsort(kind="stable")[:ALL_SETS_UP_TO]
+    keys = [(-power, -problem.capacity), (-power,), (-grid.cores,)]
+    keys += [(-power, grid.latency[site, grid.site] * (grid.site != site)) for site in centres]
     starts = [np.lexsort(key) for key in keys]
     order = min(starts, key=lambda order: problem.score(np.sort(order[:size])))
     best = energy = problem.score(np.sort(order[:size]))

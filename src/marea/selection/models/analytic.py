@@ -15,7 +15,7 @@ class AnalyticModel(Model):
 
     def __init__(self, spec: Analytic, rows: int, grid: Grid) -> None:
         self._spec, self._grid = spec, grid
-        self._row_seconds = spec.steps * spec.seconds_per_row
+        self.row_seconds = self._row_seconds = spec.steps * spec.seconds_per_row
         self._work = rows * self._row_seconds
         sent = spec.steps * spec.messages * bool(spec.message_size)
         self._latency = sent * grid.latency

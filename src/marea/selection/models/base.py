@@ -31,8 +31,10 @@ class Model:
     """If not, its groups are kept within a site wherever one site will do."""
     knows_time = True
     """If not, its predictions only compare groups."""
-    effort = 40_000
-    """The predictions that one search may ask of it, to end within a few seconds."""
+    effort = 20_000
+    """The predictions for small groups that a search may ask of it, to end within seconds."""
+    row_seconds: Seconds | None = None
+    """A row's time over the whole run on a core of speed 1, where it has one."""
     most_ranks: int | None = None
     """Beyond which it is not to be trusted."""
 

@@ -19,6 +19,7 @@ class FittedModel(Model):
     def __init__(self, fit: Fit | None, rows: int, grid: Grid) -> None:
         self._law = fit.law if fit else Law(1.0)
         self._rows, self._fastest = rows, float(grid.speed.max())
+        self.row_seconds = self._law.parallel / rows
         self.knows_time = fit is not None
         self.most_ranks = REACH * fit.sizes[-1] if fit else None
 
