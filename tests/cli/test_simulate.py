@@ -40,6 +40,7 @@ def test_the_summary_is_the_one_worked_on_paper(log):
         "makespan": 150,
         "utilization": pytest.approx(530 / 600),
         "energy_joules": None,
+        "energy_source": None,
         "cores": 4,
         "logged_mean_wait": 60,
         "logged_max_wait": 150,

@@ -15,8 +15,9 @@ from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
 from marea.model.workload import Arrival, Workload
 from marea.protocol.client import Client
+from marea.protocol.energy import EnergyStatus
 from marea.protocol.records import JobRecord, NodeRecord, Outcome, Prospect, Receipt, job_label
-from marea.protocol.requests import Cancel, ListNodes, ListQueue, Preview, Submit, Wait
+from marea.protocol.requests import Cancel, GetEnergy, ListNodes, ListQueue, Preview, Submit, Wait
 from marea.simulation.results import Change, Run, Summary, summarize
 
 POLL_SECONDS = 0.25
@@ -58,12 +59,15 @@ class LiveRun:
         self._workload, self._client, self._folder = workload, client, folder
         self._ids: list[JobId] = []
         self._unfinished: dict[str, int] = {}
+        self._rest: float | None = None
+        """The joules of the run that are no job's."""
         self._check()
         self.epoch = time.time()
 
     def play(self) -> Iterator[list[LiveJob]]:
         """Runs to the end. After each look at the queue, gives the jobs that it saw."""
         next_look, still_since = self.epoch, math.inf
+        rest_before = self._client.ask(GetEnergy(), EnergyStatus).rest_joules or 0.0
         while self.to_come or self._unfinished:
             while self.to_come and self.epoch + self.to_come[0].submit <= time.time():
                 self._submit(self.to_come.popleft())
@@ -77,11 +81,19 @@ class LiveRun:
                 next_look = now + max(POLL_SECONDS, (time.time() - now) / POLL_SHARE)
             due = self.epoch + self.to_come[0].submit if self.to_come else next_look
             time.sleep(max(0.0, min(due, next_look) - time.time()))
+        if (rest := self._client.ask(GetEnergy(), EnergyStatus).rest_joules) is not None:
+            self._rest = rest - rest_before
 
     def summary(self) -> Summary:
         """A job that never started counts as skipped."""
         runs = [run for job in self.jobs.values() if (run := self._measure(job))]
-        return summarize(runs, sum(self.nodes.values()), skipped=len(self.jobs) - len(runs))
+        summary = summarize(runs, sum(self.nodes.values()), skipped=len(self.jobs) - len(runs))
+        ran = [job.record for job in self.jobs.values() if job.record.allocations]
+        if self._rest is not None and ran and all(job.energy_source for job in ran):
+            sources = {job.energy_source for job in ran}
+            summary.energy_joules = self._rest + sum(job.energy_joules or 0 for job in ran)
+            summary.energy_source = sources.pop() if len(sources) == 1 else "partly measured"
+        return summary
 
     def _check(self) -> None:
         """Refuses now what the server would refuse in mid-run."""

@@ -25,6 +25,7 @@ SECTIONS = {
         "nodes": "tables:nodes",
         "shares": "tables:shares",
         "history": "tables:history",
+        "energy": "energy:energy",
     },
     "Change jobs": {
         "cancel": "control:cancel",

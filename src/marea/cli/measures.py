@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from marea.cli.output import print_table
+from marea.model.energy import format_joules
 from marea.model.units import Seconds
 from marea.simulation.results import Summary
 
@@ -31,6 +32,11 @@ def print_measures(
             for _, known in summaries
         ]
         rows.append([label, *(None if value is None else write(value) for value in values)])
+    whole = [one if isinstance(one, Summary) else None for _, one in summaries]
+    if sources := {one.energy_source for one in whole if one and one.energy_source}:
+        joules = (one and one.energy_joules for one in whole)
+        amounts = (format_joules(amount) if amount else None for amount in joules)
+        rows.append([f"energy, {' or '.join(sorted(sources))}", *amounts])
     print_table([title, *(f">{name}" for name, _ in summaries)], [*rows, *more])
 
 

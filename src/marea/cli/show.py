@@ -12,6 +12,7 @@ from marea.cli.connection import connect_to_jobs
 from marea.cli.output import format_time, harmless, json_option, print_fields, print_json
 from marea.cli.tables import format_ranks, print_queue
 from marea.formats.values import fold_hosts
+from marea.model.energy import format_joules
 from marea.model.job import JobState, Kind, Request
 from marea.model.units import format_bytes, format_duration, plural
 from marea.protocol.records import JobRecord, Verdict
@@ -160,6 +161,14 @@ def _usage(job: JobRecord) -> Iterator[tuple[str, object]]:
     yield "GPU time held", format_duration(job.gpu_seconds) if job.gpu_seconds else None
     for name, seconds in job.license_seconds.items():
         yield "Licence time", f"{format_duration(seconds)} of {name}"
+    yield "Frequency", job.gigahertz and f"{job.gigahertz:g} GHz"
+    if job.energy_joules is None:
+        yield "Energy", f"unknown: {job.energy_detail}"
+    else:
+        yield (
+            "Energy",
+            f"{format_joules(job.energy_joules)}, {job.energy_source} {job.energy_detail}",
+        )
 
 
 def _resizes(job: JobRecord) -> Iterator[tuple[str, object]]:

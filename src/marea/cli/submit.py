@@ -9,10 +9,11 @@ from pathlib import Path
 import click
 
 from marea.cli.connection import connect
-from marea.cli.job_options import check_launch, job_options, spec_of
+from marea.cli.job_options import Flags, check_launch, job_options, spec_of
 from marea.cli.output import format_time, harmless, json_option, print_json, warn
 from marea.cli.wait import report_endings
 from marea.model.errors import InputError
+from marea.model.job import JobSpec
 from marea.model.units import format_duration, plural
 from marea.protocol.records import JobRecord, Prospect, Receipt
 from marea.protocol.requests import Preview, Submit, Wait
@@ -61,12 +62,7 @@ def submit(
       marea submit -n 2-16 --malleable -- python heat.py
       marea submit --array 0-99%10 sweep.sh
     """
-    script = None
-    if words and not after_dashes and _is_script(words[0]):
-        script, words = Path(words[0]), words[1:]
-    elif not words and not after_dashes and not flags["wrap"] and not sys.stdin.isatty():
-        script = Path("/dev/stdin")
-    spec = spec_of(flags, words, script)
+    spec = spec_of_words(flags, words, after_dashes)
     check_launch(spec)
     client = connect()
     if test_only:
@@ -86,6 +82,15 @@ def submit(
         jobs = client.ask_patiently(Wait((str(receipt.id),)), list[JobRecord])
         if not report_endings(jobs):
             sys.exit(max(1, *(job.exit_code or 0 for job in jobs)))
+
+
+def spec_of_words(flags: Flags, words: tuple[str, ...], after_dashes: bool) -> JobSpec:
+    script = None
+    if words and not after_dashes and _is_script(words[0]):
+        script, words = Path(words[0]), words[1:]
+    elif not words and not after_dashes and not flags["wrap"] and not sys.stdin.isatty():
+        script = Path("/dev/stdin")
+    return spec_of(flags, words, script)
 
 
 def _is_script(word: str) -> bool:

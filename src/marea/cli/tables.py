@@ -10,6 +10,7 @@ import click
 from marea.cli.connection import connect, connect_if_used
 from marea.cli.output import format_time, json_option, print_json, print_table
 from marea.formats.values import fold_hosts, parse_duration
+from marea.model.energy import format_joules
 from marea.model.errors import InputError
 from marea.model.job import JobState, Kind
 from marea.model.units import Seconds, format_bytes
@@ -98,7 +99,7 @@ def history(
 
     --json prints all of them, in a form that `marea simulate` replays.
     """
-    request = ListHistory(None, _parse_since(since) if since else None, user, state, name)
+    request = ListHistory(None, parse_since(since) if since else None, user, state, name)
     client = connect_if_used()
     newest = client.history(request) if client else iter(())
     whole = everything or as_json or since
@@ -107,12 +108,14 @@ def history(
         print_json(jobs)
         return
     gpus, licenses = any(j.gpu_seconds for j in jobs), any(j.license_seconds for j in jobs)
+    energy = any(job.energy_joules is not None for job in jobs)
     print_table(
         (
             *("ID", "NAME", "USER", "STATE", ">EXIT", ">RANKS", ">RESIZES", "ENDED", ">WAIT"),
             *(">TIME", ">CORE TIME", ">CPU TIME", ">PEAK MEM"),
             *[">GPU TIME"] * gpus,
             *["LICENCES"] * licenses,
+            *[">ENERGY", "SOURCE"] * energy,
         ),
         (
             (
@@ -125,6 +128,8 @@ def history(
                 None if job.peak_memory is None else format_bytes(job.peak_memory),
                 *[_clock(job.gpu_seconds)] * gpus,
                 *[",".join(f"{name}:{count}" for name, count in job.request.licenses)] * licenses,
+                *[job.energy_joules and format_joules(job.energy_joules), job.energy_source]
+                * energy,
             )
             for job in jobs
         ),
@@ -218,7 +223,7 @@ def _clock(seconds: Seconds) -> str:
     return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
 
 
-def _parse_since(text: str) -> Seconds:
+def parse_since(text: str) -> Seconds:
     try:
         if text.strip()[4:5] == "-":
             return datetime.fromisoformat(text.strip().upper()).timestamp()

@@ -26,6 +26,7 @@ OPTIONS = (
     Option("nodes", "N", "N|MIN-MAX", "Nodes to spread the ranks over."),
     Option("ntasks-per-node", None, "N", "Ranks on each node; with -n, at most this many."),
     Option("exclusive", None, None, "Share no node with another job."),
+    Option("cpu-freq", None, "KHZ", "Highest frequency to run at, as in 2000000, 2.0GHz or low."),
     Option("mem", None, "SIZE", "Memory on each node, such as 500M or 4G; 0 is all of it."),
     Option("mem-per-cpu", None, "SIZE", "Memory for each core."),
     Option("mem-per-gpu", None, "SIZE", "Memory for each GPU."),

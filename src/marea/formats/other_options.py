@@ -21,7 +21,7 @@ _IGNORED = {
         "spread-segments consolidate-segments network= mem-bind= gpu-bind= tres-bind= gres-flags="
     ),
     "marea never shares a core between jobs": "oversubscribe/s",
-    "marea does not set clock speeds or power": "cpu-freq= gpu-freq= power=",
+    "marea sets only the clock speed of processors": "gpu-freq= power=",
     "marea does not set disk space aside": "tmp=",
     "the job gets its whole --time": "time-min=",
     "use --nice to change a job's priority": "priority=",

@@ -20,6 +20,7 @@ from marea.model.sizes import MAX_RANKS, allowed_sizes
 from marea.model.units import Seconds, plural
 
 MAX_NODE_COUNTS = 10_000
+LOWEST_GIGAHERTZ = 0.05
 
 
 class _Gpus(NamedTuple):
@@ -75,7 +76,23 @@ def build_request(settings: Settings) -> Request:
         features=settings.get("constraint", parse_features) or (),
         only_nodes=hosts,
         excluded_nodes=settings.get("exclude", expand_hosts) or (),
+        gigahertz=_read_frequency(settings),
     )
+
+
+def _read_frequency(settings: Settings) -> float | None:
+    """Slurm's `[low-]high[:governor]`, in kilohertz. A small number can only be gigahertz."""
+    text = (settings.get("cpu-freq", str) or "high").lower().replace(" ", "")
+    word = text.partition(":")[0].rpartition("-")[2]
+    if found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?)(?:([kmg])(?:hz)?)?", word):
+        unit = found[2] or ("g" if float(found[1]) < 100 else "k")
+        gigahertz = float(found[1]) / {"k": 1e6, "m": 1e3, "g": 1}[unit]
+        if not LOWEST_GIGAHERTZ <= gigahertz <= 20:
+            raise settings.error("cpu-freq", "a bare number is kilohertz; write 2000000 or 2.0GHz")
+        return gigahertz
+    if word not in ("low", "powersave", "high", "performance"):
+        settings.warn("cpu-freq", "it is ignored: marea takes a frequency, low or high")
+    return LOWEST_GIGAHERTZ if word in ("low", "powersave") else None
 
 
 def parse_time_limit(text: str) -> Seconds:

@@ -79,6 +79,8 @@ class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False
     """A node must have at least one feature from each of these groups."""
     only_nodes: tuple[str, ...] = ()
     excluded_nodes: tuple[str, ...] = ()
+    gigahertz: float | None = None
+    """It runs at the nodes' highest frequency up to this, or else their lowest."""
     balance: Balance = Balance.REFINE
 
 

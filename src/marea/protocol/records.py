@@ -85,6 +85,10 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     license_seconds: dict[str, float]
     energy_joules: float | None = None
     energy_source: str | None = None
+    energy_detail: str | None = None
+    """Which meter or model; or why the energy is unknown."""
+    gigahertz: float | None = None
+    """Where it was set below its nodes' highest."""
     resizes: tuple[ResizeRecord, ...]
     failed_resizes: tuple[FailedResize, ...]
     allocations: tuple[Holding, ...]

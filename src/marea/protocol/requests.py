@@ -149,6 +149,10 @@ class Drain(Message, frozen=True):
     reason: str | None = None
 
 
+class GetEnergy(Message, frozen=True):
+    """`EnergyStatus`."""
+
+
 class GetStatus(Message, frozen=True):
     """`Status`, as for the two below."""
 
@@ -181,6 +185,7 @@ Request: TypeAlias = (
     | Update
     | Narrow
     | Drain
+    | GetEnergy
     | GetStatus
     | Reload
     | Stop

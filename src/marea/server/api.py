@@ -11,6 +11,7 @@ from marea.protocol import requests as ask
 from marea.protocol.home import Home
 from marea.protocol.records import JobRecord, Outcome, Status
 from marea.server import admission, control, overview, views
+from marea.server.energy_view import energy_status
 from marea.server.lookup import find_ids, find_job, find_jobs, load
 from marea.server.queue import Queue
 from marea.server.site import site_as_asked
@@ -85,6 +86,8 @@ class Api:
             case ask.Drain():
                 control.drain(queue, request)
                 return None
+            case ask.GetEnergy():
+                return energy_status(queue)
             case ask.GetStatus():
                 return self.status()
             case ask.Reload():

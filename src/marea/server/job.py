@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from marea.model.allocation import Allocation, count_ranks
+from marea.model.energy import Source
 from marea.model.job import Dependency, JobId, JobSpec, JobState, Mechanism
 from marea.model.units import Seconds
 from marea.protocol.records import FailedResize, Holding, ResizeRecord, job_label
@@ -26,6 +27,24 @@ class Pace(Struct, frozen=True):
     step_seconds: Seconds
 
 
+class Tally(Struct, omit_defaults=True):
+    """What meters have read for a job so far."""
+
+    joules: float = 0.0
+    seconds: Seconds = 0.0
+    """How much of its time those joules cover."""
+    gpu_joules: float = 0.0
+    cpu_seconds: Seconds = 0.0
+    meter: str = ""
+    fault: str | None = None
+
+
+class Bill(Struct, frozen=True):
+    joules: float | None
+    source: Source | None
+    detail: str
+
+
 class Run(Struct, omit_defaults=True):
     """A job's latest attempt, from its start."""
 
@@ -40,6 +59,7 @@ class Run(Struct, omit_defaults=True):
     blocked_by: str | None = None
     paused: Seconds = 0.0
     pace: Pace | None = None
+    gigahertz: float | None = None
     stopping_to: Literal["cancel", "requeue"] | None = None
 
     @property
@@ -68,6 +88,9 @@ class Job(Struct, omit_defaults=True, gc=False):
     ended: Seconds | None = None
     exit_code: int | None = None
     reason: str | None = None
+    tally: Tally | None = None
+    energy: Bill | None = None
+    """Once it has ended."""
     cpu_seconds: Seconds | None = None
     peak_memory: int | None = None
     resizes: tuple[ResizeRecord, ...] = ()

@@ -19,6 +19,7 @@ from marea.scheduling.actions import Resize, Start
 from marea.scheduling.events import Ended, Event
 from marea.scheduling.outlook import Outlook
 from marea.server.job import Job, Resizing, Run
+from marea.server.metering import Metering
 from marea.server.replay import rebuild_engine
 from marea.server.site import Site
 from marea.server.store import Store
@@ -52,6 +53,7 @@ class Queue:
         self._forecast: tuple[Seconds, dict[JobId, Outlook]] | None = None
         self._last_spec: tuple[JobSpec, int] | None = None
         self._learning_due = math.inf
+        self.metering = Metering(self)
         self._adopt(site, store.note("learning", bytes))
 
     def now(self) -> Seconds:
@@ -62,6 +64,7 @@ class Queue:
     def open(self) -> None:
         """Begin scheduling, once the back end has told what happened while no server ran."""
         self._open = True
+        self.metering.open()
         for job in self.running():
             assert job.run
             self._effects.append(partial(self.backend.set_time_limit, job.id, job.run.time_limit))
@@ -79,6 +82,7 @@ class Queue:
         if not self.broken.done():
             self._save_learning()
             self.store.commit()
+        self.metering.close()
 
     def reload(self, site: Site) -> None:
         self._adopt(site, self.engine.save_learning(self.now()))
@@ -91,6 +95,7 @@ class Queue:
         )
         self.site = site
         self.store.set_note("site", site)
+        self.metering.adopt()
 
     def running(self) -> list[Job]:
         return [job for job in self.active.values() if job.run]
@@ -118,6 +123,7 @@ class Queue:
         job.state, job.ended, job.reason = state, when, reason
         del self.active[job.id]
         self.tell(Ended(job.id, state))
+        self.metering.settle(job)
         self.save(job)
         self._learning_due = min(self._learning_due, self.now() + LEARNING_AFTER_END)
 
@@ -172,7 +178,10 @@ class Queue:
             return
         try:
             now = self.now()
-            for action in self.engine.schedule(now):
+            actions = self.engine.schedule(now)
+            if actions:
+                self.metering.before_starts(now)
+            for action in actions:
                 if isinstance(action, Start):
                     self._start(action, now)
                 elif isinstance(action, Resize):
@@ -196,6 +205,7 @@ class Queue:
         job.take(start.allocation, now)
         self.save(job)
         self._effects.append(partial(self.backend.start, self.order(job)))
+        self._effects.append(partial(self.metering.launched, job.id))
         self._learning_due = min(self._learning_due, now + LEARNING_WHILE_RUNNING)
 
     def _resize(self, resize: Resize) -> None:
@@ -219,6 +229,7 @@ class Queue:
     def _save_learning(self) -> None:
         now = self.now()
         self.store.set_note("learning", self.engine.save_learning(now))
+        self.metering.save()
         busy = any(job.run for job in self.active.values())
         self._learning_due = now + LEARNING_WHILE_RUNNING if busy else math.inf
 

@@ -80,6 +80,7 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
         job.cpu_seconds = (job.cpu_seconds or 0.0) + report.cpu_seconds
     if report.peak_memory is not None:
         job.peak_memory = max(job.peak_memory or 0, report.peak_memory)
+    queue.metering.exited(job)
     queue.after_commit(partial(queue.backend.forget, job.id))
     if run.stopping_to == "requeue":
         queue.tell(Ended(job.id, None))

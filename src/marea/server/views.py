@@ -10,7 +10,7 @@ from marea.model.units import Seconds
 from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import ListHistory, ListQueue
 from marea.scheduling.outlook import Outlook
-from marea.server.job import Job
+from marea.server.job import Bill, Job
 from marea.server.queue import Queue
 
 HISTORY_PAGE = 2000
@@ -24,7 +24,7 @@ def describe(queue: Queue, jobs: Sequence[Job]) -> list[JobRecord]:
     outlooks, now = queue.forecast() if waiting else {}, queue.now()
     partitions = queue.site.cluster.all_partitions()
     default = next((partition.name for partition in partitions if partition.default), None)
-    return [_record(job, outlooks, default, now) for job in jobs]
+    return [_record(job, outlooks, default, now, queue.metering.bill(job)) for job in jobs]
 
 
 def list_queue(queue: Queue, request: ListQueue) -> list[JobRecord]:
@@ -50,7 +50,11 @@ def list_history(queue: Queue, request: ListHistory) -> HistoryPage:
 
 
 def _record(
-    job: Job, outlooks: dict[JobId, Outlook], default_partition: str | None, now: Seconds
+    job: Job,
+    outlooks: dict[JobId, Outlook],
+    default_partition: str | None,
+    now: Seconds,
+    energy: Bill | None,
 ) -> JobRecord:
     spec, run, request, launch = job.spec, job.run, job.spec.request, job.spec.launch
     assert launch
@@ -108,6 +112,10 @@ def _record(
         memory_byte_seconds=memory_seconds,
         gpu_seconds=gpu_seconds,
         license_seconds={name: count * seconds for name, count in request.licenses},
+        energy_joules=energy.joules if energy else None,
+        energy_source=energy.source if energy else None,
+        energy_detail=energy.detail if energy else None,
+        gigahertz=run.gigahertz if run else None,
         resizes=job.resizes,
         failed_resizes=job.failed_resizes,
         allocations=job.allocations,

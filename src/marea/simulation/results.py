@@ -70,6 +70,8 @@ class Summary(Struct):
     utilization: float | None = None
     """The part of all cores' time that jobs held, from the first submission to the last end."""
     energy_joules: float | None = None
+    """Of all nodes, busy or not, over the makespan."""
+    energy_source: str | None = None
 
 
 def summarize(runs: Sequence[Run], cores: int, skipped: int = 0) -> Summary:

@@ -151,6 +151,15 @@ class LocalBackend:
         if running := self._running.get(job):
             running.send(protocol.SetTimeLimit(time_limit))
 
+    def usage(self, job: JobId) -> tuple[Seconds, tuple[str, ...]] | None:
+        """The CPU time of a running job so far, and its GPUs."""
+        if (running := self._running.get(job)) is None:
+            return None
+        family = [running.record.pid] if running.record else []
+        family += processes.descendants(family[0]) if family else []
+        gpus = tuple(gpu for placement in running.held() for gpu in placement.gpus)
+        return sum(map(processes.cpu_seconds, family)), gpus
+
     def forget(self, job: JobId) -> None:
         if ended := self._ended.pop(job, None):
             shutil.rmtree(ended.folder.path, ignore_errors=True)

@@ -1,6 +1,6 @@
 """NVIDIA's GPUs, through NVML."""
 
-import time
+from time import monotonic
 from typing import Any
 
 import pynvml
@@ -50,7 +50,7 @@ class Gpus:
         pynvml.nvmlShutdown()
 
     def _sample(self) -> tuple[float, list[tuple[bool, int]]]:
-        return time.monotonic(), [_read(handle) for handle in self._handles]
+        return monotonic(), [_read(handle) for handle in self._handles]
 
 
 def _read(handle: Any) -> tuple[bool, int]:

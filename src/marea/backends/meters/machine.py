@@ -70,8 +70,9 @@ class Meters:
         return sample
 
     def close(self) -> None:
-        for meter in filter(None, (self.processors, self.gpus)):
-            meter.close()
+        for meter in (self.processors, self.gpus):
+            if meter:
+                meter.close()
 
 
 def _busy_seconds() -> Seconds:

@@ -1,0 +1,35 @@
+"""The events and actions of the energy rules."""
+
+from marea.model.energy import Profile
+from marea.scheduling.actions import Command
+from marea.scheduling.events import Notice
+
+
+class Profiled(Notice):
+    """An application's profile on one kind of node is new, or has changed."""
+
+    profile: Profile
+
+
+class Sleep(Command):
+    """Switch these idle nodes off. They count as asleep from now on."""
+
+    nodes: tuple[str, ...]
+
+
+class Wake(Command):
+    """Answered, for each node, by `Woke`; or else the node is drained."""
+
+    nodes: tuple[str, ...]
+
+
+class Woke(Notice):
+    """These nodes are up: they have booted, or would not go to sleep."""
+
+    nodes: tuple[str, ...]
+
+
+class Asleep(Notice):
+    """These nodes are down: they were found so, or failed to wake."""
+
+    nodes: tuple[str, ...]

@@ -1,0 +1,50 @@
+"""The cluster's energy as clients see it."""
+
+from marea.energy.kinds import group_by_kind
+from marea.model.energy import Source
+from marea.protocol.energy import EnergyStatus, NodeKind, ProfileRecord
+from marea.server.bills import SLIVER
+from marea.server.queue import Queue
+
+
+def energy_status(queue: Queue) -> EnergyStatus:
+    metering, cluster = queue.metering, queue.site.cluster
+    metering.advance()
+    books, meters = metering.books, metering.meters
+    source: Source | None = None
+    if books.measured_joules:
+        modelled = books.estimated_rest > SLIVER * books.measured_joules
+        source = "partly measured" if modelled else "measured"
+    elif books.estimated_rest:
+        source = "estimated"
+    partition = {name: one.name for one in reversed(cluster.all_partitions()) for name in one.nodes}
+    return EnergyStatus(
+        since=books.since,
+        rest_joules=books.measured_rest + books.estimated_rest if source else None,
+        rest_source=source,
+        unknown_seconds=books.unknown_seconds,
+        meters=[one.name for one in (meters.processors, meters.gpus) if one] if meters else [],
+        faults=list(filter(None, (meters.fault, meters.gpu_fault))) if meters else [],
+        kinds=[
+            NodeKind(
+                kind,
+                [node.name for node in nodes],
+                list(dict.fromkeys(partition[n.name] for n in nodes if n.name in partition)),
+                nodes[0].frequencies,
+            )
+            for kind, nodes in group_by_kind(cluster.nodes).items()
+        ],
+        profiles=[
+            ProfileRecord(
+                application=profile.application,
+                kind=profile.kind,
+                gigahertz=profile.gigahertz,
+                runs=len(profile.trials),
+                seconds=profile.seconds,
+                watts=profile.watts,
+                joules=profile.joules,
+                source="measured" if profile.trials[0].measured else "estimated",
+            )
+            for profile in metering.profiles
+        ],
+    )

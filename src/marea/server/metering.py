@@ -1,0 +1,233 @@
+"""The server's energy accounts: reads the meters, charges the jobs, and keeps the profiles.
+
+Every joule of an interval goes to one job or to the idle rest, so the parts add up to the whole.
+"""
+
+import asyncio
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+from msgspec import Struct
+
+from marea.backends.meters.machine import Meters, Sample
+from marea.energy.accounts import Use, draw, share_out
+from marea.energy.kinds import kind_of
+from marea.energy.messages import Profiled
+from marea.energy.profiles import Profiles, application_of
+from marea.model.energy import Profile, Trial
+from marea.model.job import JobId, JobState
+from marea.model.units import Seconds
+from marea.server.bills import bill
+from marea.server.job import Bill, Job, Tally
+
+if TYPE_CHECKING:
+    from marea.server.queue import Queue
+
+SAMPLE_SECONDS = 10.0
+"""Well within the minutes that a RAPL counter takes to wrap."""
+
+QUIET = 0.05
+"""An interval in which less of the machine than this is busy shows the meter's idle power."""
+
+
+@runtime_checkable
+class OnThisMachine(Protocol):
+    """A back end whose jobs run where the server's meters are."""
+
+    def usage(self, job: JobId) -> tuple[Seconds, tuple[str, ...]] | None:
+        """The CPU time of a running job so far, and its GPUs."""
+
+
+class Books(Struct):
+    since: Seconds
+    until: Seconds
+    measured_joules: float = 0.0
+    measured_rest: float = 0.0
+    estimated_rest: float = 0.0
+    unknown_seconds: Seconds = 0.0
+    idle_watts: float | None = None
+    """As the meter sees it."""
+    profiles: list[Profile] = []
+
+
+class Metering:
+    def __init__(self, queue: "Queue") -> None:
+        self._queue, now = queue, queue.now()
+        self.books = queue.store.note("energy", Books) or Books(now, now)
+        self.profiles = Profiles(self.books.profiles)
+        self.meters: Meters | None = None
+        self.floor_watts: float | None = None
+        """What the nodes draw as they are, asleep or awake, before any job's computing."""
+        self._ended: list[Job] = []
+        """Since the last interval was closed."""
+        self._gpus: dict[JobId, tuple[str, ...]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def adopt(self) -> None:
+        """Take up the queue's site, and its new engine."""
+        queue, reopen = self._queue, self._timer is not None
+        if reopen:
+            self.close()
+        nodes = queue.site.cluster.nodes
+        self.nodes = {node.name: node for node in nodes}
+        known = all(node.has_watts for node in nodes)
+        self.floor_watts = sum(node.floor_watts(False) for node in nodes) if known else None
+        for profile in self.profiles:
+            queue.engine.handle(Profiled(profile), queue.now())
+        if reopen:
+            self.open()
+
+    def open(self) -> None:
+        """The time since the books were last kept had no meter."""
+        self.advance()
+        cluster = self._queue.site.cluster
+        if isinstance(self._queue.backend, OnThisMachine):
+            self.meters = Meters(cluster.energy, with_gpus=cluster.gpus > 0)
+            for job in self._queue.running() if self.measuring else ():
+                self._cpu_seconds(job)
+        self._timer = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._tick)
+
+    def close(self) -> None:
+        self.advance()
+        if self._timer:
+            self._timer.cancel()
+        if self.meters:
+            self.meters.close()
+        self.meters = self._timer = None
+
+    @property
+    def measuring(self) -> bool:
+        return bool(self.meters and (self.meters.processors or self.meters.gpus))
+
+    def save(self) -> None:
+        self.advance()
+        self.books.profiles = list(self.profiles)
+        self._queue.store.set_note("energy", self.books)
+        for job in self._queue.running() if self.measuring else ():
+            self._queue.store.save(job)
+
+    def bill(self, job: Job) -> Bill | None:
+        """So far. None for a job that has not run."""
+        if job.energy and job.ended is not None:
+            return job.energy
+        if not job.allocations:
+            return None
+        now = self.books.until if job.tally and job.tally.seconds else self._queue.now()
+        fault = self.meters.fault if self.meters else "Slurm has given no figure"
+        return bill(job, self.nodes, now, fault)
+
+    def before_starts(self, now: Seconds) -> None:
+        if self.measuring:
+            self.advance(now)
+
+    def exited(self, job: Job) -> None:
+        """Its processes are gone, and its CPU time is known."""
+        self._ended.append(job)
+        if self.measuring:
+            self.advance()
+        self._gpus.pop(job.id, None)
+
+    def settle(self, job: Job) -> None:
+        """The job is over."""
+        job.energy = None
+        job.energy, job.tally = self.bill(job), None
+        self.learn(job)
+
+    def learn(self, job: Job) -> None:
+        """From a run that was completed at the first attempt, on one kind of node."""
+        application, energy, run = application_of(job.spec), job.energy, job.run
+        if not (application and energy and energy.joules and run and job.ended):
+            return
+        nodes = [self.nodes.get(name) for held in job.allocations for name in held.nodes]
+        kinds = {node and kind_of(node) for node in nodes}
+        seconds = job.ended - run.started
+        if job.state is JobState.COMPLETED and not job.attempt and len(kinds) == 1 and seconds > 0:
+            if not (node := nodes[0]):
+                return
+            held = sum(one.cores * ((one.end or job.ended) - one.start) for one in job.allocations)
+            cores, measured = max(1, round(held / seconds)), energy.source != "estimated"
+            trial = Trial(run.ranks, cores, seconds, energy.joules, measured)
+            gigahertz = run.gigahertz or node.top_frequency
+            profile = self.profiles.add(application, kind_of(node), gigahertz, trial)
+            self._queue.tell(Profiled(profile))
+
+    def advance(self, now: Seconds | None = None) -> None:
+        """Close the interval that ends now."""
+        books, since = self.books, self.books.until
+        now = books.until = max(now or self._queue.now(), since)
+        ended, self._ended = self._ended, []
+        sample = self.meters.take() if self.meters and self.measuring else None
+        if sample is None and self.floor_watts is None:
+            books.unknown_seconds += now - since
+            return
+        jobs = list({job.id: job for job in (*ended, *self._queue.running())}.values())
+        if sample:
+            self._charge(sample, jobs, since)
+        if sample and sample.joules is not None:
+            return
+        if self.floor_watts is None:
+            books.unknown_seconds += now - since
+            return
+        books.estimated_rest += self.floor_watts * (now - since)
+        for held in (held for job in jobs for held in job.allocations):
+            if (seconds := min(held.end or now, now) - max(held.start, since)) > 0:
+                books.estimated_rest -= seconds * (draw(held.nodes, self.nodes) or (0, 0))[0]
+
+    def _tick(self) -> None:
+        if self.measuring:
+            self.advance()
+            self._timer = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._tick)
+
+    def _charge(self, sample: Sample, jobs: list[Job], since: Seconds) -> None:
+        books, meters, now = self.books, self.meters, self.books.until
+        assert meters
+        uses, seconds = [], now - since
+        books.measured_joules += (sample.joules or 0) + sum(sample.gpu_joules or ())
+        for job in jobs:
+            tally = job.tally = job.tally or Tally()
+            # A job that has just ended kept others off its cores until the server heard of it.
+            ends = [*(held.end or now for held in job.allocations[:-1]), now]
+            spans = [
+                (max(0.0, min(end, now) - max(held.start, since)), held.cores)
+                for held, end in zip(job.allocations, ends, strict=True)
+            ]
+            uses.append(Use(sum(span * cores for span, cores in spans), self._cpu_seconds(job)))
+            if sample.joules is None or not meters.processors:
+                tally.fault = meters.fault
+            else:
+                tally.seconds += sum(span for span, _ in spans)
+                tally.meter = meters.processors.name
+        if sample.joules is not None:
+            quiet = seconds > 1 and sample.cpu_seconds < QUIET * meters.cpus * seconds
+            if quiet and sample.joules and not any(use.core_seconds for use in uses):
+                books.idle_watts = sample.joules / seconds
+            cores = max(meters.cpus, self._queue.site.cluster.cores)
+            machine = Use(cores * seconds, sample.cpu_seconds)
+            parts = share_out(sample.joules, (books.idle_watts or 0) * seconds, machine, uses)
+            books.measured_rest += sample.joules - sum(parts)
+            for job, part in zip(jobs, parts, strict=True):
+                assert job.tally
+                job.tally.joules += part
+        if sample.gpu_joules is not None and meters.gpus:
+            left = dict(enumerate(sample.gpu_joules))
+            for job in jobs:
+                assert job.tally
+                indices = map(meters.gpus.index, self._gpus.get(job.id, ()))
+                job.tally.gpu_joules += sum(left.pop(n, 0.0) for n in indices if n is not None)
+            books.measured_rest += sum(left.values())
+
+    def _cpu_seconds(self, job: Job) -> Seconds:
+        """Since it was last asked."""
+        backend, tally = self._queue.backend, job.tally or Tally()
+        assert isinstance(backend, OnThisMachine)
+        job.tally, total = tally, job.cpu_seconds or 0.0
+        if job.allocations and job.allocations[-1].end is None and (usage := backend.usage(job.id)):
+            total += usage[0]
+            self._gpus[job.id] = usage[1]
+        before, tally.cpu_seconds = tally.cpu_seconds, max(total, tally.cpu_seconds)
+        return tally.cpu_seconds - before
+
+    def launched(self, job: JobId) -> None:
+        """Note its GPUs now, since it may end before the next sample."""
+        backend = self._queue.backend
+        if self.meters and self.meters.gpus and isinstance(backend, OnThisMachine):
+            self._gpus[job] = (backend.usage(job) or (0, ()))[1]
