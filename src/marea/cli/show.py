@@ -135,6 +135,7 @@ def _request(request: Request) -> Iterator[str]:
 def _times(job: JobRecord) -> Iterator[tuple[str, object]]:
     yield "Submitted", format_time(job.submitted)
     yield "Not before", format_time(job.begin)
+    yield "Finish by", format_time(job.finish_by)
     yield "Dependency", job.dependency
     yield "Priority", None if job.priority is None else f"{job.priority:.4g}"
     yield "Nice", job.nice or None
@@ -178,7 +179,10 @@ def _resizes(job: JobRecord) -> Iterator[tuple[str, object]]:
             "" if done.pause_seconds is None else f", paused {format_duration(done.pause_seconds)}"
         )
         words = f"{done.from_ranks} → {done.to_ranks} by {done.mechanism}{pause}: {done.reason}"
-        lines.append((done.time, "Resized", words))
+        lines.append((done.time, "Rebalanced" if done.rebalanced else "Resized", words))
+    lines += [
+        (request.time, "Asked", str(request).removeprefix("asked ")) for request in job.requests
+    ]
     for failed in job.failed_resizes:
         words = f"{failed.from_ranks} → {failed.to_ranks} by {failed.mechanism}: {failed.reason}"
         lines.append((failed.time, "Resize failed", words))

@@ -29,6 +29,11 @@ def count_ranks(allocation: Allocation) -> int:
     return sum(share.ranks for share in allocation)
 
 
+def seating(allocation: Allocation) -> list[tuple[str, int]]:
+    """Equal where every rank is on the same node."""
+    return [(share.node, share.ranks) for share in allocation]
+
+
 def weights_of(allocation: Allocation) -> list[int]:
     """One for each rank; or none, unless every share has its own."""
     if any(len(share.weights) != share.ranks for share in allocation):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from marea.model.job import JobId, JobState, Mechanism, Request
-from marea.model.units import Bytes, Seconds
+from marea.model.units import Bytes, Seconds, plural
 from marea.protocol.requests import Settings
 
 
@@ -14,6 +14,21 @@ class ResizeRecord(Struct, frozen=True, gc=False):
     mechanism: Mechanism
     pause_seconds: Seconds | None
     reason: str
+    rebalanced: bool = False
+    """Its ranks stayed where they were, and their work was divided anew."""
+
+
+class RequestRecord(Struct, frozen=True, gc=False):
+    """One `marea.request`, and its latest answer."""
+
+    time: Seconds
+    asked: int
+    outcome: str
+    ranks: int | None
+
+    def __str__(self) -> str:
+        other = f" to {self.ranks}" if self.outcome == "cut down" else ""
+        return f"asked for {plural(self.asked, 'rank')}: {self.outcome}{other}"
 
 
 class FailedResize(Struct, frozen=True, gc=False):
@@ -92,6 +107,9 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     resizes: tuple[ResizeRecord, ...]
     failed_resizes: tuple[FailedResize, ...]
     allocations: tuple[Holding, ...]
+    requests: tuple[RequestRecord, ...] = ()
+    """The latest hundred."""
+    finish_by: Seconds | None = None
 
     @property
     def label(self) -> str:

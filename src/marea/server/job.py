@@ -8,7 +8,7 @@ from marea.model.allocation import Allocation, count_ranks
 from marea.model.energy import Source
 from marea.model.job import Dependency, JobId, JobSpec, JobState, Mechanism
 from marea.model.units import Seconds
-from marea.protocol.records import FailedResize, Holding, ResizeRecord, job_label
+from marea.protocol.records import FailedResize, Holding, RequestRecord, ResizeRecord, job_label
 
 NO_SPEC = JobSpec()
 
@@ -60,6 +60,10 @@ class Run(Struct, omit_defaults=True):
     paused: Seconds = 0.0
     pace: Pace | None = None
     gigahertz: float | None = None
+    wishes: int = 0
+    """How many requests for a size its program has made."""
+    unfit: tuple[int, ...] = ()
+    """The sizes at which its program has proved unable to run."""
     stopping_to: Literal["cancel", "requeue"] | None = None
 
     @property
@@ -88,6 +92,7 @@ class Job(Struct, omit_defaults=True, gc=False):
     ended: Seconds | None = None
     exit_code: int | None = None
     reason: str | None = None
+    requests: tuple[RequestRecord, ...] = ()
     tally: Tally | None = None
     energy: Bill | None = None
     """Once it has ended."""

@@ -15,7 +15,7 @@ from functools import partial
 from marea.backends.base import Backend, Order
 from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
-from marea.scheduling.actions import Resize, Start
+from marea.scheduling.actions import Answer, Resize, Start
 from marea.scheduling.events import Ended, Event
 from marea.scheduling.outlook import Outlook
 from marea.server.job import Job, Resizing, Run
@@ -23,6 +23,7 @@ from marea.server.metering import Metering
 from marea.server.replay import rebuild_engine
 from marea.server.site import Site
 from marea.server.store import Store
+from marea.server.wishes import on_answer
 
 log = logging.getLogger("marea")
 
@@ -186,6 +187,8 @@ class Queue:
                     self._start(action, now)
                 elif isinstance(action, Resize):
                     self._resize(action)
+                elif isinstance(action, Answer):
+                    on_answer(self, action)
             if now >= self._learning_due:
                 self._save_learning()
             self.store.commit()

@@ -11,6 +11,7 @@ from marea.scheduling.engine import Engine
 from marea.scheduling.events import Adopted, Drained, Narrowed, Resizable, Submitted
 from marea.server.job import Job
 from marea.server.store import Store
+from marea.server.wishes import standing_request
 
 
 def rebuild_engine(
@@ -49,7 +50,15 @@ def introduce(engine: Engine, job: Job, ended: dict[JobId, JobState], now: Secon
         target = run.resizing.allocation if run.resizing else None
         engine.handle(
             Adopted(
-                job.id, spec, since, run.started, run.allocation, run.paused, job.array, target
+                job.id,
+                spec,
+                since,
+                run.started,
+                run.allocation,
+                run.paused,
+                job.array,
+                target,
+                run.unfit,
             ),
             now,
         )
@@ -63,3 +72,5 @@ def introduce(engine: Engine, job: Job, ended: dict[JobId, JobState], now: Secon
         except InputError:
             # The cluster has shrunk below those sizes, so the submitted range holds again.
             job.narrowed = None
+    if request := standing_request(job):
+        engine.handle(request, now)

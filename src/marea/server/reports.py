@@ -2,13 +2,24 @@
 
 from functools import partial
 
-from marea.backends.base import Abandoned, Committed, Exited, Progress, Report, Stepping
-from marea.model.allocation import count_ranks
+from marea.backends.base import (
+    Abandoned,
+    Committed,
+    Exited,
+    Progress,
+    Report,
+    Stepping,
+    Unbalanced,
+    Wish,
+)
+from marea.model.allocation import count_ranks, seating
 from marea.protocol.records import FailedResize, ResizeRecord
+from marea.scheduling import events
 from marea.scheduling.events import Ended, Progressed, Resizable, Resized, ResizeFailed
 from marea.server.control import queue_again
 from marea.server.job import Job, Pace, Run
 from marea.server.queue import Queue
+from marea.server.wishes import on_wish
 
 
 def on_report(queue: Queue, report: Report) -> None:
@@ -21,6 +32,10 @@ def on_report(queue: Queue, report: Report) -> None:
                 _on_stepping(queue, job, job.run, report)
             case Progress():
                 _on_progress(queue, job, job.run, report)
+            case Wish():
+                on_wish(queue, job, job.run, report)
+            case Unbalanced() if report.ranks == job.run.ranks and not job.run.stopping_to:
+                queue.tell(events.Unbalanced(job.id, report.slowest_rank, report.excess))
             case Committed():
                 _on_committed(queue, job, job.run, report)
             case Abandoned():
@@ -50,7 +65,13 @@ def _on_committed(queue: Queue, job: Job, run: Run, report: Committed) -> None:
     target, motive = run.resizing.allocation, run.resizing.motive
     job.resizes += (
         ResizeRecord(
-            report.time, run.ranks, count_ranks(target), report.mechanism, report.pause, motive
+            report.time,
+            run.ranks,
+            count_ranks(target),
+            report.mechanism,
+            report.pause,
+            motive,
+            seating(target) == seating(run.allocation),
         ),
     )
     job.take(target, report.time)
@@ -68,6 +89,8 @@ def _on_abandoned(queue: Queue, job: Job, run: Run, report: Abandoned) -> None:
     job.failed_resizes += (
         FailedResize(queue.now(), run.ranks, ranks, tried.mechanism, report.reason, tried.motive),
     )
+    if report.size_unfit and ranks != run.ranks:
+        run.unfit += (ranks,)
     queue.tell(ResizeFailed(job.id, report.reason, report.size_unfit))
     queue.save(job)
 

@@ -47,12 +47,12 @@ def _resizes(job: Job) -> list[str]:
     for done in job.resizes:
         verb = "grew" if done.to_ranks > done.from_ranks else "shrank"
         verb = "moved" if done.to_ranks == done.from_ranks else verb
+        change = f"{verb} from {done.from_ranks} to" if not done.rebalanced else "was rebalanced on"
         pause = done.pause_seconds
         events.append(
             (
                 done.time,
-                f"it {verb} from {done.from_ranks} to {plural(done.to_ranks, 'rank')} "
-                f"by {done.mechanism}"
+                f"it {change} {plural(done.to_ranks, 'rank')} by {done.mechanism}"
                 f"{'' if pause is None else f', pausing for {format_duration(pause)}'}"
                 f": {done.reason}",
             )
@@ -65,6 +65,7 @@ def _resizes(job: Job) -> list[str]:
         )
         for failed in job.failed_resizes
     ]
+    events += [(request.time, f"its program {request}") for request in job.requests]
     return [
         f"After {format_duration(max(time - job.allocations[0].start, 0))} {words.rstrip('.')}."
         for time, words in sorted(events)

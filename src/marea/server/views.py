@@ -119,6 +119,8 @@ def _record(
         resizes=job.resizes,
         failed_resizes=job.failed_resizes,
         allocations=job.allocations,
+        requests=job.requests,
+        finish_by=spec.finish_by,
     )
 
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from marea.model.allocation import Allocation, weights_of
+from marea.model.allocation import Allocation, seating, weights_of
 from marea.model.units import Seconds
 from marea.protocol.runtime import Measured
 
@@ -72,7 +72,7 @@ class Balancer:
         """A resize begins. What was measured holds only if the ranks stay where they are."""
         proposal, self._proposal, self._lasted = self._proposal, None, 0.0
         self._windows.clear()
-        if _seating(old) != _seating(new) or weights_of(new) not in ([], weights_of(old)):
+        if seating(old) != seating(new) or weights_of(new) not in ([], weights_of(old)):
             return weights_of(new)
         if proposal is None:
             return list(weights)
@@ -109,7 +109,3 @@ def _parts(weights: Sequence[int], rows: int) -> list[float]:
     """In whole rows where their number is known, since less than a row cannot move."""
     total = sum(weights)
     return [max(1, round(rows * weight / total)) if rows else weight / total for weight in weights]
-
-
-def _seating(allocation: Allocation) -> list[tuple[str, int]]:
-    return [(share.node, share.ranks) for share in allocation]
