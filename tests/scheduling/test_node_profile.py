@@ -35,7 +35,7 @@ def test_the_first_chance_is_the_first_second_at_which_the_room_lasts(seed):
         first = next(
             t for t in range(start, END) if free[:, t : t + duration].min(1).sum() >= wanted
         )
-        assert profile.chances(profile.free[0].clip(0), wanted, duration, start)[0] == first
+        assert profile.first_chance(profile.free[0].clip(0), wanted, duration, start) == first
         spot = random_spot(rng, least)
         profile.book(spot, start, start + duration)
         free[spot.nodes, start : start + duration] -= spot.use.T

@@ -134,7 +134,13 @@ class Catalogue:
                 "lower -N",
             )
         key = replace(
-            request, min_ranks=1, max_ranks=1, time_limit=None, partitions=(partition.name,)
+            request,
+            min_ranks=1,
+            max_ranks=1,
+            time_limit=None,
+            cpu_time_limit=None,
+            licenses=(),
+            partitions=(partition.name,),
         )
         shape = self._shapes.get(key)
         if shape is None:

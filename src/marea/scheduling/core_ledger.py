@@ -1,15 +1,15 @@
 """The ledger of a cluster that is one node with nothing but cores, where counts say it all."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 from marea.model.allocation import Allocation, Share, count_ranks
 from marea.model.cluster import Cluster
 from marea.model.job import Mechanism
 from marea.model.units import Seconds
+from marea.scheduling.core_timeline import Bookings, CoreTimeline
 from marea.scheduling.demand import Spot, billing_rate
-from marea.scheduling.job import Job, Reservation
-from marea.scheduling.stock import Profile, Stock
+from marea.scheduling.job import Job
+from marea.scheduling.stock import Stock
 
 
 def is_only_cores(cluster: Cluster) -> bool:
@@ -30,6 +30,8 @@ class CoreLedger:
         self._promised = 0
         """Cores of bases that their jobs do not hold yet."""
         self._drained = False
+        self.bookings: Bookings | None = None
+        """Those of the latest pass that kept reservations, for as long as they follow `cores`."""
 
     def spot(self, job: Job, ranks: int) -> Spot:
         shape = job.cohort.demand.shapes[0]
@@ -44,7 +46,7 @@ class CoreLedger:
             return Spot(shape, ranks, 0)  # it has the whole node already
         return spot
 
-    def timeline(self, now: Seconds) -> "CoreTimeline":
+    def timeline(self, now: Seconds) -> CoreTimeline:
         return CoreTimeline(self, now)
 
     def fit(self, job: Job, ranks: int) -> Spot | None:
@@ -52,6 +54,7 @@ class CoreLedger:
         return spot if spot.cores <= self.cores.free else None
 
     def claim(self, job: Job, base: Spot | None, due: Seconds) -> None:
+        self.bookings = None
         if job.elastic:
             self._count(job, -1)
         elif not job.spot:
@@ -80,12 +83,16 @@ class CoreLedger:
         job.due = due
         self._vacant -= spot.cores
         self.cores.take(spot.cores, due)
+        if self.bookings and not self.bookings.started(job):
+            self.bookings = None
 
     def release(self, job: Job) -> None:
         spot = job.spot
         if spot and not job.elastic:
             self._vacant += spot.cores
             self.cores.take(-spot.cores, job.due)
+            if self.bookings:
+                self.bookings.ended(spot.cores, job.due)
             job.base = job.spot = None
         else:
             self.claim(job, None, 0.0)
@@ -170,42 +177,3 @@ class CoreLedger:
             self._promised += sign * (base - held)
         elif final > base:
             self._lent += sign * (final - base)
-
-
-class CoreTimeline(Profile):
-    def __init__(self, ledger: CoreLedger, now: Seconds) -> None:
-        super().__init__(ledger.cores, now)
-        self._spot = ledger.spot
-
-    def fit(self, job: Job, ranks: int) -> Spot | None:
-        end = self.now + job.cohort.duration
-        if not self.has(job.cores, end):
-            return None
-        spot = self._spot(job, ranks)
-        return spot if spot.cores == job.cores or self.has(spot.cores, end) else None
-
-    def reserve(self, job: Job, after: Seconds) -> Reservation | None:
-        spot, duration = self._spot(job, job.sizes[0]), job.cohort.duration
-        start = self.earliest(spot.cores, duration, after)
-        if start == math.inf:
-            return None
-        self.book(spot.cores, start, start + duration)
-        return Reservation(start, start + duration, spot)
-
-    def advance(self, job: Job, reservation: Reservation) -> Reservation:
-        cores, duration = reservation.spot.cores, reservation.end - reservation.start
-        start = self.earliest(cores, duration, self.now, held_from=reservation.start)
-        if start == reservation.start:
-            return reservation
-        # Where the old and the new booking overlap, nothing changes.
-        self.book(cores, start, min(start + duration, reservation.start))
-        self.book(-cores, max(start + duration, reservation.start), reservation.end)
-        return Reservation(start, start + duration, reservation.spot)
-
-    def occupy(self, job: Job, reservation: Reservation, sign: int = 1) -> None:
-        self.book(sign * reservation.spot.cores, reservation.start, reservation.end)
-
-    def restore(self, jobs: Iterable[Job]) -> bool:
-        kept = [job.reservation for job in jobs if job.reservation]
-        self.book_all([(one.spot.cores, one.start, one.end) for one in kept])
-        return not self.overbooked()

@@ -5,7 +5,7 @@ fits there. The *ground* counts what processes really hold, loans included: an a
 when its base is vacant there.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from marea.model.allocation import Allocation
@@ -25,6 +25,9 @@ class Timeline(Protocol):
 
     def fit(self, job: Job, ranks: int) -> Spot | None:
         """A spot that is free from now for as long as the job is planned."""
+
+    def sift(self, jobs: Iterator[Job]) -> Iterator[Job]:
+        """Leaves out, far faster than `fit` would, some of the jobs that do not fit."""
 
     def reserve(self, job: Job, after: Seconds) -> Reservation | None:
         """Book the job's first chance at its smallest size. None if it has none."""

@@ -38,7 +38,7 @@ class NodeLedger:
         """Jobs whose two generations both have their memory."""
         self._open = np.ones(len(cluster.nodes), np.int64)
         self._all_open = True
-        self._rooms: dict[Shape, tuple[int, int, int]] = {}
+        self._rooms: dict[tuple[Shape, ...], int] = {}
 
     def timeline(self, now: Seconds) -> NodeTimeline:
         return NodeTimeline(self, now)
@@ -50,15 +50,24 @@ class NodeLedger:
 
     def might_fit(self, job: Job, ranks: int) -> bool:
         """False if it surely does not fit now. Cheap, since many jobs share a shape."""
-        for shape in () if job.enlarges else job.cohort.demand.shapes:
-            if shape not in self._rooms:
-                room = np.maximum(self.room_in(shape, self.free), 0)
-                self._rooms[shape] = int(room.sum()), int(np.count_nonzero(room)), int(room.max())
-            total, nodes, widest = self._rooms[shape]
-            enough_nodes = nodes >= min(shape.min_nodes or 1, ranks)
-            if total >= ranks and enough_nodes and widest * (shape.max_nodes or nodes) >= ranks:
-                return True
-        return job.enlarges is not None
+        shapes = job.cohort.demand.shapes
+        if shapes not in self._rooms:
+            self._rooms[shapes] = self.most_ranks(shapes, self.free)
+        return ranks <= self._rooms[shapes] or job.enlarges is not None
+
+    def most_ranks(self, shapes: Sequence[Shape], free: Ints) -> int:
+        """No more than these fit within `free`, in any of the shapes."""
+        most = 0
+        for shape in shapes:
+            room = self.room_in(shape, free)
+            rooms = room[room > 0].tolist()
+            if len(rooms) < (shape.min_nodes or 1):
+                most = max(most, len(rooms))
+            else:
+                most = max(
+                    most, sum(sorted(rooms)[-shape.max_nodes :] if shape.max_nodes else rooms)
+                )
+        return most
 
     def place_now(self, job: Job, ranks: int, free: Ints) -> NodeSpot | None:
         """A spot within `free`, and on nobody's loan if that can be."""
@@ -70,15 +79,25 @@ class NodeLedger:
         return None
 
     def place(
-        self, job: Job, shape: Shape, ranks: int, free: Ints, order: Ints | None = None
+        self,
+        job: Job,
+        shape: Shape,
+        ranks: int,
+        free: Ints,
+        order: Ints | None = None,
+        room: Ints | None = None,
     ) -> NodeSpot | None:
-        """A spot within `free`, on the first nodes of `order` or else by the policy's choice."""
+        """A spot within `free`, on the first nodes of `order` or else by the policy's choice.
+
+        A caller that knows each node's `room` gives it, and `free` then only picks types of GPU.
+        """
         own = self.own_ranks(job)
         spread = (None, 1) if job.enlarges else shape.spread(ranks)
         if spread is None:
             return None
         count, least = spread
-        room = self.room_in(shape, free, own=own)
+        if room is None:
+            room = self.room_in(shape, free, own=own)
         able = (room >= least).nonzero()[0] if order is None else order[room[order] >= least]
         if own is not None and shape.max_nodes:
             new = able[own[able] == 0]
@@ -339,7 +358,7 @@ class NodeLedger:
             if job in self._doubled:
                 held[MEMORY] = now[MEMORY] + final[MEMORY]
             taken = np.maximum(held, based)
-            nodes = taken.any(axis=0).nonzero()[0]
+            nodes = np.flatnonzero(taken.any(axis=0))
             entry = nodes, held[:, nodes], taken[:, nodes], np.maximum(final, based)[:, nodes]
         else:
             return

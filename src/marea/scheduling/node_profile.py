@@ -5,16 +5,21 @@ sentinel that begins at infinity and has nothing free, so that no stretch of col
 from one node into the next.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from marea.model.units import Seconds
-from marea.scheduling.node_table import Ints, NodeSpot
+from marea.scheduling.node_table import Flags, Ints, NodeSpot
 
 Times = NDArray[np.float64]
 
 TIDY_EVERY = 16
 """Bookings between two sweeps for steps that no longer differ from the one before."""
+
+_LIFT = 1 << 36
+"""More than any node's room."""
 
 
 class NodeProfile:
@@ -38,54 +43,107 @@ class NodeProfile:
         self.nodes: Ints = nodes[final]
         self._starts: Times = starts[final]
         self.free: Ints = totals.take(final, axis=1)
-        self._bookings = 0
+        self._lifts: Ints = (2 * self.nodes + np.isinf(self._starts)) * _LIFT
+        """Added to room, these keep a running minimum from the right within each node."""
+        self._bookings, self._count = 0, count
 
-    def least(self, start: Seconds, end: Seconds) -> Ints:
-        """What each node has free throughout this time."""
+    def part(self, first: int, stop: int) -> "NodeProfile":
+        """A view for searching this range of nodes alone. The others have nothing free in it."""
+        if stop - first == self._count:
+            return self
+        columns = slice(*self.nodes.searchsorted((first, stop)).tolist())
+        part = object.__new__(NodeProfile)
+        part.nodes, part._starts = self.nodes[columns], self._starts[columns]
+        part.free, part._lifts = self.free[:, columns], self._lifts[columns]
+        part._count = self._count
+        return part
+
+    def least(self, start: Seconds, end: Seconds, table: Ints | None = None) -> Ints:
+        """What each node has free throughout this time; or its least in another such `table`."""
         starts = self._starts
         steps = ((starts[:-1] < end) & (starts[1:] > start)).nonzero()[0]
-        firsts = (starts[steps] <= start).nonzero()[0]
-        free = self.free.take(steps, axis=1)
-        return free if len(firsts) == len(steps) else np.minimum.reduceat(free, firsts, axis=1)
+        found = (self.free if table is None else table).take(steps, axis=-1)
+        first, stop = self.nodes[0], self.nodes[-1] + 1
+        if len(steps) > stop - first:
+            firsts = (starts.take(steps) <= start).nonzero()[0]
+            found = np.minimum.reduceat(found, firsts, axis=-1)
+        if stop - first == self._count:
+            return found
+        every = np.zeros((*found.shape[:-1], self._count), np.int64)
+        every[..., first:stop] = found
+        return every
 
-    def chances(self, room: Ints, wanted: int, duration: Seconds, after: Seconds) -> Times:
-        """The times from `after`, ascending, at which the nodes' room adds up to `wanted` for so long.
+    def next_step(self, after: Seconds) -> Seconds:
+        return float(self._starts[self._starts > after].min())
 
-        `room` has an entry for each column, from 0 up. Each round peels the lowest layer off every
-        stretch with room that is long enough: that layer can be had from any start that leaves
-        time to finish within the stretch.
+    def first_chance(
+        self, room: Ints | Flags, wanted: int, duration: Seconds, after: Seconds
+    ) -> Seconds:
+        """The first time from `after` at which the nodes' room adds up to `wanted` for so long.
+
+        `room` has an entry for each column, from 0 up. Most of it lasts for ever once it has come,
+        which gives a time that is sure to serve. The rest lies in holes before reservations, and
+        only those that open before that time are looked into.
+        """
+        lifted = (room + self._lifts)[::-1]
+        lasting = np.minimum.accumulate(lifted)[::-1] - self._lifts
+        gains = lasting.copy()
+        gains[1:] -= lasting[:-1]
+        rises = (gains > 0).nonzero()[0]
+        times = self._starts.take(rises)
+        if wanted < len(times):
+            soonest = times.argpartition(wanted)[:wanted]
+            rises, times = rises.take(soonest), times.take(soonest)
+        order = times.argsort()
+        times, gains = times.take(order), gains.take(rises.take(order))
+        enough = gains.cumsum().searchsorted(wanted)
+        sure = float(times[enough]) if enough < len(times) else math.inf
+        if sure <= after:
+            return after
+        holes = self._holes(room - lasting, duration, after, sure)
+        if not holes:
+            return sure
+        for_ever = np.maximum(times[:enough], after), np.full(enough, np.inf), gains[:enough]
+        first, last, layer = map(np.concatenate, zip(for_ever, *holes, strict=True))
+        by_first, by_last = first.argsort(), last.argsort()
+        times = first[by_first]
+        gone = np.concatenate(([0], layer[by_last].cumsum()))
+        room_then = layer[by_first].cumsum() - gone[last[by_last].searchsorted(times + duration)]
+        chances = times[room_then >= wanted]
+        return float(chances[0]) if len(chances) else sure
+
+    def _holes(
+        self, room: Ints, duration: Seconds, after: Seconds, before: Seconds
+    ) -> list[tuple[Times, Times, Ints]]:
+        """Layers of room that last long enough: when each opens and closes, and its ranks.
+
+        Each round peels the lowest layer off every stretch with room that is long enough: that
+        layer can be had from any start that leaves time to finish within the stretch.
         """
         starts = self._starts
-        opens, closes, layers = [], [], []
+        layers: list[tuple[Times, Times, Ints]] = []
         while True:
             has_room = room > 0
             edges = (has_room[1:] != has_room[:-1]).nonzero()[0] + 1
             if has_room[0]:
                 edges = np.concatenate(([0], edges))
-            first, last = np.maximum(starts[edges[0::2]], after), starts[edges[1::2]]
-            long = (first + duration <= last).nonzero()[0]
+            bounds = starts.take(edges)
+            first, last = np.maximum(bounds[0::2], after), bounds[1::2]
+            long = ((first + duration <= last) & (first < before)).nonzero()[0]
             if not len(long):
-                break
-            opens.append(first[long])
-            closes.append(last[long])
-            if room.max() == 1:
-                layers.append(np.ones(len(long), np.int64))
-                break
-            layers.append(np.minimum.reduceat(room, edges)[0::2][long])
+                return layers
             # Keep those stretches, each with the column that ends it.
-            lengths = edges[1::2][long] - edges[0::2][long] + 1
-            offsets = edges[0::2][long] - (lengths.cumsum() - lengths)
-            kept = np.arange(lengths.sum()) + offsets.repeat(lengths)
-            room, starts = room[kept] - layers[-1].repeat(lengths), starts[kept]
-        if not opens:
-            return np.zeros(0)
-        first, last, layer = map(np.concatenate, (opens, closes, layers))
-        by_first, by_last = first.argsort(), last.argsort()
-        times = first[by_first]
-        gone = np.concatenate(([0], layer[by_last].cumsum()))
-        room_then = layer[by_first].cumsum() - gone[last[by_last].searchsorted(times + duration)]
-        chances: Times = times[room_then >= wanted]
-        return chances
+            heads = edges[0::2][long]
+            lengths = edges[1::2][long] - heads + 1
+            ends = lengths.cumsum()
+            places = ends - lengths
+            kept = np.arange(ends[-1]) + (heads - places).repeat(lengths)
+            room, starts = room.take(kept), starts.take(kept)
+            room[ends - 1] = _LIFT
+            layer = np.minimum.reduceat(room, places)
+            layers.append((first[long], last[long], layer))
+            room -= layer.repeat(lengths)
+            room[ends - 1] = 0
 
     def book(self, spot: NodeSpot, start: Seconds, end: Seconds, sign: int = 1) -> None:
         """With a `sign` of −1, lift the booking."""
@@ -100,11 +158,12 @@ class NodeProfile:
         steps, which = steps[touched], which[touched]
         cut_head, cut_tail = begins[touched] < start, ends[touched] > end
         cuts = cut_head.astype(np.int64) + cut_tail
-        copies = np.ones(len(self.nodes), np.int64)
-        copies[steps] += cuts
-        self.nodes, self._starts = self.nodes.repeat(copies), self._starts.repeat(copies)
-        self.free = self.free.repeat(copies, axis=1)
         inside = steps + cuts.cumsum() - cuts + cut_head
+        if len(cut := steps.repeat(cuts)):
+            # Two ascending runs, which a stable sort merges in one sweep.
+            columns = np.concatenate((np.arange(len(self.nodes)), cut))
+            columns.sort(kind="stable")
+            self._keep(columns)
         self._starts[inside[cut_head]] = start
         self._starts[inside[cut_tail] + 1] = end
         self.free[:, inside] -= sign * spot.use[:, which]
@@ -118,6 +177,8 @@ class NodeProfile:
     def _tidy(self) -> None:
         differs = (self.free[:, 1:] != self.free[:, :-1]).any(axis=0)
         bounds = np.isinf(self._starts)
-        kept = np.concatenate(([True], differs | bounds[1:] | bounds[:-1])).nonzero()[0]
-        self.nodes, self._starts = self.nodes[kept], self._starts[kept]
-        self.free = self.free.take(kept, axis=1)
+        self._keep(np.concatenate(([True], differs | bounds[1:] | bounds[:-1])).nonzero()[0])
+
+    def _keep(self, columns: Ints) -> None:
+        self.nodes, self._starts = self.nodes.take(columns), self._starts.take(columns)
+        self.free, self._lifts = self.free.take(columns, axis=1), self._lifts.take(columns)

@@ -1,5 +1,6 @@
-"""A cluster's nodes as arrays, with a row for each resource, and the arithmetic of ranks on them."""
+"""A cluster's nodes as arrays, with a row for each resource, and the arithmetic of ranks."""
 
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from marea.model.cluster import Cluster
 from marea.scheduling.demand import Shape, Spot
 
 Ints: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
 
 CORES, MEMORY, FIRST_GPU = 0, 1, 2
 
@@ -48,6 +50,7 @@ class NodeTable:
             np.int64,
         )
         self._most: dict[Shape, Ints] = {}
+        self._spans: dict[Shape, tuple[int, int]] = {}
 
     def most(self, shape: Shape) -> Ints:
         """The ranks that each node holds when it is empty; 0 where the shape may not run."""
@@ -59,6 +62,16 @@ class NodeTable:
             for ranks, _, nodes in shape.hosts if shape.partition.up else ():
                 most[nodes] = ranks
         return most
+
+    def span(self, shape: Shape) -> tuple[int, int]:
+        """A range of node numbers that holds all on which the shape may run."""
+        span = self._spans.get(shape)
+        if span is None:
+            if len(self._spans) >= REMEMBERED:
+                self._spans.clear()
+            hosts = [nodes for _, _, nodes in shape.hosts]
+            span = self._spans[shape] = min(map(min, hosts)), max(map(max, hosts)) + 1
+        return span
 
     def gpu_rows(self, shape: Shape) -> list[int]:
         kinds = enumerate(self._gpu_types, FIRST_GPU)
@@ -74,22 +87,29 @@ class NodeTable:
         """
         columns = slice(None) if nodes is None else nodes
         most = self.most(shape)[columns]
-        new: NDArray[np.bool_] | np.bool_ = np.True_
+        new: Flags | bool = True
         if own is not None:
             new = own[columns] == 0
             most = most - own[columns]
             if shape.max_nodes and np.count_nonzero(own) >= shape.max_nodes:
-                most = most * ~new
+                most = most * (own[columns] != 0)
+
+        def all_of(row: int) -> Flags:
+            whole: Flags = free[row] == self.capacity[row][columns]
+            return whole if own is None else whole | (own[columns] != 0)
+
         if shape.exclusive:
-            return most * (~new | (free[CORES] == self.capacity[CORES, columns]))
-        room = np.minimum(most, free[CORES] // shape.cores_per_rank)
+            return most * all_of(CORES)
+        room = _within(most, free[CORES], 0, shape.cores_per_rank)
         if shape.all_memory:
-            room *= ~new | (free[MEMORY] == self.capacity[MEMORY, columns])
+            room *= all_of(MEMORY)
         elif shape.memory_per_node or shape.memory_per_rank:
-            room = _within(room, free[MEMORY] - shape.memory_per_node * new, shape.memory_per_rank)
+            per_node = shape.memory_per_node and shape.memory_per_node * new
+            room = _within(room, free[MEMORY], per_node, shape.memory_per_rank)
         if shape.gpus_per_node or shape.gpus_per_rank:
-            gpus = free[self.gpu_rows(shape)].sum(axis=0)
-            room = _within(room, gpus - shape.gpus_per_node * new, shape.gpus_per_rank)
+            gpus = reduce(np.add, (free[row] for row in self.gpu_rows(shape)))
+            per_node = shape.gpus_per_node and shape.gpus_per_node * new
+            room = _within(room, gpus, per_node, shape.gpus_per_rank)
         return room
 
     def spot(
@@ -151,8 +171,13 @@ class NodeTable:
         return spot
 
 
-def _within(room: Ints, left: Ints, per_rank: int) -> Ints:
-    return np.minimum(room, left // per_rank) if per_rank else room * (left >= 0)
+def _within(room: Ints, free: Ints, per_node: Ints | int, per_rank: int) -> Ints:
+    """The part of `room` for which one resource suffices."""
+    if not per_rank:
+        return room * (free >= per_node)
+    left = free - per_node if isinstance(per_node, np.ndarray) or per_node else free
+    least: Ints = np.minimum(room, left // per_rank if per_rank > 1 else left)
+    return least
 
 
 def fill(room: Ints, order: Ints, ranks: int) -> tuple[Ints, Ints]:

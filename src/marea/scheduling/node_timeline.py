@@ -1,12 +1,11 @@
 """A pass's plan over time, for every resource at once and node by node."""
 
 import math
-from bisect import bisect_left, insort
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from marea.model.units import Seconds
 from marea.scheduling.demand import Shape, Spot
@@ -17,6 +16,32 @@ from marea.scheduling.stock import Profile
 
 if TYPE_CHECKING:
     from marea.scheduling.node_ledger import NodeLedger
+
+
+_ROUNDING: Seconds = 1e-3
+"""More than is lost in adding a duration to a time."""
+
+
+class _Ceiling:
+    """The most ranks of some shapes that could start now, which falls as the duration rises.
+
+    Bookings only take room away, so what was once found stays true until one is lifted.
+    """
+
+    def __init__(self) -> None:
+        self.durations: list[Seconds] = []
+        self.ranks: list[float] = [math.inf]
+        """Below the first duration, and then from each one on."""
+
+    def at(self, duration: Seconds) -> float:
+        return self.ranks[bisect_right(self.durations, duration)]
+
+    def lower(self, duration: Seconds, ranks: int) -> None:
+        if ranks < self.at(duration):
+            first = last = bisect_left(self.durations, duration)
+            while last < len(self.durations) and self.ranks[last + 1] >= ranks:
+                last += 1
+            self.durations[first:last], self.ranks[first + 1 : last + 1] = [duration], [ranks]
 
 
 class NodeTimeline:
@@ -32,6 +57,9 @@ class NodeTimeline:
         self._windows: dict[int, Ints] = {}
         self._too_long: dict[tuple[tuple[Shape, ...], int], Seconds] = {}
         """For shapes and a size, the shortest duration found not to fit now."""
+        self._ceilings: defaultdict[tuple[Shape, ...], _Ceiling] = defaultdict(_Ceiling)
+        self._found: tuple[Job, Seconds, NodeSpot] | None = None
+        """The latest fit and its end, for as long as no booking touches its nodes."""
 
     @property
     def narrows(self) -> tuple[Seconds, int]:
@@ -40,22 +68,45 @@ class NodeTimeline:
     def fit(self, job: Job, ranks: int) -> Spot | None:
         duration, demand = job.cohort.duration, job.cohort.demand
         end, key = self._now + duration, (demand.shapes, ranks)
-        if duration >= self._too_long.get(key, math.inf) and not job.enlarges:
+        ceiling = self._ceilings[demand.shapes]
+        too_long = duration >= self._too_long.get(key, math.inf)
+        if (too_long or ranks > ceiling.at(duration)) and not job.enlarges:
             return None
         if not self._cores.has(job.cores, end):
             return None
         for name, count in self._ledger.licenses_of(job):
             if not self._licenses[name].has(count, end):
                 return None
-        if not self._ledger.might_fit(job, ranks):
-            return None
+        if self._found and self._found[:2] == (job, end) and self._found[2].ranks == ranks:
+            return self._found[2]
+        if not (job.enlarges or ceiling.durations):
+            ceiling.lower(0, self._ledger.most_ranks(demand.shapes, self._ledger.free))
+            if ranks > ceiling.at(0):
+                return None
         dips = bisect_left(self._dips, end)
-        if dips not in self._windows:
-            self._windows[dips] = self._nodes.least(self._now, end)
-        spot = self._ledger.place_now(job, ranks, self._windows[dips])
-        if spot is None and not job.enlarges:
+        free = self._windows.get(dips)
+        if free is None:
+            free = self._windows[dips] = self._nodes.least(self._now, end)
+        if not job.enlarges:
+            # Any job that outlasts the same reservations' starts finds the same room.
+            shortest = self._dips[dips - 1] - self._now + _ROUNDING if dips else 0
+            ceiling.lower(min(shortest, duration), self._ledger.most_ranks(demand.shapes, free))
+            if ranks > ceiling.at(duration):
+                return None
+        if spot := self._ledger.place_now(job, ranks, free):
+            self._found = job, end, spot
+        elif not job.enlarges:
             self._too_long[key] = duration
         return spot
+
+    def sift(self, jobs: Iterator[Job]) -> Iterator[Job]:
+        ceilings = self._ceilings
+        for job in jobs:
+            cohort = job.cohort
+            ceiling = ceilings[cohort.demand.shapes]
+            most = ceiling.ranks[bisect_right(ceiling.durations, cohort.duration)]
+            if job.sizes[0] <= most or job.enlarges:
+                yield job
 
     def reserve(self, job: Job, after: Seconds) -> Reservation | None:
         duration = job.cohort.duration
@@ -93,6 +144,9 @@ class NodeTimeline:
         self._windows.clear()
         if sign < 0:
             self._too_long.clear()
+            self._ceilings.clear()
+        if self._found and (sign < 0 or (start < self._found[1] and _touch(self._found[2], spot))):
+            self._found = None
 
     def restore(self, jobs: Iterable[Job]) -> bool:
         for job in jobs:
@@ -104,25 +158,38 @@ class NodeTimeline:
     @cached_property
     def _busiest_first(self) -> Ints:
         """A reservation takes the nodes that are busiest now, and leaves idle ones to backfill."""
-        return self._ledger.free[0].argsort(kind="stable")
+        order: Ints = self._ledger.free[0].argsort(kind="stable")
+        return order
 
     def _first_chance(self, job: Job, shape: Shape, after: Seconds) -> Reservation | None:
         ranks, duration = job.sizes[0], job.cohort.duration
-        own = self._ledger.own_ranks(job)
+        ledger = self._ledger
+        own = ledger.own_ranks(job)
         spread = (None, 1) if job.enlarges else shape.spread(ranks)
         if spread is None or after == math.inf:
             return None
         count, least = spread
-        room = self._ledger.room_in(shape, self._nodes.free, self._nodes.nodes, own)
-        room *= self._nodes.free[0] >= 0
-        if count:
-            room = (room >= least).astype(np.int64)
-        else:
-            room = np.minimum(room, ranks) * (room >= least)
-        chances = self._nodes.chances(room, count or ranks, duration, after)
-        for start in dict.fromkeys(chances[:64].tolist() + chances[-1:].tolist()):
-            # The first always serves, unless the GPUs that stay free change type meanwhile.
-            free = self._nodes.least(start, start + duration)
-            if spot := self._ledger.place(job, shape, ranks, free, self._busiest_first):
-                return Reservation(start, start + duration, spot)
+        profile = self._nodes.part(*self._table.span(shape))
+        room = ledger.room_in(shape, profile.free, profile.nodes, own)
+        if own is not None:
+            room *= profile.free[0] >= 0
+        fitting = room >= least
+        useful = fitting if count or ranks == 1 else room * fitting
+        with_gpus = shape.gpus_per_node or shape.gpus_per_rank
+        while (start := profile.first_chance(useful, count or ranks, duration, after)) < math.inf:
+            end, order = start + duration, self._busiest_first
+            if with_gpus:
+                spot = ledger.place(job, shape, ranks, profile.least(start, end), order)
+            else:
+                rooms = profile.least(start, end, room)
+                spot = ledger.place(job, shape, ranks, ledger.free, order, rooms)
+            if spot:
+                return Reservation(start, end, spot)
+            after = profile.next_step(start)  # the GPUs that stay free change type meanwhile
+            if after == math.inf:
+                break
         return None
+
+
+def _touch(one: NodeSpot, other: NodeSpot) -> bool:
+    return not set(one.nodes.tolist()).isdisjoint(other.nodes.tolist())

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from itertools import accumulate, islice
+from itertools import accumulate
 
 from marea.model.units import Seconds
 
@@ -74,23 +74,28 @@ class Profile:
         stop = bisect_left(times, held_from) if held_from < math.inf else self._rising() + 1
         start: Seconds | None = after
         end = after + duration
-        for time, count in islice(zip(times, free), first, max(stop, first + 1)):  # noqa: B905
-            if start is None:
-                if count >= amount:
-                    start, end = time, time + duration
-            elif time >= end:
-                return start
-            elif count < amount:
-                start = None
+        if stop <= first:
+            stop = first + 1
+        for step, count in enumerate(free[first:stop], first):
+            if count < amount:
+                if start is not None:
+                    if times[step] >= end:
+                        return start
+                    start = None
+            elif start is None:
+                start = times[step]
+                end = start + duration
         if start is not None:
             return start
         if held_from < math.inf:
             return held_from
-        at = bisect_left(free, amount, max(stop, first + 1))
+        at = bisect_left(free, amount, min(stop, len(free)))
         return times[at] if at < len(times) else math.inf
 
     def book(self, amount: int, start: Seconds, end: Seconds) -> None:
         """A negative amount lifts a booking."""
+        if end <= start:
+            return
         times, free = self._times, self._free
         first = bisect_left(times, start)
         if first == len(times) or times[first] != start:
@@ -101,6 +106,10 @@ class Profile:
             times.insert(last, end)
             free.insert(last, free[last - 1])
         free[first:last] = [count - amount for count in free[first:last]]
+        if free[last] == free[last - 1]:
+            del times[last], free[last]
+        if first and free[first] == free[first - 1]:
+            del times[first], free[first]
         if amount < 0:
             self.narrows = OPEN
         elif start > self._last_dip:
@@ -117,6 +126,24 @@ class Profile:
                 self._last_dip = start
         self._times = sorted(changes)
         self._free = list(accumulate(map(changes.__getitem__, self._times)))
+
+    def counts(self, start: Seconds, end: Seconds) -> list[int]:
+        times = self._times
+        first = bisect_right(times, start) - 1
+        return self._free[first : bisect_left(times, end, first + 1)]
+
+    def free_since(self, amount: int, time: Seconds) -> Seconds:
+        """Where the stretch begins, around `time` or just before it, that has so many free."""
+        free, step = self._free, bisect_right(self._times, time, 1) - 1
+        while step and free[step - 1] >= amount:
+            step -= 1
+        return self._times[step]
+
+    def move_on(self, now: Seconds) -> None:
+        past = bisect_right(self._times, now, 1) - 1
+        del self._times[:past], self._free[:past]
+        self.now = self._times[0] = now
+        self.narrows, self._last_dip = OPEN, max(self._last_dip, now)
 
     def overbooked(self) -> bool:
         return min(self._free) < 0
