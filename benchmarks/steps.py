@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.figures import figure
 from marea.protocol import runtime as protocol
-from tests.runtime.stage import open_stage
+from tests.runtime.stage import open_stage, run_plain
 
 EMPTY_LOOPS = """
 import time
@@ -51,6 +51,26 @@ if added is not None:
 """
 
 
+COLD_BROADCAST = """
+import statistics, time
+from array import array
+from mpi4py import MPI
+
+word = array("q", [0])
+calls = lambda: None, lambda: MPI.COMM_WORLD.Bcast(word)
+spent = [], []
+for _ in range(30):
+    for call, times in zip(calls, spent):
+        until = time.monotonic() + 0.1 / len(calls)
+        while time.monotonic() < until:
+            pass
+        began = time.thread_time()
+        call()
+        times.append(time.thread_time() - began)
+print(statistics.mean(spent[1][1:]) - statistics.mean(spent[0][1:]))
+"""
+
+
 def added_microseconds(ranks, *program):
     with open_stage() as stage:
         generation = stage.start(ranks, "-c", *program)
@@ -74,12 +94,14 @@ if __name__ == "__main__":
         for what, program in (
             ("an empty step", [EMPTY_LOOPS]),
             ("a step of 1 ms", [BUSY_LOOP, 0.001, 2000]),
-            ("a step of 10 ms", [BUSY_LOOP, 0.01, 300]),
-            ("a step of 100 ms", [BUSY_LOOP, 0.1, 30]),
+            ("a step of 10 ms", [BUSY_LOOP, 0.01, 600]),
+            ("a step of 100 ms", [BUSY_LOOP, 0.1, 60]),
         ):
             added = added_microseconds(ranks, *program)
             detail = "mean CPU time beyond range()"
             figure(f"steps() adds to {what}, -n {ranks}", added, " µs", at_most=10, detail=detail)
+    alone = float(run_plain("-c", COLD_BROADCAST).stdout) * 1e6
+    figure("one MPI_Bcast on one rank, every 100 ms", alone, " µs", detail="without marea")
     for mechanism in ("handover", "restart"):
         pause = pause_seconds(mechanism) * 1e3
         figure(f"pause of a {mechanism}", pause, " ms", detail="8 MiB, between 1 and 2 ranks")

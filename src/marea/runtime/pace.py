@@ -2,8 +2,9 @@
 
 import time
 
-CHECK_SECONDS = 0.1
-"""Steps shorter than this share one check, which takes tens of microseconds on a cold cache."""
+CHECK_SECONDS = 0.33
+"""Steps shorter than this share one check, which takes up to 0.1 ms on a cold cache. A resize
+waits half of this on average, still less than any new generation takes to start."""
 MAX_STEPS_PER_CHECK = 32
 """Bounds the wait for a resize when quick steps give way to slow ones."""
 REPORT_SECONDS = 1.0
