@@ -1,16 +1,19 @@
 """The pause of a resize of 1 GiB, beside one memory copy and beside `MPI_Comm_spawn`.
 
-    python -m benchmarks.pause [2-4 4-2 3-5 huge]
+    python -m benchmarks.pause [2-4 4-2 3-5 huge shared]
 
 `huge` moves 2.25 GiB between single ranks, by every way that bytes travel, and checks each cell.
+`shared` shows what a state in shared memory would save and cost; marea keeps none there.
 """
 
+import mmap
 import os
 import statistics
 import subprocess
 import sys
 import threading
 import time
+import timeit
 from contextlib import contextmanager, suppress
 from unittest import mock
 
@@ -90,14 +93,14 @@ if comm.rank == 0:
 """
 
 
+def best_seconds(work):
+    return min(timeit.repeat(work, number=1, repeat=5))
+
+
 def copy_seconds():
     """One thread, between arrays whose pages are already mapped."""
-    source, target, times = np.ones(GIB // 8), np.ones(GIB // 8), []
-    for _ in range(5):
-        began = time.perf_counter()
-        np.copyto(target, source)
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+    source, target = np.ones(GIB // 8), np.ones(GIB // 8)
+    return best_seconds(lambda: np.copyto(target, source))
 
 
 def spawn_seconds(old, new):
@@ -178,6 +181,23 @@ def move_huge():
         figure(f"{size / GIB} GiB {what}", seconds, " s", detail="every cell checked")
 
 
+def try_shared_memory():
+    copy, memory = copy_seconds(), os.memfd_create("state")
+    os.ftruncate(memory, GIB)
+    shared, private = np.frombuffer(mmap.mmap(memory, GIB)), np.ones(GIB // 8)
+    shared[:], mappings = 1, []
+    flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+    mapping = best_seconds(lambda: mappings.append(mmap.mmap(memory, GIB, flags)))
+    figure("mapping the pages of 1 GiB of shared memory ÷ copy", mapping / copy, "×")
+    cells = np.random.default_rng(0).integers(len(private), size=10**7)
+    slowdown = best_seconds(lambda: shared.take(cells)) / best_seconds(lambda: private.take(cells))
+    figure("scattered reads of shared memory ÷ NumPy's own", slowdown, "×")
+    os.close(memory)
+
+
 if __name__ == "__main__":
-    for case in sys.argv[1:] or ["2-4", "4-2", "3-5", "huge"]:
-        move_huge() if case == "huge" else compare(*map(int, case.split("-")))
+    for case in sys.argv[1:] or ["2-4", "4-2", "3-5", "huge", "shared"]:
+        if other := {"huge": move_huge, "shared": try_shared_memory}.get(case):
+            other()
+        else:
+            compare(*map(int, case.split("-")))

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from msgspec import Struct
 
-from marea.runtime import plain
+from marea.runtime import memory, plain
 from marea.runtime.layout import Array, Arrival, Form, Layout, Placement, stacked
 from marea.runtime.refusal import Refusal
 
@@ -72,10 +72,11 @@ def read_objects(arrival: Arrival, entries: Sequence[Entry]) -> dict[Any, Any]:
 
 
 def _runs(entries: Iterable[Entry]) -> list[list[Entry]]:
-    """Entries that lie end to end, and so can be fetched at once."""
+    """Entries that lie end to end, and so can be fetched at once without doubling the memory."""
     runs: list[list[Entry]] = []
     for entry in sorted(entries, key=lambda entry: entry[1]):
-        if not runs or runs[-1][-1][2] != entry[1]:
+        _, start, stop = entry
+        if not runs or runs[-1][-1][2] != start or stop - runs[-1][0][1] > memory.CHUNK_BYTES:
             runs.append([])
         runs[-1].append(entry)
     return runs
