@@ -1,0 +1,244 @@
+"""A checkpoint as global values, which do not show how many ranks wrote it."""
+
+import ast
+import io
+import pickle
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from marea.model.errors import InputError
+from marea.runtime import checkpoint
+from marea.runtime.boxes import Box
+from marea.runtime.layout import Array
+from marea.runtime.manifest import PLAIN
+
+_LOADED = {
+    *("builtins", "collections", "copyreg", "datetime", "decimal", "fractions", "numpy"),
+    *("_codecs", "array", "scipy"),
+}
+"""Packages whose classes are loaded. Any other is the program's, and may run it when imported."""
+
+
+class Grid(Struct, frozen=True):
+    """An array whose first cell has the index `origin`, which is negative with outer ghosts."""
+
+    cells: Array
+    origin: tuple[int, ...]
+
+
+class PerRank(Struct, frozen=True):
+    """Parts that only the program can join, so they compare only between runs of one size."""
+
+    parts: list[object]
+
+
+class Snapshot(Struct):
+    values: dict[str, object]
+    draws_by_rank: bool = False
+    """It holds a generator of `marea.rng`."""
+
+
+def read(folder: Path) -> Snapshot:
+    if (folder / "contents.json").exists():
+        return _read_compiled(folder)
+    index = checkpoint.read_index(folder)
+    source, fields = checkpoint.Checkpoint(folder, index), index.manifest.fields
+    snapshot = Snapshot({})
+
+    def grid(name: str) -> Grid:
+        pieces = fields[name].pieces
+
+        def fill(number: int, cells: Array) -> None:
+            source.read(pieces[number], Box((0,) * cells.ndim, cells.shape), cells)
+
+        form = fields[name].form
+        return _assemble([piece.box for piece in pieces], _dtype(form.dtype), form.shape, fill)
+
+    def load(pickled: Array) -> Any:
+        unpickler = _Unpickler(io.BytesIO(pickled.data))
+        value = unpickler.load()
+        snapshot.draws_by_rank |= unpickler.saw_rng
+        return value
+
+    for name, field in fields.items():
+        if "/" in name:
+            continue
+        kind = field.form.layout
+        parts = {key.partition("/")[2]: grid(key) for key in fields if key.startswith(f"{name}/")}
+        if kind == PLAIN:
+            snapshot.values[name] = load(grid(name).cells)
+        elif kind == "Records":
+            snapshot.values[name] = _sorted({key: part.cells for key, part in parts.items()})
+        elif {"table", "bytes"} <= parts.keys():
+            joined = parts["bytes"].cells
+            objects = {key: load(joined[a:b]) for key, a, b in load(parts["table"].cells)}
+            snapshot.values[name] = _join(kind, objects)
+        else:
+            snapshot.values[name] = parts or grid(name)
+    source.close()
+    return snapshot
+
+
+def _join(kind: str, objects: dict[Any, Any]) -> object:
+    if kind == "Chunks":
+        return objects
+    parts = list(objects.values())
+    if kind == "Root":
+        return parts[0]
+    if kind != "Sum":
+        return PerRank(parts)
+    if isinstance(parts[0], Counter):
+        total: Counter[Any] = Counter()
+        for part in parts:
+            total.update(part)
+        return {key: count for key, count in total.items() if count}
+    whole = reduce(lambda one, other: one + other, parts)
+    return sorted(whole, key=repr) if isinstance(whole, list) else whole
+
+
+def _assemble(
+    boxes: Sequence[Box],
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    fill: Callable[[int, Array], None],
+) -> Grid:
+    if not boxes:
+        return Grid(np.zeros(shape, dtype), (0,) * len(shape))
+    low = tuple(map(min, zip(*(box.start for box in boxes), strict=True)))
+    ends = zip(*([axis[-1] + 1 for axis in box.axes] for box in boxes), strict=True)
+    whole = Box(low, tuple(map(max, ends)))
+    cells = np.zeros([len(axis) for axis in whole.axes], dtype)
+    for number, box in enumerate(boxes):
+        fill(number, cells[(*box.within(whole).slices, ...)])
+    return Grid(cells, low)
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    spelled = name.replace("numpy.record", "'V'")
+    described = ast.literal_eval(spelled) if spelled[0] in "[{(" else name
+    dtype: np.dtype[Any] = np.dtype(described[1] if spelled.startswith("('V'") else described)
+    return dtype
+
+
+def _sorted(columns: dict[str, Array]) -> dict[str, Array]:
+    """Records have no order. Whole numbers lead, since rounding cannot swap two of those."""
+    keys = [key for column in columns.values() for key in _keys(column)]
+    keys.sort(key=lambda key: key.dtype.kind in "fc")
+    order = np.lexsort(keys[::-1]) if keys else slice(None)
+    return {name: column[order] for name, column in columns.items()}
+
+
+def _keys(column: Array) -> list[Array]:
+    if column.dtype.names:
+        return [key for name in column.dtype.names for key in _keys(column[name])]
+    if column.dtype.kind == "V":
+        column = column.view(f"S{column.itemsize}")
+    return list(column.reshape(len(column), -1).T) if column.size else []
+
+
+class _Described(type):
+    def __getattr__(cls, name: str) -> type:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _stand_in(f"{cls.__name__}.{name}")
+
+
+class Foreign(metaclass=_Described):
+    """Stands for an object of a class of the program's, and holds what its pickle says."""
+
+    arguments: tuple[object, ...]
+    contents: dict[object, object]
+
+    def __new__(cls, *arguments: object, **named: object) -> "Foreign":
+        made = super().__new__(cls)
+        made.arguments, made.contents = (*arguments, *named.items()), {}
+        return made
+
+    def __setstate__(self, state: object) -> None:
+        for part in state if isinstance(state, tuple) else [state]:
+            if isinstance(part, dict):
+                self.contents.update(part)
+            elif part is not None:
+                self.append(part)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.contents[key] = value
+
+    def append(self, item: object) -> None:
+        self.contents[len(self.contents)] = item
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{(*self.arguments, self.contents)!r}"
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(type(self).__name__)
+
+
+@cache
+def _stand_in(name: str) -> type:
+    return _Described(name, (Foreign,), {})
+
+
+class _Unpickler(pickle.Unpickler):
+    saw_rng = False
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] in _LOADED:
+            return super().find_class(module, name)
+        self.saw_rng |= module == "marea.runtime.randomness"
+        return _stand_in(name)
+
+
+class _Part(Struct):
+    file: str
+    offset: int
+    start: tuple[int, ...]
+    stop: tuple[int, ...]
+    strides: tuple[int, ...]
+    step: tuple[int, ...] | None = None
+
+
+class _Field(Struct):
+    dtype: str
+    shape: tuple[int, ...]
+    pieces: list[_Part]
+    unordered: bool = False
+    summed: bool = False
+
+
+class _Contents(Struct):
+    """What a C or Fortran program says of its checkpoint, under `LOCKSTEP` alone."""
+
+    version: int
+    fields: dict[str, _Field]
+
+
+def _read_compiled(folder: Path) -> Snapshot:
+    contents = msgspec.json.decode((folder / "contents.json").read_bytes(), type=_Contents)
+    if contents.version > 1:
+        raise InputError("the program is linked with a newer marea; verify it with that one")
+    return Snapshot({name: _compiled(folder, field) for name, field in contents.fields.items()})
+
+
+def _compiled(folder: Path, field: _Field) -> object:
+    parts = [(part, Box(part.start, part.stop, part.step)) for part in field.pieces]
+    parts = [(part, box) for part, box in parts if box.cells]
+
+    def fill(number: int, cells: Array) -> None:
+        part = parts[number][0]
+        file = np.memmap(folder / part.file, mode="r")
+        stored: Array = np.ndarray(cells.shape, cells.dtype, file, part.offset, part.strides)
+        cells[...] = cells + stored if field.summed else stored
+
+    grid = _assemble([box for _, box in parts], np.dtype(field.dtype), field.shape, fill)
+    return _sorted({"rows": grid.cells}) if field.unordered else grid
