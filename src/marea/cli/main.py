@@ -16,6 +16,7 @@ SECTIONS = {
         "wait": "wait:wait",
         "plan": "plan:plan",
         "run": "run:run",
+        "verify": "verify:verify",
     },
     "Look at the queue": {
         "queue": "tables:queue",

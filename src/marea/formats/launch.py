@@ -5,6 +5,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from marea.formats.checkpoints import build_checkpoints
 from marea.formats.settings import Settings
 from marea.formats.values import quoted
 from marea.model.errors import InputError
@@ -44,6 +45,7 @@ def build_launch(
         append=bool(settings.get("open-mode", _parse_append)),
         umask=settings.get("umask", _parse_umask) if "umask" in settings else umask,
         warning_signal=settings.get("signal", _parse_signal),
+        checkpoints=build_checkpoints(settings),
     )
 
 

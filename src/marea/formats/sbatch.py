@@ -20,6 +20,8 @@ _OF_THE_COMMAND = (
 _BY_LONG = {option.long: option for option in (*OPTIONS, *OTHER_OPTIONS, *_OF_THE_COMMAND)}
 _BY_SHORT = {option.short: option for option in _BY_LONG.values() if option.short}
 _NOT_IN_SBATCH = {
+    *("checkpoint-every", "checkpoint-to", "checkpoint-signal", "retries"),
+    *("stop-signal", "stop-file"),
     *("malleable", "evolving", "sizes", "resize-by", "cpu-time"),
     *("balance", "finish-by"),
 }
