@@ -78,6 +78,7 @@ def of_size(placement: Placement) -> dict[str, str]:
     shares = placement.allocation
     ranks, nodes = str(placement.ranks), str(len(shares))
     names = ",".join(share.node for share in shares)
+    gpus = ",".join(placement.here().gpus)
     variables = {
         **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "PBS_NP"), ranks),
         **dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES", "PBS_NUM_NODES"), nodes),
@@ -88,12 +89,12 @@ def of_size(placement: Placement) -> dict[str, str]:
         "SLURM_CPUS_ON_NODE": str(shares[0].cores),
         "PBS_NUM_PPN": str(shares[0].ranks),
         "NCPUS": str(shares[0].cores),
-        "CUDA_VISIBLE_DEVICES": ",".join(placement.gpus),
+        "CUDA_VISIBLE_DEVICES": gpus,
     }
     if shares[0].memory is not None:
         variables["SLURM_MEM_PER_NODE"] = str(shares[0].memory // MIB)
     if placement.gpus:
-        variables["SLURM_JOB_GPUS"] = ",".join(placement.gpus)
+        variables["SLURM_JOB_GPUS"] = gpus
         variables["SLURM_GPUS_ON_NODE"] = str(sum(count for _, count in shares[0].gpus))
         # Numbers then mean what they do to nvidia-smi.
         variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"

@@ -24,6 +24,15 @@ class Launcher(Struct, frozen=True):
     family: Family | None
 
 
+class Reach(Struct, frozen=True):
+    """Where a launch's ranks go, if not all to this host."""
+
+    ssh: str
+    """What the launcher is to call in place of ssh."""
+    ranks: Sequence[tuple[str, int]]
+    """Hosts in rank order, each with its count."""
+
+
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID")
 
 STAY_ON_THIS_HOST = {
@@ -90,6 +99,32 @@ def command(
         None: [],
     }[launcher.family]
     return [launcher.path, *own, *options, "-n", str(ranks), *program]
+
+
+def command_across(
+    launcher: Launcher, reach: Reach, program: Sequence[str], options: Sequence[str] = ()
+) -> list[str]:
+    """For a launcher of a known family."""
+    if launcher.family is Family.MPICH:
+        hosts = ",".join(f"{host}:{count}" for host, count in reach.ranks)
+        own = ["-rmk", "user", "-launcher", "ssh", "-launcher-exec", reach.ssh, "-hosts", hosts]
+        total = sum(count for _, count in reach.ranks)
+        return [launcher.path, *own, *options, "-n", str(total), *program]
+    # Given one list of hosts, Open MPI would put rank 0 on its own, wherever that is listed.
+    parts = [[":", "--host", f"{host}:{n}", "-n", str(n), *program] for host, n in reach.ranks]
+    words = [word for part in parts for word in part]
+    return [launcher.path, "--oversubscribe", "--bind-to", "none", *options, *words[1:]]
+
+
+def settings_across(reach: Reach) -> Mapping[str, str]:
+    """For Open MPI 4 and 5. A daemon that detached itself would end the step that it runs in."""
+    return {
+        **STAY_ON_THIS_HOST,
+        **dict.fromkeys(("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"), reach.ssh),
+        **dict.fromkeys(("OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"), "1"),
+        "OMPI_MCA_orte_leave_session_attached": "1",
+        "PRTE_MCA_prte_leave_session_attached": "1",
+    }
 
 
 def settings(*, oversubscribed: bool, overlapping: bool) -> Mapping[str, str]:

@@ -78,6 +78,15 @@ def send(pids: Iterable[int], number: signal.Signals | int) -> None:
             os.kill(pid, number)
 
 
+def catcher(head: int, number: int) -> int | None:
+    """The innermost of a process and its descendants that has a handler for the signal."""
+    for pid in reversed([head, *descendants(head)]):
+        for line in _read(pid, "status").splitlines():
+            if line.startswith(b"SigCgt:") and int(line.split()[1], 16) >> (number - 1) & 1:
+                return pid
+    return None
+
+
 def bind(pids: Iterable[int], cpus: Iterable[int]) -> None:
     for pid in pids:
         with suppress(OSError):

@@ -9,6 +9,7 @@ from typing import Any
 
 from marea.formats.energy_table import as_frequencies, check_power, read_energy
 from marea.formats.network import BUILT_IN, read_attributes, read_links
+from marea.formats.slurm_table import read_terms
 from marea.formats.toml_file import (
     Table,
     as_count,
@@ -44,6 +45,7 @@ MAX_CLUSTER_BYTES = 16 * MIB
 MAX_ACCOUNT_DEPTH = 100
 
 _TABLES = ("nodes", "links", "partitions", "licenses", "accounts", "limits", "scheduler", "energy")
+_SLURM = "slurm"
 
 
 def read_cluster(
@@ -51,7 +53,7 @@ def read_cluster(
 ) -> Cluster:
     """A file without `[[nodes]]` has `default_node` alone. Doubts are added to `warnings`."""
     warnings = [] if warnings is None else warnings
-    file = read_toml(path, MAX_CLUSTER_BYTES, _TABLES)
+    file = read_toml(path, MAX_CLUSTER_BYTES, (*_TABLES, _SLURM))
     nodes = _read_nodes(file) or ((default_node,) if default_node else ())
     if not nodes:
         raise InputError(f"{path} has no nodes; add a [[nodes]] table with names and cores")
@@ -67,6 +69,7 @@ def read_cluster(
         user_limits=user_limits,
         scheduler=_read_scheduler(file.table("scheduler"), licenses),
         energy=read_energy(file.table("energy"), nodes, warnings),
+        leasing=read_terms(file.table(_SLURM)) if _SLURM in map(str.lower, file.items) else None,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from marea.model.energy import EnergySettings
+from marea.model.leases import Terms
 from marea.model.units import DAY, Bytes, Seconds
 
 AttributeValue: TypeAlias = bool | int | float | str | tuple[str, ...]
@@ -157,6 +158,8 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     scheduler: SchedulerSettings = SchedulerSettings()
     energy: EnergySettings = EnergySettings()
     links: tuple[Link, ...] = ()
+    leasing: Terms | None = None
+    """Where the nodes are a site's, and run jobs only while they are leased."""
 
     @classmethod
     def of_cores(cls, cores: int) -> "Cluster":

@@ -16,6 +16,17 @@ from marea.model.units import Bytes, Seconds
 VERSION = 1
 
 
+class Host(Struct, frozen=True):
+    """A node that is a machine of its own."""
+
+    lease: str
+    address: str
+    network: str
+    """In which its ranks hand their data over."""
+    shell: tuple[str, ...]
+    """With one more word, this runs that shell line there. Empty on the supervisor's own node."""
+
+
 class Placement(Struct, frozen=True):
     """An allocation, with the very cores and GPUs."""
 
@@ -24,6 +35,8 @@ class Placement(Struct, frozen=True):
     """One for each core, in rank order; none where the machine has too few to bind anything."""
     gpus: tuple[str, ...] = ()
     """As `CUDA_VISIBLE_DEVICES` names them."""
+    hosts: tuple[Host, ...] = ()
+    """One for each share; none where all the nodes are shares of one machine."""
 
     @property
     def ranks(self) -> int:
@@ -32,6 +45,23 @@ class Placement(Struct, frozen=True):
     @property
     def cores(self) -> int:
         return sum(share.cores for share in self.allocation)
+
+    def on(self, node: str) -> "Placement | None":
+        """Its part on one node."""
+        cpus, gpus = self.cpus, self.gpus
+        for share in self.allocation:
+            count = sum(count for _, count in share.gpus)
+            if share.node == node:
+                return Placement((share,), cpus[: share.cores], gpus[:count])
+            cpus, gpus = cpus[share.cores :], gpus[count:]
+        return None
+
+    def here(self) -> "Placement":
+        """Its part on the supervisor's machine, which may be empty."""
+        for host, share in zip(self.hosts, self.allocation, strict=False):
+            if not host.shell:
+                return self.on(share.node) or self
+        return Placement((), ()) if self.hosts else self
 
 
 class Message(Struct, frozen=True, tag=True):

@@ -29,6 +29,9 @@ class Generation:
         self.size = size
         """Without its spares."""
         self.can_swap = False
+        self.far_ranks = 0
+        """Those on other hosts, which `rank_pids` leaves out."""
+        self.signal_far_ranks: Callable[[int], None] = lambda number: None
         self.child = child
         self.launcher = launcher
         self.roll = roll

@@ -105,7 +105,9 @@ class Job:
             because = f": {reason}" if reason else ""
             streams.tell(self._stderr, f"marea: job {self.id} {_FATES[state]}{because}\n")
         self.saves.tidy(state)
-        usage = self.limits.cpu_seconds(), self.limits.peak_memory()
+        # What ran on other hosts was not measured, and a part would pass for the whole.
+        whole = self.runtimes.network_address is None
+        usage = (self.limits.cpu_seconds(), self.limits.peak_memory()) if whole else (None, None)
         # A path that a reason names may hold bytes that are not text.
         reason = reason and os.fsencode(reason).decode(errors="replace")
         self.publish(end=Exited(self.id, time.time(), state, self._status, reason, *usage))
@@ -167,7 +169,9 @@ class Job:
         locate(command[0], context)
         if self.ending:
             return 128 + signal.SIGTERM
-        shell = self._shell = self.starter.spawn(command, context, self.record.placement.cpus)
+        shell = self._shell = self.starter.spawn(
+            command, context, self.record.placement.here().cpus
+        )
         await self.changes.until(lambda: shell.status is not None)
         assert shell.status is not None
         return shell.status
@@ -219,6 +223,7 @@ class Job:
         for launch in self.launches:
             if launch.current:
                 processes.send(launch.current.rank_pids(), number)
+                launch.current.signal_far_ranks(number)
 
     def _accept(self) -> None:
         # What an earlier server asked for belongs in the record that the next one gets.
@@ -285,7 +290,7 @@ class Job:
             # The script, and whatever else it has started, leave the cores that are given back.
             ranks = launch.current.child.family() if launch.current else []
             others = set(self.children.everyone()).difference(ranks)
-            processes.bind(others, request.placement.cpus or os.sched_getaffinity(0))
+            processes.bind(others, request.placement.here().cpus or os.sched_getaffinity(0))
         launch.resizing = False
         self.publish(also_held=None, outcome=outcome)
         self.note_change()

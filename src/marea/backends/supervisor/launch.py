@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from marea.backends import environment, processes
 from marea.backends.launchers import Launcher
 from marea.backends.standins.options import LaunchOptions
-from marea.backends.supervisor import seats, streams, swap
+from marea.backends.supervisor import hosts, seats, streams, swap
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.keeper import Keeper
@@ -88,6 +88,7 @@ class Launch:
             self.stopped = True
             self._job.changes.announce()
         if self.current:
+            self.current.signal_far_ranks(number)
             pids = self.current.rank_pids()
             processes.send(
                 self.current.child.family() if self.stopped and not pids else pids, number
@@ -119,7 +120,8 @@ class Launch:
         resumed: bool,
     ) -> Generation:
         job, size = self._job, len(everyone)
-        if size > 1 and self._launcher is None:
+        spans = bool(hosts.elsewhere(placement, everyone))
+        if (size > 1 or spans) and self._launcher is None:
             self._launcher = await job.starter.launcher_for(self.options.command, self.context)
         if self.stopped or job.ending:
             raise CannotRun("the launch was stopped", 128 + signal.SIGTERM)
@@ -128,10 +130,17 @@ class Launch:
             job.runtimes.address, self.token, number, size, resumed=resumed
         )
         context = replace(self.context, environment=variables | self.keeper.variables())
+        door = job.runtimes.open_to_network() if spans else None
         plan = Plan(
-            number, self.options.command, placement, everyone, job.resizable, self.options.label
+            number,
+            self.options.command,
+            placement,
+            everyone,
+            job.resizable,
+            self.options.label,
+            door,
         )
-        launcher = self._launcher if size > 1 else None
+        launcher = self._launcher if size > 1 or spans else None
         first, self._has_started = not self._has_started, True
         # A launcher passes output on when it likes, so only marks tell how far that has come.
         if first and not resumed and not (launcher and self.keeper.can_cut_output):

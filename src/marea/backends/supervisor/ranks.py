@@ -11,13 +11,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from marea.backends.launchers import RANK_VARIABLES
+from marea.backends.supervisor import hosts
 from marea.backends.supervisor.seats import Seat
 from marea.protocol.supervisor import Placement
 
 UNKNOWN_RANK = "?"
 
 
-def rank_variables(placement: Placement, seats: Sequence[Seat]) -> list[dict[str, str]]:
+def rank_variables(
+    placement: Placement, seats: Sequence[Seat], door: str | None = None
+) -> list[dict[str, str]]:
     seen: Counter[int] = Counter()
     variables = []
     for rank, seat in enumerate(seats):
@@ -27,6 +30,7 @@ def rank_variables(placement: Placement, seats: Sequence[Seat]) -> list[dict[str
                 "SLURM_LOCALID": str(seen[seat.node]),
                 "SLURM_NODEID": str(seat.node),
                 "SLURMD_NODENAME": placement.allocation[seat.node].node,
+                **hosts.variables(placement, seat.node, door),
             }
         )
         seen[seat.node] += 1
@@ -45,6 +49,7 @@ def script(
     seats: Sequence[Seat],
     roll: Path,
     taskset: str | None,
+    door: str | None = None,
 ) -> bytes:
     """Each rank adds a line to `roll`: its rank, and its process id."""
     rank = f"'{UNKNOWN_RANK}'"
@@ -52,15 +57,23 @@ def script(
         rank = f"${{{name}:-{rank}}}"
     lines = [
         f"marea_rank={rank}",
-        f'echo "$marea_rank $$" >>{shlex.quote(str(roll))}',
+        f"marea_roll={shlex.quote(str(roll))}",
         _export(hidden),
         "case $marea_rank in",
     ]
-    for number, own in enumerate(rank_variables(placement, seats)):
+    far = hosts.elsewhere(placement, seats)
+    for number, own in enumerate(rank_variables(placement, seats, door)):
         cpus = ",".join(map(str, cpus_of(placement, [seats[number]])))
         binding = shlex.join([taskset, "-c", cpus]) if taskset and cpus else ""
+        if (node := seats[number].node) in far:
+            binding += f"; marea_roll={shlex.quote(str(hosts.roll_on(roll, node)))}"
         lines.append(f"{number}) {_export(own)}; set -- {binding} ;;")
-    lines += ["esac", f'exec "$@" {shlex.join(command)}', ""]
+    lines += [
+        "esac",
+        'echo "$marea_rank $$" >>"$marea_roll"',
+        f'exec "$@" {shlex.join(command)}',
+        "",
+    ]
     return os.fsencode("\n".join(lines))
 
 

@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from marea.backends.channel import Channel
@@ -15,6 +16,9 @@ from marea.protocol.supervisor import Progress
 
 if TYPE_CHECKING:
     from marea.backends.supervisor.job import Job
+
+MAX_STRANGERS = 64
+"""Connections that have not said `Hello`. Past that, the oldest is dropped."""
 
 
 class Door:
@@ -50,12 +54,34 @@ class Runtimes:
         self._callers: list[_Caller] = []
         self._door = Door(self._welcome)
         self.address = f"unix:@{self._door.name}"
+        self.network_address: str | None = None
+        self._outer_door: socket.socket | None = None
+
+    def open_to_network(self) -> str:
+        """The address for ranks on other hosts. There, only the token tells ours from strangers."""
+        if self.network_address is None:
+            host = self._job.charter.placement.hosts[0].address
+            door = self._outer_door = socket.create_server((host, 0), backlog=socket.SOMAXCONN)
+            door.setblocking(False)
+            asyncio.get_running_loop().add_reader(door, self._admit_from_network)
+            self.network_address = f"tcp:{host}:{door.getsockname()[1]}"
+        return self.network_address
 
     def drain(self) -> None:
         """Hear all that has been said, before an exit is judged."""
         self._door.admit()
+        self._admit_from_network()
         for caller in list(self._callers):
             caller.channel.drain()
+
+    def _admit_from_network(self) -> None:
+        with suppress(OSError):
+            while self._outer_door:
+                peer, _ = self._outer_door.accept()
+                peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._welcome(peer, 0)
+                for caller in [one for one in self._callers if one.is_stranger][:-MAX_STRANGERS]:
+                    caller.channel.close()
 
     def _welcome(self, peer: socket.socket, _pid: int) -> None:
         self._callers = [caller for caller in self._callers if not caller.channel.closed]
@@ -68,6 +94,10 @@ class _Caller:
         self._generation: Generation | None = None
         self._steering: Steering | None = None
         self.channel = Channel(peer, runtime.decode_from_runtime, self._hear, self._part)
+
+    @property
+    def is_stranger(self) -> bool:
+        return self._generation is None
 
     def _hear(self, message: runtime.FromRuntime) -> None:
         generation = self._generation

@@ -46,7 +46,8 @@ class Stopper:
         while not generation.stoppable and (waited := time.monotonic() - began) < seconds:
             if generation.ended or generation.mismatch or job.ending or self._launch.stopped:
                 return
-            if waited >= SETTLE_SECONDS if self._file else self._listeners(generation):
+            unseen = self._file or generation.far_ranks == generation.size
+            if waited >= SETTLE_SECONDS if unseen else self._listeners(generation):
                 generation.stoppable, generation.setup_seconds = True, waited
                 job.note_change()
                 return
@@ -84,8 +85,9 @@ class Stopper:
                 open(self._file, "x").close()
             except OSError as error:
                 return f"cannot make the file {self._file}: {error.strerror}"
-        elif listeners := self._listeners(generation):
+        elif (listeners := self._listeners(generation)) or generation.far_ranks == generation.size:
             processes.send(listeners, self._signal)
+            generation.signal_far_ranks(self._signal)
         else:
             return f"the program no longer catches {self._signal.name}"
         return None
@@ -95,15 +97,9 @@ class Stopper:
 
         So a shell that wraps the program neither dies of the signal nor swallows it.
         """
-        found = []
-        heads = generation.rank_pids()
-        for head in heads:
-            family = [head, *processes.descendants(head)]
-            catching = [pid for pid in family if _catches(pid, self._signal)]
-            if not catching:
-                return []
-            found.append(catching[-1])
-        return found if len(heads) == generation.size else []
+        found = [processes.catcher(head, self._signal) for head in generation.rank_pids()]
+        listeners = [pid for pid in found if pid]
+        return listeners if len(listeners) == generation.size - generation.far_ranks else []
 
 
 async def resize(job: "Job", launch: "Launch", request: Resize) -> Committed | Abandoned:
@@ -144,11 +140,3 @@ async def resize(job: "Job", launch: "Launch", request: Resize) -> Committed | A
         return Abandoned(job.id, request.generation, reason, size_unfit=not again)
     finally:
         job.limits.resume()
-
-
-def _catches(pid: int, number: signal.Signals) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
-        for line in status:
-            if line.startswith(b"SigCgt:"):
-                return bool(int(line.split()[1], 16) >> (number - 1) & 1)
-    return False

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from marea.backends import environment, launchers
 from marea.backends.launchers import Family, Launcher
 from marea.backends.standins.install import SHELL
-from marea.backends.supervisor import ranks
+from marea.backends.supervisor import hosts, ranks
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Child, Children, Context
 from marea.backends.supervisor.generation import Generation
@@ -46,6 +47,8 @@ class Plan(Struct, frozen=True):
     seats: Sequence[Seat]
     resizable: bool
     label: bool
+    door: str | None = None
+    """Where ranks on other hosts reach the supervisor."""
 
 
 def locate(program: str, context: Context) -> str:
@@ -115,15 +118,38 @@ class Starter:
         else:
             hidden = {**_take_scheduler_variables(variables), **_python_path(plan, variables)}
             script = roll.with_suffix(f"{roll.suffix}.sh")
-            text = ranks.script(plan.command, hidden, plan.placement, plan.seats, roll, _TASKSET)
+            text = ranks.script(
+                plan.command, hidden, plan.placement, plan.seats, roll, _TASKSET, plan.door
+            )
             script.write_bytes(text)
             options = _LABEL[launcher.family] if plan.label else []
-            command = launchers.command(launcher, len(plan.seats), [*SHELL, str(script)], options)
+            program = [*SHELL, str(script)]
+            command = launchers.command(launcher, len(plan.seats), program, options)
+            if reach := hosts.reach(plan.placement, plan.seats, script.with_suffix(".ssh")):
+                if launcher.family is None:
+                    raise CannotRun(
+                        f"{launcher.path} is of neither MPICH's nor Open MPI's family, so marea "
+                        "cannot have it start ranks on other nodes; put another first on PATH",
+                        1,
+                    )
+                command = launchers.command_across(launcher, reach, program, options)
+                variables |= launchers.settings_across(reach)
         if relay:
             context = replace(context, stdout=relay.stdout, stderr=relay.stderr)
-        cpus = ranks.cpus_of(plan.placement, plan.seats)
+        cpus = [] if plan.door else ranks.cpus_of(plan.placement, plan.seats)
         child = self.spawn(command, replace(context, environment=variables), cpus)
-        return Generation(plan.number, len(plan.seats), child, launcher, roll, relay)
+        generation = Generation(plan.number, len(plan.seats), child, launcher, roll, relay)
+        if far := hosts.elsewhere(plan.placement, plan.seats):
+            generation.far_ranks = sum(seat.node in far for seat in plan.seats)
+            generation.signal_far_ranks = partial(self._signal_far, plan, roll, context, variables)
+        return generation
+
+    def _signal_far(
+        self, plan: Plan, roll: Path, context: Context, variables: Mapping[str, str], number: int
+    ) -> None:
+        quiet = replace(context, environment=variables, stdin=0, stdout=1, stderr=2)
+        for command in hosts.signalling(plan.placement, plan.seats, roll, number):
+            self.spawn(command, quiet, ())
 
     def spawn(self, command: Sequence[str], context: Context, cpus: Sequence[int]) -> Child:
         try:

@@ -1,0 +1,203 @@
+"""What runs on each node of a lease: `keeper HOME TAG ID NODE [NODES]`.
+
+A keeper starts the supervisors of the jobs that begin on its node, and passes on what they say.
+The lease's batch script is its head, the one that is given NODES. It starts the others, and ends
+the lease when no server answers and no job runs there.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from marea.backends import environment, processes
+from marea.backends.base import Progress, Recovered, Report
+from marea.backends.channel import Channel
+from marea.backends.leased import wire
+from marea.backends.leased.node import NodeBackend
+from marea.backends.local.machine import find_gpus
+from marea.model.job import JobId
+from marea.model.units import Seconds
+from marea.protocol.home import Home, socket_address
+
+log = logging.getLogger("marea")
+
+REDIAL_SECONDS = 1.0
+LEAST_IDLE_SECONDS = 10.0
+"""Other keepers need a few rounds, and the file system a moment, to say that a lease is wanted."""
+_DECODER: "msgspec.json.Decoder[wire.ToKeeper]" = msgspec.json.Decoder(wire.ToKeeper)
+
+
+def command(home: Path, tag: str) -> list[str]:
+    return [sys.executable, "-P", "-m", "marea.backends.leased.keeper", str(home), tag]
+
+
+class Keeper:
+    def __init__(self, home: Path, tag: str, id: str, node: str, nodes: str | None) -> None:
+        self._home, self._tag, self._id, self._node, self._nodes = home, tag, id, node, nodes
+        self._folders = wire.Folders(home)
+        self._own_home = Home(self._folders.node(tag, node))
+        self._backend = NodeBackend(self._own_home.folder)
+        self._started = self._heard = time.time()
+        self._server: Channel[wire.ToKeeper] | None = None
+        self._told: dict[JobId, dict[object, wire.Told]] = {}
+        """The latest of each kind, for a server that may have missed it."""
+        self._deadlines: dict[str, Seconds] = {}
+        self._staff: dict[str, subprocess.Popen[bytes]] = {}
+        self._wanted: bytes | None = None
+        self._over = asyncio.Event()
+        self._trouble: str | None = None
+
+    async def run(self) -> None:
+        self._address = self._folders.address()
+        self._gpus = [(gpu.id, gpu.type) for gpu in find_gpus()] or _visible_gpus()
+        await self._backend.open(list(self._backend.found()), self._tell)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._over.set)
+        chores = (self._over.wait(), self._call(), self._stand_in(), self._relay())
+        tasks = [asyncio.create_task(chore) for chore in chores]
+        for done in (await asyncio.wait(tasks, return_when="FIRST_COMPLETED"))[0]:
+            done.result()
+
+    async def _call(self) -> None:
+        while True:
+            if self._server and time.time() > self._heard + wire.SILENCE_SECONDS:
+                self._server.close()
+                self._server = None
+            if self._server is None:
+                try:
+                    self._address = self._folders.address()
+                    self._greet(await wire.dial(self._address, wire.KEEPER))
+                except (OSError, msgspec.DecodeError) as error:
+                    where = f"{self._address.host}, port {self._address.port}"
+                    self._complain(f"{self._node} cannot reach the server at {where}: {error}")
+            await asyncio.sleep(REDIAL_SECONDS)
+
+    def _greet(self, peer: socket.socket) -> None:
+        def part() -> None:
+            self._server, self._heard = None, time.time()
+
+        address, cpus = peer.getsockname()[0], sorted(os.sched_getaffinity(0))
+        server = self._server = Channel(peer, _DECODER.decode, self._obey, part)
+        self._heard, self._trouble = time.time(), None
+        who = self._tag, self._id, self._node, self._nodes, self._started
+        server.send(wire.Hello(*who, address, cpus, self._gpus))
+        for reports in self._told.values():
+            for told in reports.values():
+                server.send(told)
+
+    def _obey(self, message: wire.ToKeeper) -> None:
+        self._heard = time.time()
+        match message:
+            case wire.Ping(number, deadlines):
+                self._deadlines = deadlines
+                if self._server and not self._over.is_set():
+                    self._server.send(wire.Pong(number, os.getloadavg()[0]))
+            case wire.Staff(node, shell):
+                if node not in self._staff or self._staff[node].poll() is not None:
+                    self._staff[node] = self._start_keeper(node, shell)
+            case wire.Dismiss():
+                self._over.set()
+            case _:
+                self._backend.obey(message)
+                for job, reports in list(self._told.items()):
+                    if next(iter(reports.values())).attempt != self._backend.attempt(job):
+                        del self._told[job]
+
+    def _start_keeper(self, node: str, shell: list[str]) -> "subprocess.Popen[bytes]":
+        line = shlex.join(["exec", *command(self._home, self._tag), self._id, node])
+        hidden = (*environment.SCHEDULER_PREFIXES, "CUDA_VISIBLE_DEVICES")
+        variables = {k: value for k, value in os.environ.items() if not k.startswith(hidden)}
+        return subprocess.Popen([*shell, line], stdin=subprocess.DEVNULL, env=variables)
+
+    def _tell(self, report: Report) -> None:
+        if (attempt := self._backend.attempt(report.job)) is None:
+            return
+        told = wire.Told(attempt, msgspec.Raw(msgspec.json.encode(report)))
+        if not isinstance(report, Progress):
+            kind = report if isinstance(report, Recovered) else type(report)
+            reports = self._told.setdefault(report.job, {})
+            reports.pop(kind, None)
+            reports[kind] = told
+        if self._server:
+            self._server.send(told)
+
+    async def _stand_in(self) -> None:
+        """While there is no server: keep what is in use, and let go of what is not."""
+        last_wanted = time.time()
+        while True:
+            await asyncio.sleep(2 * REDIAL_SECONDS)
+            if self._server:
+                continue
+            now = time.time()
+            self._backend.save_expiring(self._deadlines, now)
+            for tag in self._backend.leases_in_use():
+                with suppress(OSError):
+                    self._folders.wanted(tag).write_text(os.urandom(8).hex())
+            if self._nodes is None:
+                continue
+            # Its content is compared, since the clocks of hosts and file servers may differ.
+            with suppress(OSError):
+                before, self._wanted = self._wanted, self._folders.wanted(self._tag).read_bytes()
+                last_wanted = last_wanted if self._wanted == before else now
+            idle_time = max(self._address.idle_time, LEAST_IDLE_SECONDS)
+            if now > max(last_wanted, self._heard) + idle_time:
+                with suppress(OSError):
+                    self._folders.farewell(self._tag).write_text(str(math.ceil(now)))
+                return
+
+    async def _relay(self) -> None:
+        """A job's MAREA_HOME is this keeper's, and its `marea` commands go on to the server."""
+
+        async def pass_on(client: socket.socket) -> None:
+            with client, suppress(OSError):
+                await wire.splice(client, await wire.dial(self._address, wire.CLIENT))
+
+        self._own_home.socket.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as door, socket_address(self._own_home.socket) as path:
+            door.bind(path)
+            door.listen()
+            door.setblocking(False)
+            async with asyncio.TaskGroup() as clients:
+                while True:
+                    client, _ = await asyncio.get_running_loop().sock_accept(door)
+                    clients.create_task(pass_on(client))
+
+    def _complain(self, trouble: str) -> None:
+        if trouble != self._trouble:
+            log.warning("%s", trouble)
+        self._trouble = trouble
+
+
+def _visible_gpus() -> list[tuple[str, str]]:
+    """Those that the site has given us, of a make that nvidia-smi does not list."""
+    return [(id, "") for id in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if id]
+
+
+def main(home: str, tag: str, id: str, node: str, nodes: str | None = None) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    folder = wire.Folders(Path(home)).node(tag, node)
+    if not folder.parent.is_dir():
+        sys.exit(f"{node} does not see {home}; set MAREA_HOME to a folder that all nodes share")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    loop = asyncio.new_event_loop()
+    try:
+        loop.run_until_complete(Keeper(Path(home), tag, id, node, nodes).run())
+    except BaseException:
+        log.exception("the keeper on %s failed", node)
+    # A site that tracks processes by descent would lose sight of them once we are gone.
+    processes.send(processes.descendants(os.getpid()), signal.SIGTERM)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

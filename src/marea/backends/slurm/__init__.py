@@ -1,0 +1,1 @@
+"""Slurm as a lessor, through the commands that every user has."""

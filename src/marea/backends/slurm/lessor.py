@@ -1,0 +1,111 @@
+"""Leases as ordinary `sbatch` jobs."""
+
+import math
+import os
+import re
+import secrets
+import shlex
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from marea.backends.leased.lessor import SiteError
+from marea.backends.slurm import commands, listings
+from marea.backends.standins.install import SHELL
+from marea.formats.values import fold_hosts
+from marea.model.cluster import Cluster
+from marea.model.errors import InputError
+from marea.model.leases import Ask, Survey, Terms
+from marea.model.units import MINUTE
+
+LOAN_NICE = 100_000_000
+"""More than a site's weights add up to, so that growth gets only what nobody else waits for."""
+
+_WITHOUT_SLURM = 'unset "${!SLURM@}"; eval "$0"'
+"""A launcher's daemon that saw Slurm's variables would take the lease for its own allocation."""
+
+
+def discover(settings: Cluster) -> Cluster:
+    """`settings`, with Slurm's nodes and partitions."""
+    try:
+        listing = commands.run(listings.NODES)
+    except SiteError as error:
+        raise InputError(f"cannot ask Slurm for its nodes: {error}") from None
+    return listings.cluster_of(listing, settings, settings.leasing or Terms())
+
+
+class Slurm:
+    def __init__(self, cluster: Cluster) -> None:
+        assert cluster.leasing
+        self._cluster, self._terms = cluster, cluster.leasing
+
+    async def request(self, tag: str, ask: Ask, keeper: Sequence[str], log: Path) -> str:
+        whereabouts = '"$SLURM_JOB_ID" "$SLURMD_NODENAME" "$SLURM_JOB_NODELIST"'
+        script = f"#!/bin/sh\nexec {shlex.join(keeper)} {whereabouts}\n"
+        output = str(log).replace("%", "%%")
+        # Last, so that the user's own options cannot take from a lease what it is known by.
+        fixed = [f"--job-name={tag}", f"--output={output}", f"--error={output}", "--chdir=/"]
+        answer = await commands.ask(["sbatch", *self.options(ask), *fixed, "--parsable"], script)
+        # A site's wrapper may print a banner first.
+        if found := re.findall(r"^(\d+)(?:;\S+)?$", answer, re.MULTILINE):
+            return str(found[-1])
+        raise SiteError(f"sbatch printed no job id, but {answer[-200:]!r}")
+
+    def options(self, ask: Ask) -> list[str]:
+        terms, allowed = self._terms, set(ask.nodes)
+        (partition,) = (one for one in self._cluster.partitions if one.name == ask.partition)
+        others = [name for name in partition.nodes if name not in allowed]
+        gpus = min(
+            sum(count for _, count in node.gpus)
+            for node in self._cluster.nodes
+            if node.name in allowed
+        )
+        shortest, longest = math.ceil(ask.min_time / MINUTE), math.ceil(ask.max_time / MINUTE)
+        chosen = {
+            "account": terms.account,
+            "qos": terms.qos,
+            "exclude": fold_hosts(others),
+            "gres": gpus and f"gpu:{gpus}",
+            "nice": ask.loan and LOAN_NICE,
+            "time-min": shortest < longest and shortest,
+        }
+        return [
+            *("--exclusive", "--mem=0", "--no-requeue", "--no-kill"),
+            *(f"--{name}={value}" for name, value in chosen.items() if value),
+            *terms.options,
+            f"--partition={ask.partition}",
+            f"--nodes={ask.min_nodes}-{ask.max_nodes}",
+            f"--time={longest}",
+        ]
+
+    async def survey(self, prefix: str, rivals: bool) -> Survey:
+        began, uid, separator = time.time(), os.getuid(), f"|{secrets.token_hex(4)}|"
+        listing = await commands.ask(listings.jobs_command(separator, None if rivals else uid))
+        try:
+            leases, waiting = listings.read_jobs(listing, separator, uid, prefix, self._cluster)
+        except InputError as error:
+            raise SiteError(f"cannot read what squeue printed: {error}") from None
+        if not (rivals and waiting):
+            return Survey(began, leases)
+        idle = listings.read_idle(await commands.ask(listings.IDLE_NODES))
+        return Survey(began, leases, waiting, idle)
+
+    async def shrink(self, id: str, keep: Collection[str]) -> None:
+        await commands.ask(["scontrol", "update", f"JobId={id}", f"NodeList={fold_hosts(keep)}"])
+
+    async def cancel(self, tag: str) -> None:
+        await commands.ask(["scancel", f"--user={os.getuid()}", f"--name={tag}"])
+
+    def shell(self, id: str, node: str) -> list[str]:
+        return step(id, node)
+
+
+def step(id: str, node: str) -> list[str]:
+    # A job's own SLURM_CONF leads nowhere, so that its scripts cannot reach the real Slurm.
+    settings = [f"{name}={value}" for name, value in commands.configuration().items()]
+    return [
+        *("/usr/bin/env", "-u", "SLURM_CONF", *settings, commands.locate("srun")),
+        *(f"--jobid={id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--overlap", "--whole"),
+        *("--mpi=none", "--cpu-bind=none", "--input=none", "--export=ALL", "--quiet"),
+        *("--job-name=marea", *SHELL, "-c", _WITHOUT_SLURM),
+    ]
