@@ -79,7 +79,7 @@ def release(jobs: tuple[str, ...]) -> None:
 def requeue(jobs: tuple[str, ...]) -> None:
     """Put running or ended jobs back in the queue.
 
-    A job keeps its id, and runs again from its beginning.
+    A job keeps its id, and runs again from its beginning, or from its newest checkpoint.
     """
     _apply(ask.Requeue(jobs))
 

@@ -35,6 +35,7 @@ SECTIONS = {
         "requeue": "control:requeue",
         "update": "control:update",
         "resize": "control:resize",
+        "checkpoint": "checkpoint:checkpoint",
     },
     "Administer": {
         "server": "server:server",

@@ -186,5 +186,10 @@ def _resizes(job: JobRecord) -> Iterator[tuple[str, object]]:
     for failed in job.failed_resizes:
         words = f"{failed.from_ranks} → {failed.to_ranks} by {failed.mechanism}: {failed.reason}"
         lines.append((failed.time, "Resize failed", words))
+    for back in job.recoveries:
+        where = "launched again" if back.step is None else f"at step {back.step:,}"
+        lines.append((back.time, "Resumed", f"{where}: {back.reason}"))
+    if (saved := job.checkpoint) and job.state is not JobState.COMPLETED:
+        lines.append((saved.time, "Checkpoint", f"before step {saved.step:,}, in {saved.path}"))
     for moment, label, words in sorted(lines):
         yield label, f"{format_time(moment)}  {words}"

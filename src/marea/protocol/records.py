@@ -42,6 +42,21 @@ class FailedResize(Struct, frozen=True, gc=False):
     """Why it was tried."""
 
 
+class CheckpointRecord(Struct, frozen=True, gc=False):
+    time: Seconds
+    step: int
+    """The first that it does not cover."""
+    path: str
+
+
+class RecoveryRecord(Struct, frozen=True, gc=False):
+    """The program went on from a checkpoint; or, without a `step`, was launched as at first."""
+
+    time: Seconds
+    step: int | None
+    reason: str
+
+
 class Holding(Struct, frozen=True, gc=False):
     """What a job held from one change to the next."""
 
@@ -106,6 +121,9 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     """Where it was set below its nodes' highest."""
     resizes: tuple[ResizeRecord, ...]
     failed_resizes: tuple[FailedResize, ...]
+    checkpoint: CheckpointRecord | None = None
+    """The newest that was written; a job's own folder of them goes when it completes."""
+    recoveries: tuple[RecoveryRecord, ...] = ()
     allocations: tuple[Holding, ...]
     requests: tuple[RequestRecord, ...] = ()
     """The latest hundred."""
@@ -122,6 +140,11 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
 
 def job_label(job: JobId, array: JobId | None, index: int | None) -> str:
     return str(job) if array is None else f"{array}_{index}"
+
+
+class CheckpointOutcome(Struct):
+    job: JobRecord
+    failure: str | None
 
 
 class HistoryPage(Struct):

@@ -102,6 +102,13 @@ class AwaitSize(Message, frozen=True):
     failures_seen: int
 
 
+class Checkpoint(Message, frozen=True):
+    """A `CheckpointOutcome`, once it is written and, with `stop`, the job is requeued."""
+
+    job: str
+    stop: bool = False
+
+
 class Cancel(Message, frozen=True):
     """`Outcome`, as for the four below."""
 
@@ -178,6 +185,7 @@ Request: TypeAlias = (
     | ListShares
     | Wait
     | AwaitSize
+    | Checkpoint
     | Cancel
     | Hold
     | Release

@@ -16,6 +16,7 @@ from marea.protocol.shelf import Shelf
 from marea.runtime import checkpoint, output, randomness, saving
 from marea.runtime.fields import Fields
 from marea.runtime.files import JobFiles
+from marea.runtime.launch import resumed
 from marea.runtime.pace import Pace
 from marea.runtime.refusal import Refusal
 from marea.runtime.world import World
@@ -77,6 +78,8 @@ class Alone:
                 f"set {protocol.CHECKPOINT_DIR} to another folder"
             ) from None
         self._shelf.drop_drafts()
+        if not resumed():
+            self._shelf.begin(again=False)
 
     def _fill(self, step: int) -> None:
         folder = self._shelf.path(step)
@@ -87,6 +90,7 @@ class Alone:
                 self._say(f"warning: {warning}")
             randomness.resume_at(index.manifest.step)
             self._fields.fill(source)
+        self._world.first(self._shelf.undo_appends)
         self._files.resume()
         self._first_step = index.manifest.step
 

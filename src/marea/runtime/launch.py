@@ -49,6 +49,12 @@ def own_shelf() -> Shelf | None:
     return Shelf(Path(folder).absolute()) if folder and protocol.ADDRESS not in os.environ else None
 
 
+def checkpoint_shelf() -> Shelf | None:
+    """In the queue, or outside it."""
+    folder = os.environ.get(protocol.SHELF)
+    return Shelf(Path(folder)) if folder and protocol.ADDRESS in os.environ else own_shelf()
+
+
 @functools.cache
 def _has_own_checkpoint() -> bool:
     shelf = own_shelf()

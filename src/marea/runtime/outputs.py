@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from marea.model.errors import InputError
+from marea.runtime.launch import checkpoint_shelf
 from marea.runtime.manifest import Output
 
 
@@ -37,6 +38,8 @@ def open(file: "str | os.PathLike[str]", mode: str = "r", *more: Any, **options:
         raise InputError(f"open {path} after State(…): the set-up runs again at each resize")
     saved = _Known.inherited.get(path)
     goes_on = saved and path not in _Known.opened and (saved.is_open or not Phase.has_loop)
+    if set(mode) & set("ax") and not _Known.opened.get(path) and (shelf := checkpoint_shelf()):
+        shelf.note_append(path)
     if goes_on:
         options["opener"] = lambda name, flags: os.open(
             name, flags & ~(os.O_TRUNC | os.O_EXCL), 0o666

@@ -9,8 +9,8 @@ from typing import assert_never
 from marea.backends.local.backend import LocalBackend
 from marea.protocol import requests as ask
 from marea.protocol.home import Home
-from marea.protocol.records import JobRecord, Outcome, Status
-from marea.server import admission, control, overview, views
+from marea.protocol.records import CheckpointOutcome, JobRecord, Outcome, Status
+from marea.server import admission, checkpoints, control, overview, views
 from marea.server.energy_view import energy_status
 from marea.server.lookup import find_ids, find_job, find_jobs, load
 from marea.server.queue import Queue
@@ -71,6 +71,10 @@ class Api:
                 return await self._wait(request.jobs)
             case ask.AwaitSize():
                 return await self._await_size(request)
+            case ask.Checkpoint():
+                job = find_job(queue, request.job)
+                failure = await checkpoints.take(queue, job, request.stop)
+                return CheckpointOutcome(views.describe(queue, [job])[0], failure)
             case ask.Cancel():
                 return await self._when_stopped(control.cancel(queue, request.jobs))
             case ask.Requeue():

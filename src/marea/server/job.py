@@ -8,7 +8,15 @@ from marea.model.allocation import Allocation, count_ranks
 from marea.model.energy import Source
 from marea.model.job import Dependency, JobId, JobSpec, JobState, Mechanism
 from marea.model.units import Seconds
-from marea.protocol.records import FailedResize, Holding, RequestRecord, ResizeRecord, job_label
+from marea.protocol.records import (
+    CheckpointRecord,
+    FailedResize,
+    Holding,
+    RecoveryRecord,
+    RequestRecord,
+    ResizeRecord,
+    job_label,
+)
 
 NO_SPEC = JobSpec()
 
@@ -19,6 +27,14 @@ class Resizing(Struct, frozen=True):
     allocation: Allocation
     mechanism: Mechanism
     motive: str
+
+
+class Saving(Struct, frozen=True):
+    """A checkpoint that was ordered, and is not yet answered."""
+
+    number: int
+    stop_because: str | None
+    force: bool
 
 
 class Pace(Struct, frozen=True):
@@ -64,6 +80,10 @@ class Run(Struct, omit_defaults=True):
     """How many requests for a size its program has made."""
     unfit: tuple[int, ...] = ()
     """The sizes at which its program has proved unable to run."""
+    saves_asked: int = 0
+    saving: Saving | None = None
+    unsaved: str | None = None
+    """Why its last checkpoint failed."""
     stopping_to: Literal["cancel", "requeue"] | None = None
 
     @property
@@ -98,6 +118,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     """Once it has ended."""
     cpu_seconds: Seconds | None = None
     peak_memory: int | None = None
+    checkpoint: CheckpointRecord | None = None
+    recoveries: tuple[RecoveryRecord, ...] = ()
     resizes: tuple[ResizeRecord, ...] = ()
     failed_resizes: tuple[FailedResize, ...] = ()
     allocations: tuple[Holding, ...] = ()

@@ -7,15 +7,19 @@ from marea.backends.base import (
     Committed,
     Exited,
     Progress,
+    Recovered,
     Report,
+    Saved,
     Stepping,
     Unbalanced,
     Wish,
 )
 from marea.model.allocation import count_ranks, seating
+from marea.model.job import JobState
 from marea.protocol.records import FailedResize, ResizeRecord
 from marea.scheduling import events
 from marea.scheduling.events import Ended, Progressed, Resizable, Resized, ResizeFailed
+from marea.server import checkpoints
 from marea.server.control import queue_again
 from marea.server.job import Job, Pace, Run
 from marea.server.queue import Queue
@@ -40,6 +44,10 @@ def on_report(queue: Queue, report: Report) -> None:
                 _on_committed(queue, job, job.run, report)
             case Abandoned():
                 _on_abandoned(queue, job, job.run, report)
+            case Saved():
+                checkpoints.on_saved(queue, job, job.run, report)
+            case Recovered():
+                checkpoints.on_recovered(queue, job, report)
             case Exited():
                 _on_exited(queue, job, job.run, report)
     except Exception as error:
@@ -105,9 +113,11 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
         job.peak_memory = max(job.peak_memory or 0, report.peak_memory)
     queue.metering.exited(job)
     queue.after_commit(partial(queue.backend.forget, job.id))
-    if run.stopping_to == "requeue":
+    interrupted = report.state is JobState.PENDING
+    if run.stopping_to == "requeue" or (interrupted and job.spec.requeue and not run.stopping_to):
         queue.tell(Ended(job.id, None))
         queue_again(queue, job)
         return
     job.exit_code = report.exit_code
-    queue.finish(job, report.state, when, report.reason)
+    state = JobState.CANCELLED if run.stopping_to else JobState.FAILED
+    queue.finish(job, state if interrupted else report.state, when, report.reason)

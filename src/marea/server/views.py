@@ -118,6 +118,8 @@ def _record(
         gigahertz=run.gigahertz if run else None,
         resizes=job.resizes,
         failed_resizes=job.failed_resizes,
+        checkpoint=job.checkpoint,
+        recoveries=job.recoveries,
         allocations=job.allocations,
         requests=job.requests,
         finish_by=spec.finish_by,
@@ -129,6 +131,8 @@ def _reason(job: Job) -> str | None:
         return job.reason
     if job.run.stopping_to:
         return "being cancelled" if job.run.stopping_to == "cancel" else "being requeued"
+    if job.run.saving and job.run.saving.stop_because:
+        return f"saving its state in order to stop: {job.run.saving.stop_because}"
     if job.run.resizing:
         return f"resizing to {count_ranks(job.run.resizing.allocation)}"
     return job.run.blocked_by and f"cannot be resized: {job.run.blocked_by}"

@@ -277,7 +277,7 @@ class Job:
         self._background(self._resize(self.launches[0], request))
 
     async def _resize(self, launch: Launch, request: protocol.Resize) -> None:
-        await self.changes.until(lambda: not launch.keeper.busy)
+        await self.changes.until(lambda: not launch.checkpointer.busy)
         if self.saves.by_signal:
             outcome = await signalled.resize(self, launch, request)
         elif request.mechanism is Mechanism.SWAP:

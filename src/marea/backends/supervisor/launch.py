@@ -12,9 +12,9 @@ from marea.backends import environment, processes
 from marea.backends.launchers import Launcher
 from marea.backends.standins.options import LaunchOptions
 from marea.backends.supervisor import hosts, seats, streams, swap
+from marea.backends.supervisor.checkpointer import Checkpointer
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.generation import Generation
-from marea.backends.supervisor.keeper import Keeper
 from marea.backends.supervisor.recovery import Recovery
 from marea.backends.supervisor.starter import CannotRun, Plan
 from marea.backends.supervisor.steering import Steering
@@ -49,7 +49,7 @@ class Launch:
         """Why no generation took over from one that had retired."""
         self.had_company = False
         """Another launch has run beside it."""
-        self.keeper = Keeper(job, self)
+        self.checkpointer = Checkpointer(job, self)
         self.steering = Steering(job, self)
         self._first: Generation | None = None
         self._has_started = False
@@ -129,7 +129,7 @@ class Launch:
         variables |= runtime.environment(
             job.runtimes.address, self.token, number, size, resumed=resumed
         )
-        context = replace(self.context, environment=variables | self.keeper.variables())
+        context = replace(self.context, environment=self.checkpointer.variables(variables))
         door = job.runtimes.open_to_network() if spans else None
         plan = Plan(
             number,
@@ -143,10 +143,10 @@ class Launch:
         launcher = self._launcher if size > 1 or spans else None
         first, self._has_started = not self._has_started, True
         # A launcher passes output on when it likes, so only marks tell how far that has come.
-        if first and not resumed and not (launcher and self.keeper.can_cut_output):
+        if first and not resumed and not (launcher and self.checkpointer.can_cut_output):
             return job.starter.start(plan, launcher, context, None)
         relay = streams.Relay(context, job.changes)
-        if not resumed or self.keeper.stopper:
+        if not resumed or self.checkpointer.stopper:
             relay.pass_through()
         try:
             with ExitStack() as stack:
@@ -178,7 +178,9 @@ class Launch:
         while True:
             assert self.current is not None
             job.note_change()
-            await asyncio.gather(self._watch_library(self.current), self.keeper.tend(self._is_over))
+            await asyncio.gather(
+                self._watch_library(self.current), self.checkpointer.tend(self._is_over)
+            )
             last = self.current
             await self.dispose(last)
             job.note_change()

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from marea.backends.supervisor import rollback, streams
+from marea.backends.supervisor.checkpointer import MARKS_SECONDS
 from marea.backends.supervisor.generation import Generation
-from marea.backends.supervisor.keeper import MARKS_SECONDS
 from marea.backends.supervisor.starter import CannotRun
 from marea.model.units import plural
 from marea.protocol import runtime
@@ -24,29 +24,29 @@ class Recovery:
     def __init__(self, job: "Job", launch: "Launch") -> None:
         self._job = job
         self._launch = launch
-        self._keeper = launch.keeper
-        self._beginning = launch.keeper.bookmark()
-        self._foreign = [] if job.charter.order.attempt else launch.keeper.lasting.steps()
+        self._checkpointer = launch.checkpointer
+        self._beginning = launch.checkpointer.bookmark()
+        self._foreign = [] if job.charter.order.attempt else launch.checkpointer.lasting.steps()
         """An earlier job's, which may have had the same id on another server."""
 
     async def begin(self) -> None:
         """Give the launch its first generation."""
-        job, keeper = self._job, self._keeper
-        if keeper.stopper:
-            keeper.stopper.remove_file()
-        elif keeper.newest():
+        job, checkpointer = self._job, self._checkpointer
+        if checkpointer.stopper:
+            checkpointer.stopper.remove_file()
+        elif checkpointer.newest():
             requeued = job.charter.order.attempt > 0
             if await self._resume("the job was requeued" if requeued else "it has a checkpoint"):
                 return
             if not requeued:
                 raise CannotRun(
-                    f"no checkpoint in {keeper.lasting.folder} is whole, so the job would begin "
+                    f"no checkpoint in {checkpointer.lasting.folder} is whole, so the job would begin "
                     "again; submit it again if it should",
                     1,
                 )
-        if job.saves.expected and not keeper.stopper:
+        if job.saves.expected and not checkpointer.stopper:
             with suppress(OSError):
-                keeper.shelf.begin(again=job.charter.order.attempt > 0)
+                checkpointer.shelf.begin(again=job.charter.order.attempt > 0)
         await self._start(resumed=False)
 
     async def follow(self, last: Generation) -> bool:
@@ -68,20 +68,20 @@ class Recovery:
                 )
             return False
         launch.lost = None
-        if self._keeper.stopper:
+        if self._checkpointer.stopper:
             self._announce(cause, "launching it again", None, None)
             await self._start(resumed=True)
         elif not await self._resume(cause):
-            self._keeper.shelf.undo_appends()
+            self._checkpointer.shelf.undo_appends()
             self._announce(cause, "beginning again", None, self._beginning)
             await self._start(resumed=False)
         return True
 
     def _is_protected(self, last: Generation) -> bool:
-        if self._keeper.newest():
+        if self._checkpointer.newest():
             return True
         # A script's other launches, which know nothing of checkpoints, fail as they would anywhere.
-        ours = last.channel or self._keeper.stopper or not self._job.script
+        ours = last.channel or self._checkpointer.stopper or not self._job.script
         return self._job.saves.expected and bool(ours or last.child.status in KILLED)
 
     async def _start(self, *, resumed: bool) -> None:
@@ -92,7 +92,7 @@ class Recovery:
     async def _resume(self, cause: str) -> bool:
         """False if there is no whole checkpoint."""
         job, launch = self._job, self._launch
-        while newest := self._keeper.newest():
+        while newest := self._checkpointer.newest():
             shelf, step = newest
             mark = rollback.read(shelf.path(step))
             ours = mark is not None and mark.job == job.saves.owner and step not in self._foreign
@@ -102,7 +102,7 @@ class Recovery:
             assert new.relay is not None
             if await self._fill(new, str(shelf.path(step)), new_run=not ours):
                 new.relay.hold()
-                for each in {shelf.folder, self._keeper.shelf.folder}:
+                for each in {shelf.folder, self._checkpointer.shelf.folder}:
                     Shelf(each).undo_appends()
                 words = f"resuming at step {step}, from {shelf.path(step)}"
                 self._announce(cause, words, step, mark if ours else self._beginning)

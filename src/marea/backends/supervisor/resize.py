@@ -148,8 +148,8 @@ class Resizing:
 
     async def _pause(self, checkpoint: str | None) -> runtime.Paused:
         old, number = self._old, self._request.generation
-        keeper, marks = self._launch.keeper, old.relay.marks if old.relay else 0
-        guarded = self._job.saves.expected and keeper.can_cut_output
+        checkpointer, marks = self._launch.checkpointer, old.relay.marks if old.relay else 0
+        guarded = self._job.saves.expected and checkpointer.can_cut_output
         old.send(runtime.Pause, number, checkpoint, guarded and old.relay is not None)
         step = old.advanced.step_seconds if old.advanced else 0.0
         seconds = STEP_FACTOR * step + STEP_GRACE_SECONDS
@@ -160,8 +160,8 @@ class Resizing:
         assert old.paused is not None
         self._job.limits.pause(old.paused.time)
         if guarded:
-            await keeper.await_output(old, marks)
-            self._printed = keeper.bookmark()
+            await checkpointer.await_output(old, marks)
+            self._printed = checkpointer.bookmark()
             await self._until(lambda: True, 0)
         return old.paused
 

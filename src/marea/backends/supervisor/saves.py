@@ -86,7 +86,7 @@ class Saves:
     def review(self) -> None:
         """Refuse a request that no launch is going to serve."""
         launches = self._job.launches
-        if not self.asked or any(each.resizing or each.keeper.busy for each in launches):
+        if not self.asked or any(each.resizing or each.checkpointer.busy for each in launches):
             return
         if len(launches) > 1:
             failure = "it is running several launches at once"

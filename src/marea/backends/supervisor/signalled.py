@@ -103,7 +103,7 @@ class Stopper:
 
 
 async def resize(job: "Job", launch: "Launch", request: Resize) -> Committed | Abandoned:
-    stopper, old = launch.keeper.stopper, launch.current
+    stopper, old = launch.checkpointer.stopper, launch.current
     assert stopper is not None
     assert old is not None
 

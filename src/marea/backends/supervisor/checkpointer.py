@@ -26,7 +26,7 @@ class _Failure(Exception):
     pass
 
 
-class Keeper:
+class Checkpointer:
     def __init__(self, job: "Job", launch: "Launch") -> None:
         self.shelf, self.lasting = job.saves.shelves(launch.options.command, launch.context)
         self.stopper = Stopper(job, launch) if job.saves.by_signal else None
@@ -37,10 +37,13 @@ class Keeper:
         self._taken = 0
         self._last_failure: str | None = None
 
-    def variables(self) -> dict[str, str]:
+    def variables(self, others: dict[str, str]) -> dict[str, str]:
+        if self.stopper:
+            # Its set-up must be free to write, so nothing in it may take itself for a runtime.
+            return {name: value for name, value in others.items() if name != runtime.ADDRESS}
         signal = self._job.saves.settings.signal
         own = {runtime.CHECKPOINT_SIGNAL: signal} if signal else {}
-        return {runtime.SHELF: str(self.shelf.folder), **own}
+        return {**others, runtime.SHELF: str(self.shelf.folder), **own}
 
     def newest(self) -> tuple[Shelf, int] | None:
         found = [(shelf, step) for shelf in (self.shelf, self.lasting) for step in shelf.steps()]

@@ -1,0 +1,83 @@
+"""Checkpoints that the server asks for, and stopping a job so that it resumes later."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from marea.backends.base import Recovered, Saved
+from marea.model.errors import InputError
+from marea.protocol.records import CheckpointRecord, RecoveryRecord
+from marea.server.job import Job, Run, Saving
+
+if TYPE_CHECKING:
+    from marea.server.queue import Queue
+
+
+def suspend(queue: "Queue", job: Job, motive: str, *, force: bool = False) -> None:
+    """Have a running job save its state and stop; it is then requeued, and resumes at any size.
+
+    If it cannot, it goes on; or, with `force`, is requeued all the same, and so loses what it has
+    done since its last checkpoint.
+    """
+    _ask(queue, job, motive, force)
+
+
+def order(queue: "Queue", job: Job) -> None:
+    """Safe to repeat, as after a restart of the server."""
+    assert job.run
+    assert job.run.saving
+    saving = job.run.saving
+    stop = saving.stop_because is not None
+    queue.after_commit(partial(queue.backend.checkpoint, job.id, saving.number, stop))
+
+
+async def take(queue: "Queue", job: Job, stop: bool) -> str | None:
+    """For a user, who waits. Why there is no checkpoint, if there is none."""
+    run = job.run
+    if run is None or job.ended is not None:
+        raise InputError(f"job {job.label} is {job.state}, and only a running job can be saved")
+    if stop and not job.spec.requeue:
+        raise InputError(
+            f"job {job.label} is interactive or was submitted with --no-requeue, so it could not "
+            "resume; leave out --stop"
+        )
+    _ask(queue, job, "its user asked for it" if stop else None, force=False)
+    while job.run is run and job.ended is None and run.saving:
+        await queue.changed(job.id)
+    if run.saving and (job.ended is not None or run.stopping_to or not stop):
+        return f"it ended first, as {job.state}" if job.ended else "it was requeued first"
+    return run.unsaved
+
+
+def on_saved(queue: "Queue", job: Job, run: Run, report: Saved) -> None:
+    run.unsaved = report.failure
+    if report.step is not None and report.path is not None:
+        job.checkpoint = CheckpointRecord(report.time, report.step, report.path)
+    saving = run.saving
+    # One that has saved itself in order to stop is answered by its end.
+    if saving and report.number >= saving.number and (report.failure or not saving.stop_because):
+        run.saving = None
+        if saving.force and not run.stopping_to:
+            run.stopping_to = "requeue"
+            queue.after_commit(partial(queue.backend.cancel, job.id))
+    queue.save(job)
+
+
+def on_recovered(queue: "Queue", job: Job, report: Recovered) -> None:
+    recovery = RecoveryRecord(report.time, report.step, report.reason)
+    if recovery not in job.recoveries:
+        job.recoveries += (recovery,)
+        queue.save(job)
+
+
+def _ask(queue: "Queue", job: Job, stop_because: str | None, force: bool) -> None:
+    run = job.run
+    assert run
+    if run.stopping_to:
+        run.unsaved = "it is being stopped already"
+        return
+    if run.saving:
+        stop_because, force = run.saving.stop_because or stop_because, force or run.saving.force
+    run.saves_asked += 1
+    run.saving = Saving(run.saves_asked, stop_because, force)
+    queue.save(job)
+    order(queue, job)
