@@ -40,8 +40,8 @@ class Recovery:
                 return
             if not requeued:
                 raise CannotRun(
-                    f"no checkpoint in {checkpointer.lasting.folder} is whole, so the job would begin "
-                    "again; submit it again if it should",
+                    f"no checkpoint in {checkpointer.lasting.folder} is whole, so the job would "
+                    "begin again; submit it again if it should",
                     1,
                 )
         if job.saves.expected and not checkpointer.stopper:
