@@ -9,6 +9,7 @@ from typing import Any, get_args
 from marea.formats.expressions import as_expression
 from marea.formats.measured_runs import read_runs
 from marea.formats.network import read_attributes
+from marea.formats.text_file import read_text
 from marea.formats.toml_file import Table, as_count, as_list, as_number, as_text, read_toml
 from marea.formats.values import expand_hosts, parse_duration, parse_memory, quoted
 from marea.model.application import (
@@ -37,8 +38,8 @@ _Converters = dict[str, Callable[[object], object]]
 _TABLES = ("attributes", "data", "model")
 
 
-def read_application(path: Path) -> Application:
-    """The files that it names lie relative to it."""
+def read_application(path: Path, name: str | None = None) -> Application:
+    """Messages call it `name`. The files that it names lie relative to it."""
     converters: _Converters = {
         "name": as_text,
         "requirements": as_expression,
@@ -53,7 +54,9 @@ def read_application(path: Path) -> Application:
         "seed": partial(as_count, least=0),
         "timeout": _timeout,
     }
-    file = read_toml(path, MAX_APPLICATION_BYTES, (*converters, *_TABLES))
+    shown = Path(name or path)
+    text = read_text(path, str(shown), MAX_APPLICATION_BYTES)
+    file = read_toml(shown, MAX_APPLICATION_BYTES, (*converters, *_TABLES), text)
     fields = {key: file.get(key, convert) for key, convert in converters.items()}
     given: dict[str, Any] = {key: value for key, value in fields.items() if value is not None}
     for key in ("requirements", "rank"):

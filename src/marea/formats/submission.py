@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePath
 
 from marea.formats.batch_script import BatchScript, read_script
@@ -11,11 +12,15 @@ from marea.formats.resources import build_request
 from marea.formats.sequencing import parse_array, parse_begin, parse_dependencies
 from marea.formats.settings import Setting, Settings
 from marea.formats.values import MAX_COUNT, parse_count, quoted
+from marea.model.application import Application
 from marea.model.errors import InputError
 from marea.model.job import JobSpec
+from marea.model.sizes import MAX_RANKS
 from marea.model.units import Seconds
 
 MAX_NAME_CHARACTERS = 1024
+
+_SIZE_OPTIONS = ("ntasks", "nodes", "ntasks-per-node", "gpus")
 
 _INTERPRETER = re.compile(r"(?:python|pypy)[0-9.]*|julia|Rscript|perl|(?:ba|z)?sh")
 
@@ -75,6 +80,9 @@ def assemble_spec(
         text, body, name = f"#!/bin/sh\n{line}\n", line, "wrap"
     launch = build_launch(settings, command, text, folder, environment, umask)
     runs = bool(text or command)
+    application = settings.get("application", partial(_read_application, folder))
+    if application and not any(size in settings for size in _SIZE_OPTIONS):
+        settings.add([Setting("ntasks", f"1-{MAX_RANKS}", "--application")])
     spec = JobSpec(
         request=build_request(settings),
         user=user,
@@ -91,6 +99,7 @@ def assemble_spec(
         comment=settings.get("comment", _parse_name) or None,
         program=_identify(name, launch.workdir, body, *command) if runs else None,
         launch=launch if runs else None,
+        application=application,
     )
     return spec, settings.warnings
 
@@ -116,6 +125,12 @@ def _add_directives(
         settings.add(pbs.translate(pbs_lines, now, settings.warnings))
     settings.add(sbatch_lines)
     settings.add(marea_lines)
+
+
+def _read_application(folder: Path, name: str) -> Application:
+    from marea.formats.application_file import read_application  # few jobs have one
+
+    return read_application(folder / name, name)
 
 
 def _name_of(command: Sequence[str]) -> str:

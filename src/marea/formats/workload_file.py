@@ -111,7 +111,7 @@ def _read_arrival(table: Table, label: int, spec: JobSpec) -> Arrival:
     efficiency = table.get("efficiency", as_number)
     if efficiency is not None and not 0 < efficiency <= 1:
         raise table.error("efficiency", "write a number above 0 and at most 1, as in 0.8")
-    if runtime is None and spec.launch is None:
+    if runtime is None and spec.launch is None and not spec.application:
         raise InputError(
             f"{table.line()}: give this job a command to run, or a runtime to simulate"
         )

@@ -1,9 +1,12 @@
 """An application as its file describes it, and the machines that are chosen for it."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from marea.model.allocation import Allocation, Share
 from marea.model.cluster import Attributes, Cluster
 from marea.model.units import Bytes, Seconds
 
@@ -80,6 +83,9 @@ class Application(Struct, frozen=True, omit_defaults=True):
     timeout: Seconds = 60.0
     """For one search."""
 
+    def memory_of(self, seat: "Seat") -> Bytes:
+        return seat.rows * self.memory_per_row + seat.ranks * self.memory_per_rank
+
 
 class Seat(Struct, frozen=True):
     """A plan's part of one machine."""
@@ -87,6 +93,11 @@ class Seat(Struct, frozen=True):
     node: str
     ranks: int
     rows: int
+
+    @property
+    def rows_by_rank(self) -> tuple[int, ...]:
+        each, spare = divmod(self.rows, self.ranks)
+        return tuple(max(1, each + (rank < spare)) for rank in range(self.ranks))
 
 
 class Choice(Struct, frozen=True, omit_defaults=True):
@@ -103,13 +114,14 @@ class Choice(Struct, frozen=True, omit_defaults=True):
     def ranks(self) -> int:
         return sum(seat.ranks for seat in self.seats)
 
-    @property
-    def weights(self) -> tuple[int, ...]:
-        """Each rank's rows; empty where the program splits as it would anyway."""
+    def arrange(self, shares: Sequence[Share]) -> Allocation:
+        """In the plan's order and with its split, if they are the plan's shares."""
+        by_node = {share.node: share for share in shares}
+        if {s.node: s.ranks for s in shares} != {s.node: s.ranks for s in self.seats}:
+            return tuple(shares)
         return tuple(
-            max(1, seat.rows // seat.ranks + (rank < seat.rows % seat.ranks))
+            replace(by_node[seat.node], weights=seat.rows_by_rank if self.weighted else ())
             for seat in self.seats
-            for rank in range(seat.ranks * self.weighted)
         )
 
 
@@ -131,4 +143,4 @@ class Question(Struct, frozen=True):
     machines: tuple[int, int]
     """The fewest and the most."""
     offers: tuple[tuple[Vacancy, ...], ...]
-    """The last holds all the others: if it will not do, the answer is an error."""
+    """The largest last. If none will do, the answer is why that one will not."""

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from marea.model.application import Application
 from marea.model.units import Bytes, Seconds
 
 JobId: TypeAlias = int
@@ -167,3 +168,5 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """Equal for runs of the same program, so that what one run taught serves the next."""
     launch: Launch | None = None
     """None for a job that is only simulated."""
+    application: Application | None = None
+    """With one, a search chooses its machines, size and split."""

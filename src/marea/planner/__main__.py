@@ -3,9 +3,9 @@
 import os
 import signal
 import sys
+from importlib import import_module
 
 import msgspec
-import scipy.optimize  # noqa: F401  (loaded now, so that it is not charged to the search)
 
 from marea.model.application import Own, Question
 from marea.model.errors import InputError
@@ -17,6 +17,8 @@ from marea.selection.choose import answer
 def main() -> None:
     question = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Question)
     model = question.application.model
+    if isinstance(model, Own):
+        import_module("scipy.optimize")  # now, so that a short timeout is the model's alone
     with open(os.dup(1), "wb") as reply:
         os.dup2(2, 1)  # what a model prints is no part of the answer
         # Unhandled, the signal ends even a model that is stuck in C, or whose asker has gone.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from marea.model.allocation import Allocation
+from marea.model.application import Choice
 from marea.model.cluster import Billing, Partition
 from marea.model.job import Request
 from marea.model.units import DAY, GIB, Bytes, Seconds
@@ -35,6 +36,8 @@ class Shape(Struct, eq=False):
     roomiest first."""
     spots: dict[int, "Spot"] = {}
     """By size, on a cluster where a size can only be had in one way."""
+    plan: Choice | None = None
+    """Of a job that is held to one, which gives its ranks their order and their rows."""
 
     def spread(self, ranks: int) -> tuple[int | None, int] | None:
         """How `ranks` must lie: on how many nodes (None: any number), each with room for how many.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -29,6 +29,7 @@ from marea.scheduling.ledger import Ledger
 from marea.scheduling.loans import Loans
 from marea.scheduling.outlook import Explanation, Outlook, Standing
 from marea.scheduling.plan import Plan
+from marea.scheduling.planning.rule import Planning
 from marea.scheduling.queue import Queue
 from marea.scheduling.quotas import Quotas
 
@@ -99,6 +100,15 @@ class Engine:
             events.Requested: self._requested,
             **{kind: partial(self._about, handler) for kind, handler in about_a_job.items()},
         }
+
+    @cached_property
+    def planning(self) -> Planning:
+        """It joins the policy with the first job that needs it, so that others pay nothing."""
+        planning, policy = Planning(self), self.policy
+        planning.load(self._unclaimed_learning.pop(planning.name, {}))
+        rules, learners = (planning, *policy.rules), (planning, *policy.learners)
+        self.policy = replace(policy, rules=rules, learners=learners)
+        return planning
 
     def handle(self, event: events.Event, now: Seconds) -> None:
         self._handlers.get(type(event), self._noticed)(event, now)
@@ -215,7 +225,9 @@ class Engine:
             self.quotas.count_queued(job, +1)
             self.gates.refusals[job] = str(error)
         self.jobs[event.job], self._changed = job, True
-        if refusal or spec.hold or spec.dependencies or spec.begin is not None:
+        if refusal or spec.hold or spec.dependencies or spec.begin is not None or spec.application:
+            if spec.application and not refusal:
+                self.planning.enrol(job)
             self.gates.enter(job, event.ended, now)
         else:
             self.queue.add(job)
@@ -230,6 +242,8 @@ class Engine:
         job = Job(event.job, spec, cohort, demand.sizes, demand.cores, event.submitted)
         self.jobs[job.id], self._changed = job, True
         job.started, job.paused = event.started, event.paused
+        if spec.application:
+            self.planning.adopt(job)
         self.quotas.count_queued(job, +1)
         base = spot = ledger.spot_of(job, event.allocation)
         if demand.resizable and spot.ranks in demand.sizes:
@@ -386,7 +400,9 @@ class Engine:
             self._withdraw(job, now)
         job.spec, job.narrowed, job.cohort = spec, narrowed, cohort
         job.sizes, job.cores, self._changed = demand.sizes, demand.cores, True
-        if gated or (spec.begin or now) > now:
+        if spec.application:
+            self.planning.enrol(job)
+        if gated or (spec.begin or now) > now or spec.application:
             self.gates.waiting[job] = None
             self.gates.refusals.pop(job, None)
             self.gates.retry(job, now)

@@ -95,6 +95,8 @@ class Forecast:
             return Outlook("held")
         if condition and not condition.met:
             return Outlook("dependency")
+        if job in gates.unplanned and gates.is_due(job, self._now):
+            return Outlook("choosing machines")
         return self._outlook(job, "begin time", job.spec.begin)
 
     def _outlook(self, job: Job, reason: str, start: Seconds | None) -> Outlook:

@@ -49,6 +49,8 @@ class Gates:
         self._queue, self.jobs = queue, jobs
         self.waiting: dict[Job, None] = {}
         self.held: set[Job] = set()
+        self.unplanned: set[Job] = set()
+        """Those whose machines a search has yet to choose."""
         self.refusals: dict[Job, str] = {}
         """Why the cluster, as it now is, cannot run a job that it once accepted."""
         self.conditions: dict[Job, Condition] = {}
@@ -69,18 +71,25 @@ class Gates:
 
     def retry(self, job: Job, now: Seconds, since: Seconds | None = None) -> None:
         """Let the job into the queue, if nothing holds it any longer."""
-        begin, condition = job.spec.begin, self.conditions.get(job)
+        begin = job.spec.begin
         if begin is not None and begin > now:
             heapq.heappush(self._begins, (begin, job.id))
             self.next_opening = min(self.next_opening, begin)
-        elif not (job in self.held or job in self.refusals or (condition and not condition.met)):
+        elif self.is_due(job, now) and job not in self.unplanned:
             self.leave(job)
             job.since = now if since is None else max(since, begin or since)
             self._queue.add(job)
 
+    def is_due(self, job: Job, now: Seconds) -> bool:
+        """Whether nothing keeps it out of the queue but, perhaps, the want of a plan."""
+        condition, begin = self.conditions.get(job), job.spec.begin
+        barred = job in self.held or job in self.refusals or (condition and not condition.met)
+        return not barred and (begin is None or begin <= now)
+
     def leave(self, job: Job) -> None:
         del self.waiting[job]
         self.held.discard(job)
+        self.unplanned.discard(job)
         self.refusals.pop(job, None)
         if condition := self.conditions.pop(job, None):
             del condition.waiters[job]

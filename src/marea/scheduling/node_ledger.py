@@ -69,6 +69,10 @@ class NodeLedger:
                 )
         return most
 
+    def unlent(self) -> Ints:
+        """What is in no job's base, and on loan to none."""
+        return np.minimum(self.free, self._spare)
+
     def place_now(self, job: Job, ranks: int, free: Ints) -> NodeSpot | None:
         """A spot within `free`, and on nobody's loan if that can be."""
         unlent = np.minimum(free, self._spare)

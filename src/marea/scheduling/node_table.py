@@ -156,7 +156,7 @@ class NodeTable:
             shares.append(
                 Share(node.name, ranks, cores, node.memory if shape.all_memory else memory, typed)
             )
-        return tuple(shares)
+        return shape.plan.arrange(shares) if shape.plan else tuple(shares)
 
     def spot_of(self, shape: Shape, allocation: Allocation) -> NodeSpot:
         """Shares of nodes that the cluster no longer has count in its ranks, but take nothing."""

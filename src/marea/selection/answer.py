@@ -23,3 +23,7 @@ class Answer(Struct, omit_defaults=True):
     fit: Fit | None = None
     error: str | None = None
     """Why there is no plan, and never will be. Then nothing else is set."""
+
+    @property
+    def best(self) -> tuple[Choice | None, ...]:
+        return tuple(found.choices[0] if found else None for found in self.found)

@@ -47,7 +47,7 @@ def answer(question: Question, predictor: Predictor | None = None) -> Answer:
             try:
                 found.append(chooser.choose(vacant, sizes, range(fewest, most + 1)))
             except NoPlanError:
-                if number == len(question.offers):
+                if number == len(question.offers) and not any(found):
                     raise
                 found.append(None)
     except InputError as error:

@@ -43,7 +43,7 @@ def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
 
 
 def preview(queue: Queue, asked: JobSpec, caller: str) -> Prospect:
-    spec = _resolved(queue, asked, caller)
+    spec = structs.replace(_resolved(queue, asked, caller), application=None)
     outlook = queue.engine.preview(spec, queue.now())
     return Prospect(outlook.reason, outlook.priority, outlook.expected_start)
 

@@ -18,9 +18,11 @@ from marea.model.units import Seconds
 from marea.scheduling.actions import Answer, Resize, Start
 from marea.scheduling.events import Ended, Event
 from marea.scheduling.outlook import Outlook
+from marea.scheduling.planning.rule import Search
 from marea.server.job import Job, Resizing, Run
 from marea.server.metering import Metering
 from marea.server.replay import rebuild_engine
+from marea.server.searches import Searches
 from marea.server.site import Site
 from marea.server.store import Store
 from marea.server.wishes import on_answer
@@ -55,6 +57,7 @@ class Queue:
         self._last_spec: tuple[JobSpec, int] | None = None
         self._learning_due = math.inf
         self.metering = Metering(self)
+        self.searches = Searches(self)
         self._adopt(site, store.note("learning", bytes))
 
     def now(self) -> Seconds:
@@ -84,6 +87,7 @@ class Queue:
             self._save_learning()
             self.store.commit()
         self.metering.close()
+        self.searches.close()
 
     def reload(self, site: Site) -> None:
         self._adopt(site, self.engine.save_learning(self.now()))
@@ -124,6 +128,7 @@ class Queue:
         job.state, job.ended, job.reason = state, when, reason
         del self.active[job.id]
         self.tell(Ended(job.id, state))
+        self.searches.stop(job.id)
         self.metering.settle(job)
         self.save(job)
         self._learning_due = min(self._learning_due, self.now() + LEARNING_AFTER_END)
@@ -189,6 +194,8 @@ class Queue:
                     self._resize(action)
                 elif isinstance(action, Answer):
                     on_answer(self, action)
+                elif isinstance(action, Search):
+                    self._effects.append(partial(self.searches.start, action))
             if now >= self._learning_due:
                 self._save_learning()
             self.store.commit()

@@ -31,6 +31,8 @@ def explain(queue: Queue, job: Job) -> Verdict:
 
 
 def _ending(job: Job, ended: float) -> str:
+    if job.run is None and job.state is JobState.FAILED:
+        return f"Job {job.label} failed before it started: {job.reason}."
     if job.run is None:
         return f"Job {job.label} was cancelled before it started."
     verb = {JobState.CANCELLED: "was cancelled", JobState.TIMEOUT: "ran out of time"}

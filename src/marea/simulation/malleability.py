@@ -81,6 +81,8 @@ def tasks_of(
     for job, arrival in enumerate(arrivals, 1):
         spec, work = arrival.spec, arrival.runtime
         request = spec.request
+        if work is None and spec.application and spec.application.model:
+            work = 0.0  # its plan tells, when it starts
         if work is None:
             raise InputError(
                 f"{workload.source}: job {arrival.label} has no `runtime`, so it cannot be "
@@ -88,8 +90,13 @@ def tasks_of(
             )
         if request.kind is not rigid:
             low, efficiency = request.min_ranks, arrival.efficiency or given.efficiency
-            scaling = Scaling.with_efficiency(efficiency, request.max_ranks, low, low)
+            high = (
+                max(low, min(request.max_ranks, cores)) if spec.application else request.max_ranks
+            )
+            scaling = Scaling.with_efficiency(efficiency, high, low, low)
             tasks[job] = Task(spec, work, scaling, malleable=request.kind is not Kind.MOLDABLE)
+        elif spec.application:
+            tasks[job] = Task(spec, work)
         elif fraction and draw() < fraction and request.min_ranks > 1:
             task = tasks[job] = Task(spec, work, malleable=True)
             if molds and request.min_ranks * request.cores_per_rank <= cores:

@@ -24,9 +24,12 @@ from marea.scheduling.choices import Policy
 from marea.scheduling.engine import Engine
 from marea.scheduling.events import Ended, Progressed, Resizable, Resized, Submitted
 from marea.scheduling.orders import ByArrival
+from marea.scheduling.planning.history import pace_of
+from marea.scheduling.planning.rule import Search, Searched
 from marea.scheduling.resizing.fixed import Fixed
 from marea.simulation.malleability import Malleability, Scaling, Task, tasks_of
 from marea.simulation.results import Change, Run, Summary, summarize
+from marea.simulation.searches import Searches
 
 PROGRESS_EVERY = 2000
 """Arrivals between two calls of `progress`."""
@@ -93,6 +96,7 @@ class _Simulator:
         self._arrivals, self._special = tasks_of(workload, cluster, malleability, molds=not fixed)
         speeds = {node.name: node.speed for node in cluster.nodes}
         self._speeds = speeds if set(speeds.values()) != {1.0} else None
+        self._searches = Searches(cluster)
         self.runs: list[Run] = []
         self.refused: Counter[str] = Counter()
         self._flexible: dict[JobId, _Flexible] = {}
@@ -126,7 +130,8 @@ class _Simulator:
                 count += 1
                 try:
                     if task := special.get(count):
-                        submitted(Submitted(count, task.spec, None, task.array, outcomes), now)
+                        spec = self._searches.vet(task.spec) if task.spec.application else task.spec
+                        submitted(Submitted(count, spec, None, task.array, outcomes), now)
                     else:
                         submitted(Submitted(count, arrival.spec), now)
                 except InputError as refusal:
@@ -154,11 +159,27 @@ class _Simulator:
         elif isinstance(action, Resize):
             self._resize(action, now)
             heappush(self._ends, (now, 0, _NO_RUN))  # so that another pass follows at once
+        elif isinstance(action, Search):
+            self._search(action, now)
+            heappush(self._ends, (now, 0, _NO_RUN))
+
+    def _search(self, search: Search, now: Seconds) -> None:
+        answer = self._searches.answer(search.question)
+        if not answer.error:
+            self._engine.handle(Searched(search, answer.best), now)
+            return
+        self.refused[answer.error.partition(";")[0]] += 1
+        self._engine.handle(Ended(search.job, JobState.FAILED), now)
+        if self._outcomes is not None:
+            self._outcomes[search.job] = JobState.FAILED
 
     def _start(self, action: Start, now: Seconds) -> None:
         job, arrival = action.job, self._arrivals[action.job - 1]
         task = self._special.pop(job, None) or Task(arrival.spec, arrival.runtime or 0)
         rate = self._rate(task.scaling, action.ranks, action.allocation)
+        if arrival.runtime is None:  # it takes as long as its model says
+            choice = self._engine.planning.choice(self._engine.jobs[job])
+            task.work = rate * ((choice and choice.seconds) or 0.0)
         end = now + (task.work if rate == 1 else task.work / rate)
         run = Run(arrival, now, end, action.ranks, action.cores, malleable=task.malleable)
         limit_end = now + action.time_limit if action.time_limit else math.inf
@@ -191,7 +212,7 @@ class _Simulator:
     def _rate(self, scaling: Scaling | None, ranks: int, allocation: Allocation) -> float:
         """Against its smallest size on nodes of speed 1. The slowest node sets the pace."""
         speeds = self._speeds
-        slowest = min(speeds[share.node] for share in allocation) if speeds else 1.0
+        slowest = pace_of(allocation, speeds) if speeds else 1.0
         return slowest * (scaling.speedup(ranks) if scaling else 1.0)
 
 
