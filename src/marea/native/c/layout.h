@@ -69,6 +69,11 @@ typedef bool mra_visit(void *context, int64_t from, int64_t to, int64_t bytes);
 bool mra_plan(const struct mra_form *form, const struct mra_part *held,
               const struct mra_part *wanted, mra_visit *visit, void *context);
 bool mra_overlap(const struct mra_form *form, const struct mra_part *a, const struct mra_part *b);
+/* The same cells, with no gaps between them. */
+struct mra_part mra_dense(const struct mra_form *form, const struct mra_part *part);
+/* Carries out a plan between two parts in this process. */
+void mra_move(const struct mra_form *form, const struct mra_part *held,
+              const struct mra_part *wanted);
 
 /* crc.c: the CRC-32 of zlib and Ethernet. */
 uint32_t mra_crc(uint32_t crc, const void *data, size_t bytes);

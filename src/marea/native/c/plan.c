@@ -6,6 +6,7 @@
 #include "layout.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* `count` cells from a local index of the held part, to one of the wanted part. */
 struct segment {
@@ -138,4 +139,28 @@ bool mra_overlap(const struct mra_form *form, const struct mra_part *a, const st
         free(meeting.segments);
     }
     return shared;
+}
+
+struct mra_part mra_dense(const struct mra_form *form, const struct mra_part *part)
+{
+    struct mra_part dense = *part;
+    dense.span = form->element;
+    for (int dim = form->dims - 1; dim >= 0; dim--) {
+        dense.axes[dim].stride = dense.span;
+        dense.span *= dense.axes[dim].length;
+    }
+    return dense;
+}
+
+static bool move(void *context, int64_t from, int64_t to, int64_t bytes)
+{
+    const int64_t *bases = context;
+    memcpy((void *)(intptr_t)(bases[1] + to), (void *)(intptr_t)(bases[0] + from), (size_t)bytes);
+    return true;
+}
+
+void mra_move(const struct mra_form *form, const struct mra_part *held,
+              const struct mra_part *wanted)
+{
+    mra_plan(form, held, wanted, move, (int64_t[]){held->base, wanted->base});
 }

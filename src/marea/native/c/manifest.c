@@ -1,0 +1,77 @@
+/* A manifest as bytes: a header, and then its arrays end to end, as this machine lays them out. */
+#include "state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Raise it with any change to a struct that a manifest holds, or to a checkpoint's files. */
+enum { VERSION = 1 };
+
+struct header {
+    int64_t version, step, limit, ranks, fields, code, outputs;
+};
+
+enum { SECTIONS = 5 };
+
+static void measure(const struct header *header, size_t bytes[SECTIONS])
+{
+    bytes[0] = (size_t)header->fields * sizeof(struct mra_form);
+    bytes[1] = (size_t)header->fields * (size_t)header->ranks * sizeof(struct mra_part);
+    bytes[2] = (size_t)header->ranks * sizeof(struct mra_holder);
+    bytes[3] = (size_t)header->code * sizeof(struct mra_file);
+    bytes[4] = (size_t)header->outputs * sizeof(struct mra_file);
+}
+
+struct mra_bytes mra_pack(const struct mra_manifest *manifest)
+{
+    const struct mra_layout *layout = &manifest->layout;
+    struct header header = {VERSION,        manifest->step,       manifest->limit,        layout->ranks,
+                            layout->fields, manifest->code.count, manifest->outputs.count};
+    const void *sections[] = {layout->forms, layout->parts, manifest->holders, manifest->code.each,
+                              manifest->outputs.each};
+    size_t bytes[SECTIONS], total = sizeof header;
+    measure(&header, bytes);
+    for (int section = 0; section < SECTIONS; section++)
+        total += bytes[section];
+    char *data = mra_allocate(NULL, total), *end = mempcpy(data, &header, sizeof header);
+    for (int section = 0; section < SECTIONS; section++)
+        if (bytes[section])
+            end = mempcpy(end, sections[section], bytes[section]);
+    return (struct mra_bytes){data, total};
+}
+
+bool mra_unpack(struct mra_bytes packed, struct mra_manifest *manifest)
+{
+    struct header header = {0};
+    size_t bytes[SECTIONS], total = sizeof header;
+    void *sections[SECTIONS];
+    if (packed.count >= sizeof header)
+        memcpy(&header, packed.data, sizeof header);
+    measure(&header, bytes);
+    for (int section = 0; section < SECTIONS; section++)
+        total += bytes[section];
+    if (header.version != VERSION || total != packed.count)
+        return mra_refuse("the state was saved by another version of marea's library, or on "
+                          "another kind of machine");
+    const char *next = packed.data + sizeof header;
+    for (int section = 0; section < SECTIONS; next += bytes[section++])
+        sections[section] = memcpy(mra_allocate(NULL, bytes[section]), next, bytes[section]);
+    *manifest = (struct mra_manifest){
+        .step = header.step,
+        .limit = header.limit,
+        .layout = {(int32_t)header.ranks, (int32_t)header.fields, sections[0], sections[1]},
+        .holders = sections[2],
+        .code = {sections[3], header.code},
+        .outputs = {sections[4], header.outputs},
+    };
+    return true;
+}
+
+void mra_free_manifest(struct mra_manifest *manifest)
+{
+    mra_free_layout(&manifest->layout);
+    free(manifest->holders);
+    free(manifest->code.each);
+    free(manifest->outputs.each);
+    memset(manifest, 0, sizeof *manifest);
+}

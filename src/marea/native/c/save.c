@@ -1,0 +1,128 @@
+/* Writes a checkpoint: a folder that any number of ranks can read.
+ *
+ * `rank-N` has that rank's parts end to end, and then a CRC-32 for each stretch of them. `index`
+ * has a line that names the format and the checksum of the rest, which is the packed manifest.
+ * The folder is written under another name, and renamed once all of it is on disk.
+ */
+#include "state.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static FILE *create(const char *draft, const char *name)
+{
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", draft, name);
+    return fopen(path, "we");
+}
+
+static bool finish(FILE *file, bool written)
+{
+    written = written && fflush(file) == 0 && fsync(fileno(file)) == 0;
+    int cause = errno;
+    if (fclose(file) != 0 && written)
+        return false;
+    errno = cause;
+    return written;
+}
+
+static bool sync_folder(const char *folder, const char *relative)
+{
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, relative);
+    FILE *file = fopen(path, "re");
+    return file && finish(file, true);
+}
+
+static int64_t stored_bytes(const struct mra_layout *layout, int rank, int field)
+{
+    bool copy_of_first = layout->forms[field].kind == MRA_PLAIN && rank > 0;
+    return copy_of_first ? 0 : mra_part_of(layout, rank, field)->span;
+}
+
+static bool write_rank(const struct mra_layout *layout, const char *draft)
+{
+    char name[32];
+    int64_t total = 0, offset = 0;
+    sprintf(name, "rank-%d", mra_world.rank);
+    FILE *file = create(draft, name);
+    if (!file)
+        return false;
+    for (int field = 0; field < layout->fields; field++)
+        total += stored_bytes(layout, mra_world.rank, field);
+    size_t bytes = (size_t)mra_stretches(total) * sizeof(uint32_t);
+    uint32_t *checksums = memset(mra_allocate(NULL, bytes), 0, bytes);
+    bool written = true;
+    for (int field = 0; field < layout->fields; field++) {
+        const char *data = (const char *)(intptr_t)mra_part_of(layout, mra_world.rank, field)->base;
+        int64_t span = stored_bytes(layout, mra_world.rank, field);
+        for (int64_t done = 0, some; written && done < span; done += some, offset += some) {
+            uint32_t *checksum = &checksums[offset / MRA_STRETCH_BYTES];
+            some = mra_min(span - done, MRA_STRETCH_BYTES - offset % MRA_STRETCH_BYTES);
+            *checksum = mra_crc(*checksum, data + done, (size_t)some);
+            written = fwrite(data + done, (size_t)some, 1, file) == 1;
+        }
+    }
+    written = finish(file, written && fwrite(checksums, 1, bytes, file) == bytes);
+    free(checksums);
+    return written;
+}
+
+static void describe_files(struct mra_manifest *manifest)
+{
+    const struct mra_layout *layout = &manifest->layout;
+    size_t bytes = (size_t)layout->ranks * sizeof *manifest->holders;
+    manifest->holders = memset(mra_allocate(NULL, bytes), 0, bytes);
+    for (int rank = 0; rank < layout->ranks; rank++)
+        for (int field = 0; field < layout->fields; field++) {
+            struct mra_part *part = mra_part_of(layout, rank, field);
+            part->span = stored_bytes(layout, rank, field);
+            part->base = manifest->holders[rank].file_bytes;
+            manifest->holders[rank].file_bytes += part->span;
+        }
+}
+
+static bool publish(struct mra_manifest *manifest, const char *draft, const char *folder)
+{
+    FILE *file = create(draft, "index");
+    if (!file)
+        return false;
+    describe_files(manifest);
+    struct mra_bytes packed = mra_pack(manifest);
+    fprintf(file, MRA_INDEX_HEADER "\n", mra_crc(0, packed.data, packed.count));
+    bool written = finish(file, fwrite(packed.data, packed.count, 1, file) == 1);
+    free(packed.data);
+    return written && sync_folder(draft, ".") && rename(draft, folder) == 0 &&
+           sync_folder(folder, "..");
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    remove(path);
+    return 0;
+}
+
+void mra_remove_folder(const char *folder)
+{
+    nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
+bool mra_save(struct mra_manifest *manifest, const char *folder)
+{
+    char draft[PATH_MAX + 16];
+    snprintf(draft, sizeof draft, "%s.partial", folder);
+    if ((mkdir(draft, 0700) != 0 && errno != EEXIST) || !write_rank(&manifest->layout, draft))
+        mra_refuse("cannot write the checkpoint %s: %m", folder);
+    if (mra_agree() && mra_world.rank == 0 && !publish(manifest, draft, folder))
+        mra_refuse("cannot write the checkpoint %s: %m", folder);
+    bool saved = mra_agree();
+    if (!saved && mra_world.rank == 0)
+        mra_remove_folder(draft);
+    return saved;
+}

@@ -1,0 +1,86 @@
+/* A paused state: its description, the places that can hold it, and the way into a new rank. */
+#ifndef MRA_STATE_H
+#define MRA_STATE_H
+
+#include "files.h"
+#include "layout.h"
+#include "link.h"
+
+/* Where one old rank's bytes are: in its memory, or in its file of a checkpoint. */
+struct mra_holder {
+    char address[MRA_ADDRESS_BYTES];
+    /* Equal for processes to which a process id means the same. */
+    char process_space[96];
+    int64_t pid, file_bytes;
+};
+
+struct mra_manifest {
+    int64_t step, limit;
+    struct mra_layout layout;
+    struct mra_holder *holders;
+    struct mra_files code, outputs;
+};
+
+/* manifest.c. Unpacking refuses bytes of another version. */
+struct mra_bytes {
+    char *data;
+    size_t count;
+};
+struct mra_bytes mra_pack(const struct mra_manifest *manifest);
+bool mra_unpack(struct mra_bytes packed, struct mra_manifest *manifest);
+void mra_free_manifest(struct mra_manifest *manifest);
+
+/* The most ranges in one read, which is also the kernel's limit. */
+enum { MRA_RANGES = 1024 };
+
+struct mra_range {
+    int64_t start, bytes;
+};
+
+struct mra_source {
+    struct mra_manifest manifest;
+    const char *place;
+    /* Copies ranges of an old rank's bytes, each to its target, or refuses. */
+    bool (*read)(struct mra_source *, int rank, const struct mra_range *, const struct iovec *,
+                 int count);
+    void (*close)(struct mra_source *);
+    /* The reader's own: something for each old rank. */
+    void *ranks;
+};
+
+/* offer.c: serves this rank's parts until it is withdrawn. Collective; sets the holders. */
+bool mra_offer(struct mra_manifest *manifest);
+void mra_withdraw_offer(void);
+
+/* handover.c and checkpoint.c. One rank gets the packed manifest; all attach to the place. */
+bool mra_fetch_manifest(const char *address, struct mra_bytes *packed);
+void mra_attach_generation(struct mra_source *source);
+void mra_introduce(struct mra_holder *holder);
+void mra_let_descendants_read(int pid);
+
+bool mra_read_index(const char *folder, struct mra_bytes *packed);
+void mra_attach_checkpoint(struct mra_source *source);
+
+#define MRA_INDEX_HEADER "marea native checkpoint %08x"
+#define MRA_STRETCH_BYTES ((int64_t)1 << 20)
+
+static inline int64_t mra_stretches(int64_t bytes)
+{
+    return (bytes + MRA_STRETCH_BYTES - 1) / MRA_STRETCH_BYTES;
+}
+
+/* save.c. Collective; changes the manifest to describe the files. */
+bool mra_save(struct mra_manifest *manifest, const char *folder);
+void mra_remove_folder(const char *folder);
+
+/* copy.c: fills what an old rank has of a part in this process. */
+bool mra_copy(struct mra_source *source, int rank, int field, const struct mra_part *wanted);
+
+/* fill.c and records.c. Collective; false with an agreed reason. */
+bool mra_open_source(const char *place, struct mra_source *source);
+void mra_close_source(struct mra_source *source);
+void mra_touch_pages(const struct mra_layout *layout);
+bool mra_fill(struct mra_source *source, const marea_field *fields, const struct mra_layout *);
+bool mra_fill_records(struct mra_source *source, int index, const marea_field *field);
+
+#endif
