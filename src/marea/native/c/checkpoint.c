@@ -1,4 +1,7 @@
-/* Reads a checkpoint, whose format save.c gives. It checks the stretches that it reads. */
+/* Reads a checkpoint, whose format save.c gives.
+ *
+ * All of it is checked before anything is filled, so that another can still be read instead.
+ */
 #include "state.h"
 
 #include <fcntl.h>
@@ -11,11 +14,11 @@
 struct mapped {
     char *data;
     size_t bytes;
-    bool *checked;
 };
 
 static bool damaged(const char *folder, const char *name)
 {
+    mra_refusal.damaged = true;
     return mra_refuse("the checkpoint file %s/%s is damaged", folder, name);
 }
 
@@ -33,7 +36,7 @@ static bool map(const char *folder, const char *name, struct mapped *file)
         data = mmap(NULL, file->bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
     }
     if (data == MAP_FAILED)
-        mra_refuse("cannot read the checkpoint file %s: %m", path);
+        mra_refusal.damaged = !mra_refuse("cannot read the checkpoint file %s: %m", path);
     else
         file->data = data;
     if (descriptor >= 0)
@@ -55,53 +58,59 @@ bool mra_read_index(const char *folder, struct mra_bytes *packed)
         sprintf(header, MRA_INDEX_HEADER "\n", mra_crc(0, packed->data, packed->count));
         sound = memcmp(header, file.data, skipped) == 0;
     }
-    if (!sound && file.data[0] == '{')
-        mra_refuse("the checkpoint %s was written by a Python program", folder);
+    bool foreign = memmem(file.data, file.bytes, "{\"marea_checkpoint\"", 19) == file.data;
     munmap(file.data, file.bytes);
+    if (foreign)
+        return mra_refuse("the checkpoint %s was written by a Python program", folder);
     return sound || damaged(folder, "index");
 }
 
-static bool is_sound(const struct mapped *file, int64_t total, int64_t stretch)
+static bool map_rank(struct mra_source *source, int rank, char name[32])
 {
-    int64_t start = stretch * MRA_STRETCH_BYTES;
-    uint32_t found = mra_crc(0, file->data + start, (size_t)mra_min(MRA_STRETCH_BYTES, total - start));
-    return memcmp(&found, file->data + total + stretch * (int64_t)sizeof found, sizeof found) == 0;
+    struct mapped *file = (struct mapped *)source->ranks + rank;
+    int64_t total = source->manifest.holders[rank].file_bytes;
+    sprintf(name, "rank-%d", rank);
+    return (file->data || map(source->place, name, file)) &&
+           (file->bytes == (size_t)total + (size_t)mra_stretches(total) * sizeof(uint32_t) ||
+            damaged(source->place, name));
+}
+
+static bool check_rank(struct mra_source *source, int rank)
+{
+    char name[32];
+    const struct mapped *file = (struct mapped *)source->ranks + rank;
+    int64_t total = source->manifest.holders[rank].file_bytes;
+    if (total == 0)
+        return true;
+    if (!map_rank(source, rank, name))
+        return false;
+    const char *stored = file->data + total;
+    for (int64_t start = 0; start < total; start += MRA_STRETCH_BYTES, stored += sizeof(uint32_t)) {
+        size_t bytes = (size_t)mra_min(MRA_STRETCH_BYTES, total - start);
+        if (memcmp(&(uint32_t){mra_crc(0, file->data + start, bytes)}, stored, sizeof(uint32_t)))
+            return damaged(source->place, name);
+    }
+    return true;
 }
 
 static bool read_ranges(struct mra_source *source, int rank, const struct mra_range *ranges,
                         const struct iovec *targets, int count)
 {
     char name[32];
-    struct mapped *file = (struct mapped *)source->ranks + rank;
-    int64_t total = source->manifest.holders[rank].file_bytes;
-    size_t stretches = (size_t)mra_stretches(total);
-    sprintf(name, "rank-%d", rank);
-    if (!file->data) {
-        if (!map(source->place, name, file))
-            return false;
-        file->checked = memset(mra_allocate(NULL, stretches), 0, stretches);
-    }
-    if (file->bytes != (size_t)total + stretches * sizeof(uint32_t))
-        return damaged(source->place, name);
+    const struct mapped *file = (struct mapped *)source->ranks + rank;
+    if (!map_rank(source, rank, name))
+        return false;
     for (int index = 0; index < count; index++)
-        for (int64_t done = 0, some; done < ranges[index].bytes; done += some) {
-            int64_t start = ranges[index].start + done, stretch = start / MRA_STRETCH_BYTES;
-            if (!file->checked[stretch] && !(file->checked[stretch] = is_sound(file, total, stretch)))
-                return damaged(source->place, name);
-            some = mra_min(ranges[index].bytes - done, MRA_STRETCH_BYTES - start % MRA_STRETCH_BYTES);
-            memcpy((char *)targets[index].iov_base + done, file->data + start, (size_t)some);
-        }
+        memcpy(targets[index].iov_base, file->data + ranges[index].start, targets[index].iov_len);
     return true;
 }
 
 static void unmap_all(struct mra_source *source)
 {
     struct mapped *files = source->ranks;
-    for (int rank = 0; rank < source->manifest.layout.ranks; rank++) {
+    for (int rank = 0; rank < source->manifest.layout.ranks; rank++)
         if (files[rank].data)
             munmap(files[rank].data, files[rank].bytes);
-        free(files[rank].checked);
-    }
 }
 
 void mra_attach_checkpoint(struct mra_source *source)
@@ -110,4 +119,7 @@ void mra_attach_checkpoint(struct mra_source *source)
     source->ranks = memset(mra_allocate(NULL, bytes), 0, bytes);
     source->read = read_ranges;
     source->close = unmap_all;
+    for (int rank = mra_world.rank; rank < source->manifest.layout.ranks; rank += mra_world.size)
+        if (!check_rank(source, rank))
+            break;
 }

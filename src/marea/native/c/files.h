@@ -5,6 +5,7 @@
 #include "world.h"
 
 #include <limits.h>
+#include <sys/stat.h>
 
 struct mra_file {
     char path[PATH_MAX];
@@ -18,42 +19,46 @@ struct mra_files {
     int64_t count;
 };
 
-/* code.c: the executable and its libraries, as rank 0 sees them. The checks refuse. */
+/* code.c: the executable and its libraries, as rank 0 sees them. */
 void mra_note_code(void);
 struct mra_files mra_list_code(void);
 void mra_check_code_unedited(void);
-void mra_check_same_code(const struct mra_files *before);
+void mra_refuse_edit(const char *path);
+/* The first file that is not as it was, or NULL. */
+const char *mra_edited_since(const struct mra_files *before);
 bool mra_is_users(const char *path);
 
 /* outputs.c: the files of marea_fopen and marea_open. */
-struct mra_language {
-    void (*flush)(void *handle);
-    /* Makes the handle write to the end of `path`, and no longer where it did. */
-    bool (*redirect)(void *handle, const char *path);
-};
-/* Says where to write, which `scratch` may hold, and whether to keep what is there. */
 struct mra_opening {
-    const char *path;
+    /* Where to write in truth, and whether to keep what is there. */
+    char path[PATH_MAX];
     bool keep;
-    char scratch[32];
+    /* For the opener to set: makes its handle write to the end of the real file instead. */
+    bool (*redirect)(intptr_t handle, int descriptor, const char *path);
+    intptr_t handle;
 };
-void mra_before_opening(const char *path, bool appending, struct mra_opening *opening);
-void mra_after_opening(const char *path, bool appending, const struct mra_opening *opening,
-                       const struct mra_language *language, void *handle, int descriptor);
-bool mra_is_output(const char *path);
-/* Collective. The first flushes the outputs; the second ends the set-up, with those inherited. */
+/* NULL, with errno set, if the path cannot be used. The result lasts until the next call. */
+struct mra_opening *mra_prepare_opening(const char *path, bool appending);
+bool mra_is_output(const struct stat *file);
+/* Collective. Rank 0 alone gets the list, with the sizes after a flush. */
 struct mra_files mra_list_outputs(void);
-void mra_resume_outputs(const struct mra_files *inherited);
+/* Collective. Ends the set-up, and takes the outputs of the generation before, if there was one. */
+void mra_resume_outputs(struct mra_files *before);
 
 /* streams.c */
 extern void (*mra_flush_fortran)(void);
 void mra_flush_streams(void);
 /* Marks each standard stream that may lead to the supervisor, and counts the marks. */
-int mra_mark_end_of_setup(void);
+int mra_mark_streams(void);
 bool mra_any_file_open(void);
 /* Refuses a file that the set-up has left open for writing. */
 void mra_check_nothing_open(void);
-/* The lowest descriptor that is open for writing to this file, or -1. */
-int mra_descriptor_of(const char *path);
+/* A descriptor, other than `except`, that is open for writing to this file; or -1. */
+int mra_writer_of(const char *path, int except);
+
+static inline bool mra_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
 
 #endif

@@ -23,7 +23,7 @@ bool mra_open_source(const char *place, struct mra_source *source)
     if (opened)
         (on_disk ? mra_attach_checkpoint : mra_attach_generation)(source);
     free(packed.data);
-    return opened;
+    return mra_agree();
 }
 
 void mra_close_source(struct mra_source *source)
@@ -31,8 +31,8 @@ void mra_close_source(struct mra_source *source)
     if (source->close)
         source->close(source);
     free(source->ranks);
-    source->ranks = NULL;
-    source->close = NULL;
+    mra_free_manifest(&source->manifest);
+    *source = (struct mra_source){0};
 }
 
 /* Page faults then fall before the pause. Kernels before 5.14 decline, to no harm. */
@@ -103,10 +103,22 @@ static void fill_field(struct mra_source *source, int index, const marea_field *
             mra_copy(source, (mra_world.rank + turn) % ranks, index, mine);
 }
 
+/* They come first, since the other fields may depend on them. Faults are left to mra_fill. */
+void mra_fill_single_values(struct mra_source *source, const struct mra_layout *layout)
+{
+    const struct mra_layout *saved = &source->manifest.layout;
+    for (int index = 0; index < mra_min(saved->fields, layout->fields); index++) {
+        const struct mra_form *form = &layout->forms[index];
+        const struct mra_part *mine = mra_part_of(layout, mra_world.rank, index);
+        if (form->kind == MRA_PLAIN && mine->span == form->element &&
+            mra_same_form(&saved->forms[index], "", form, ""))
+            mra_copy(source, 0, index, mine);
+        mra_forget_refusal();
+    }
+}
+
 bool mra_fill(struct mra_source *source, const marea_field *fields, const struct mra_layout *layout)
 {
-    if (mra_world.rank == 0)
-        mra_check_same_code(&source->manifest.code);
     check_forms(&source->manifest.layout, layout);
     if (!mra_agree())
         return false;

@@ -1,10 +1,15 @@
 /* As much of JSON as the protocol needs: flat objects in, strings out. */
-#include "link.h"
+#include "supervisor.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const VERBS[] = {"", "Pause", "Continue", "Retire", "Fetch", "Go", "Answered"};
+static const char *const VERBS[] = {
+    "", "Pause", "Continue", "Retire", "Fetch", "Go", "Answered", NULL,
+};
+static const char *const OUTCOMES[] = {
+    "pending", "granted", "cut down", "deferred", "refused", "ignored", NULL,
+};
 
 /* Gives what follows the string, or NULL if it has no end or does not fit. */
 static const char *read_string(const char *at, char *text, size_t room)
@@ -30,18 +35,32 @@ static const char *read_string(const char *at, char *text, size_t room)
     return at + 1;
 }
 
+static int index_of(const char *word, const char *const *words)
+{
+    for (int index = 0; words[index]; index++)
+        if (strcmp(word, words[index]) == 0)
+            return index;
+    return 0;
+}
+
 static void take_member(const char *key, const char *text, long long number,
                         struct mra_message *message)
 {
-    if (strcmp(key, "generation") == 0)
-        message->generation = (int)number;
-    if (strcmp(key, "resize") == 0)
-        message->resize = (int)number;
+#define MEMBER(name, member, value) \
+    if (strcmp(key, name) == 0) \
+    message->member = value
+    MEMBER("type", verb, (enum mra_verb)index_of(text, VERBS));
+    MEMBER("generation", generation, (int)number);
+    MEMBER("resize", resize, (int)number);
+    MEMBER("until", until, number);
+    MEMBER("mark", mark, number);
+    MEMBER("goes_on", goes_on, number);
+    MEMBER("new_run", new_run, number);
+    MEMBER("asked", answer.asked, (int)number);
+    MEMBER("outcome", answer.news.outcome, index_of(text, OUTCOMES));
+    MEMBER("ranks", answer.news.ranks, (int)number);
     if (strcmp(key, "checkpoint") == 0 || strcmp(key, "source") == 0)
         strcpy(message->place, text);
-    for (size_t verb = 1; verb < sizeof VERBS / sizeof *VERBS; verb++)
-        if (strcmp(key, "type") == 0 && strcmp(text, VERBS[verb]) == 0)
-            message->verb = (enum mra_verb)verb;
 }
 
 bool mra_parse(const char *line, struct mra_message *message)
@@ -52,7 +71,7 @@ bool mra_parse(const char *line, struct mra_message *message)
         if (!(at = read_string(at, key, sizeof key)))
             return false;
         at += strspn(at, ": ");
-        long long number = strtoll(at, NULL, 10);
+        long long number = *at == 't' ? true : strtoll(at, NULL, 10);
         text[0] = '\0';
         if (*at == '"' && !(at = read_string(at, text, sizeof text)))
             return false;

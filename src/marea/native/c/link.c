@@ -1,5 +1,5 @@
 /* Rank 0's connection to the supervisor. */
-#include "link.h"
+#include "supervisor.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 enum { PROTOCOL_VERSION = 1, MAX_LINE_BYTES = 1 << 16 };
+
+struct mra_heard mra_heard;
 
 static int supervisor = -1;
 static char inbox[MAX_LINE_BYTES];
@@ -69,9 +71,13 @@ void mra_receive(int milliseconds, struct mra_message *message)
             bool known = mra_parse(inbox, message);
             unread -= (size_t)(end - inbox);
             memmove(inbox, end, unread);
-            if (known && message->generation == mra_launch()->generation &&
-                message->verb != MRA_ANSWERED)
+            if (!known || message->generation != mra_launch()->generation)
+                continue;
+            if (message->verb == MRA_CONTINUE)
+                mra_heard.until = message->until;
+            if (message->verb != MRA_ANSWERED)
                 return;
+            mra_heard.answer = message->answer;
         }
     while (supervisor >= 0 && read_more(milliseconds));
     message->verb = MRA_NOTHING;

@@ -4,25 +4,36 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool is_number(MPI_Datatype type)
+/* NumPy's word for the type, which is the same in every language and MPI. NULL for no number. */
+static const char *kind_of_number(MPI_Datatype type)
 {
-    const MPI_Datatype numbers[] = {
-        MPI_SIGNED_CHAR, MPI_UNSIGNED_CHAR, MPI_SHORT, MPI_UNSIGNED_SHORT, MPI_INT, MPI_UNSIGNED,
-        MPI_LONG, MPI_UNSIGNED_LONG, MPI_LONG_LONG, MPI_UNSIGNED_LONG_LONG, MPI_INT8_T, MPI_UINT8_T,
-        MPI_INT16_T, MPI_UINT16_T, MPI_INT32_T, MPI_UINT32_T, MPI_INT64_T, MPI_UINT64_T, MPI_FLOAT,
-        MPI_DOUBLE, MPI_LONG_DOUBLE, MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX,
+    const struct {
+        const char *kind;
+        MPI_Datatype type;
+    } numbers[] = {
+        {"int", MPI_SIGNED_CHAR},    {"uint", MPI_UNSIGNED_CHAR},
+        {"int", MPI_SHORT},          {"uint", MPI_UNSIGNED_SHORT},
+        {"int", MPI_INT},            {"uint", MPI_UNSIGNED},
+        {"int", MPI_LONG},           {"uint", MPI_UNSIGNED_LONG},
+        {"int", MPI_LONG_LONG},      {"uint", MPI_UNSIGNED_LONG_LONG},
+        {"int", MPI_INT8_T},         {"uint", MPI_UINT8_T},
+        {"int", MPI_INT16_T},        {"uint", MPI_UINT16_T},
+        {"int", MPI_INT32_T},        {"uint", MPI_UINT32_T},
+        {"int", MPI_INT64_T},        {"uint", MPI_UINT64_T},
+        {"float", MPI_FLOAT},        {"complex", MPI_C_FLOAT_COMPLEX},
+        {"float", MPI_DOUBLE},       {"complex", MPI_C_DOUBLE_COMPLEX},
+        {"float", MPI_LONG_DOUBLE},
     };
     for (size_t index = 0; index < sizeof numbers / sizeof *numbers; index++)
-        if (type == numbers[index])
-            return true;
-    return false;
+        if (type == numbers[index].type)
+            return numbers[index].kind;
+    return NULL;
 }
 
 /* A Fortran field brings its element's size, and is MPI_BYTE unless it holds numbers. */
 static bool name_type(const marea_field *field, struct mra_form *form)
 {
-    char name[MPI_MAX_OBJECT_NAME] = "";
-    int length;
+    const char *number = kind_of_number(field->type);
     MPI_Aint low, extent, true_low, true_extent;
     if (field->type == MPI_DATATYPE_NULL)
         return mra_refuse("%s cannot be sent: its type is MPI_DATATYPE_NULL", field->name);
@@ -31,13 +42,11 @@ static bool name_type(const marea_field *field, struct mra_form *form)
     if (low != 0 || extent <= 0 || true_low < 0 || true_low + true_extent > extent)
         return mra_refuse("%s cannot be sent: its type has data outside 0 to its extent; "
                           "describe one element of the array", field->name);
-    if (field->kind == MRA_SUM && !is_number(field->type))
+    if (field->kind == MRA_SUM && !number)
         return mra_refuse("%s is a sum, so it must be of a built-in numeric type", field->name);
-    form->element = field->column_major && field->element ? field->element : extent;
-    if (form->element == extent)
-        PMPI_Type_get_name(field->type, name, &length);
-    if (name[0])
-        snprintf(form->type, sizeof form->type, "%.63s", name);
+    form->element = field->element ? field->element : extent;
+    if (number)
+        snprintf(form->type, sizeof form->type, "%s%d", number, 8 * (int)extent);
     else
         snprintf(form->type, sizeof form->type, "%" PRId64 " bytes", form->element);
     return true;

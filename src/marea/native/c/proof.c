@@ -1,6 +1,6 @@
 /* Challenge and response, with SipHash-2-4 (Aumasson and Bernstein) as the keyed function.
  * libc has none, and a cluster may lack the headers of a library that does. */
-#include "link.h"
+#include "supervisor.h"
 
 #include <errno.h>
 #include <string.h>

@@ -24,9 +24,9 @@ static struct mra_part part_for(const struct mra_form *form, int64_t first, int6
 static struct pile read_share(struct mra_source *source, int index)
 {
     const struct mra_form *form = &source->manifest.layout.forms[index];
-    int64_t first, count = mra_share(form->sizes[0], &first);
-    struct mra_part part = part_for(form, first, count);
-    struct pile pile = {mra_allocate(NULL, (size_t)part.span), count, part.axes[0].stride};
+    marea_rows mine = mra_share(form->sizes[0]);
+    struct mra_part part = part_for(form, mine.first, mine.count);
+    struct pile pile = {mra_allocate(NULL, (size_t)part.span), mine.count, part.axes[0].stride};
     part.base = (int64_t)(intptr_t)pile.records;
     for (int rank = 0; rank < source->manifest.layout.ranks && !mra_refused(); rank++)
         mra_copy(source, rank, index, &part);

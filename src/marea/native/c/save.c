@@ -31,7 +31,7 @@ static bool finish(FILE *file, bool written)
     return written;
 }
 
-static bool sync_folder(const char *folder, const char *relative)
+bool mra_sync_folder(const char *folder, const char *relative)
 {
     char path[2 * PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, relative);
@@ -97,8 +97,11 @@ static bool publish(struct mra_manifest *manifest, const char *draft, const char
     fprintf(file, MRA_INDEX_HEADER "\n", mra_crc(0, packed.data, packed.count));
     bool written = finish(file, fwrite(packed.data, packed.count, 1, file) == 1);
     free(packed.data);
-    return written && sync_folder(draft, ".") && rename(draft, folder) == 0 &&
-           sync_folder(folder, "..");
+    if (written && mra_launch()->lockstep)
+        written = (file = create(draft, "contents.json")) &&
+                  finish(file, mra_write_contents(file, &manifest->layout));
+    return written && mra_sync_folder(draft, ".") && rename(draft, folder) == 0 &&
+           mra_sync_folder(folder, "..");
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)

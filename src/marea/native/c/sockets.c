@@ -1,5 +1,5 @@
 /* Addresses, as the protocol writes them: unix:PATH, unix:@NAME and tcp:HOST:PORT. */
-#include "link.h"
+#include "supervisor.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

@@ -4,7 +4,7 @@
 
 #include "files.h"
 #include "layout.h"
-#include "link.h"
+#include "supervisor.h"
 
 /* Where one old rank's bytes are: in its memory, or in its file of a checkpoint. */
 struct mra_holder {
@@ -72,14 +72,23 @@ static inline int64_t mra_stretches(int64_t bytes)
 /* save.c. Collective; changes the manifest to describe the files. */
 bool mra_save(struct mra_manifest *manifest, const char *folder);
 void mra_remove_folder(const char *folder);
+bool mra_sync_folder(const char *folder, const char *relative);
+
+/* contents.c: where each field lies in a checkpoint's files, for marea verify. */
+bool mra_write_contents(FILE *file, const struct mra_layout *layout);
 
 /* copy.c: fills what an old rank has of a part in this process. */
 bool mra_copy(struct mra_source *source, int rank, int field, const struct mra_part *wanted);
+
+/* split.c: as marea_split, which also notes the fewest rows that the program has split. */
+marea_rows mra_share(int64_t n);
+extern int64_t mra_fewest_rows;
 
 /* fill.c and records.c. Collective; false with an agreed reason. */
 bool mra_open_source(const char *place, struct mra_source *source);
 void mra_close_source(struct mra_source *source);
 void mra_touch_pages(const struct mra_layout *layout);
+void mra_fill_single_values(struct mra_source *source, const struct mra_layout *layout);
 bool mra_fill(struct mra_source *source, const marea_field *fields, const struct mra_layout *);
 bool mra_fill_records(struct mra_source *source, int index, const marea_field *field);
 

@@ -13,6 +13,10 @@ struct mra_refusal mra_refusal;
 void mra_join_world(void)
 {
     MPI_Request request;
+    int ready;
+    PMPI_Initialized(&ready);
+    if (!ready)
+        mra_abort("call MPI_Init before marea_step");
     PMPI_Comm_idup(MPI_COMM_WORLD, &mra_world.comm, &request);
     mra_wait(&request);
     PMPI_Comm_set_errhandler(mra_world.comm, MPI_ERRORS_ARE_FATAL);
@@ -25,6 +29,13 @@ double mra_seconds(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+int64_t mra_epoch_nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 void mra_wait(MPI_Request *request)
@@ -105,22 +116,39 @@ void mra_forget_refusal(void)
     mra_refusal = (struct mra_refusal){0};
 }
 
+static void print(const char *format, va_list arguments)
+{
+    char text[2 * sizeof mra_refusal.reason];
+    vsnprintf(text, sizeof text, format, arguments);
+    /* A file's name must not steer the terminal. */
+    for (char *at = text; *at; at++)
+        if ((unsigned char)*at < ' ')
+            *at = '?';
+    fprintf(stderr, "marea: %s\n", text);
+}
+
+void mra_say(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (mra_world.rank == 0)
+        print(format, arguments);
+    va_end(arguments);
+}
+
 void mra_give_up(void)
 {
-    if (mra_world.rank == 0)
-        fprintf(stderr, "marea: %s\n", mra_refusal.reason);
+    mra_say("%s", mra_refusal.reason);
     MPI_Finalize();
     exit(2);
 }
 
 void mra_abort(const char *format, ...)
 {
-    char reason[sizeof mra_refusal.reason];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(reason, sizeof reason, format, arguments);
+    print(format, arguments);
     va_end(arguments);
-    fprintf(stderr, "marea: %s\n", reason);
     /* Launchers end the other ranks too. MPI_Abort would race with the message. */
     exit(2);
 }

@@ -18,11 +18,14 @@ extern struct mra_world {
 
 extern struct mra_refusal {
     char reason[2000];
-    bool size_unfit;
+    /* As in the protocol's Refused. */
+    bool size_unfit, damaged;
 } mra_refusal;
 
 void mra_join_world(void);
 double mra_seconds(void);
+/* Since the epoch, as the protocol counts. */
+int64_t mra_epoch_nanoseconds(void);
 
 /* Sleeps where MPI would spin, since two generations share the cores during a resize. */
 void mra_wait(MPI_Request *request);
@@ -37,6 +40,8 @@ bool mra_refused(void);
 bool mra_agree(void);
 void mra_forget_refusal(void);
 
+/* Prints a line from rank 0. */
+void mra_say(const char *format, ...) MRA_PRINTF;
 /* Ends the program with the agreed reason. Collective. */
 _Noreturn void mra_give_up(void);
 /* Ends the program from one rank. */

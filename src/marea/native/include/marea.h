@@ -1,6 +1,6 @@
 /* marea: MPI programs that grow, shrink and move while they run.
  *
- *     for (int step = 0; marea_step(step, steps, marea_block(u, rows + 2, n, MPI_DOUBLE, 1)); step++)
+ *     for (int i = 0; marea_step(i, steps, marea_block(u, rows + 2, n, MPI_DOUBLE, 1)); i++)
  *
  * The loop's condition lists all that must survive. It is evaluated before every step, so the
  * program may swap, move and reallocate its arrays as it likes. Outside the queue, marea_step is
@@ -40,19 +40,24 @@ typedef struct {
 } marea_field;
 
 /* True while `step < limit`. `step` is an integer variable that the loop increases. In a resumed
- * generation the first call fills the fields and `step`; in a retired one the call exits.
- * Collective over MPI_COMM_WORLD. */
+ * generation the first call fills `step` and the fields; in a retired one the call exits.
+ * Collective over MPI_COMM_WORLD.
+ *
+ * The fields are evaluated once more after `step` and the single plain values have arrived, so
+ * that they may depend on those, as u[step % 2] does. */
 #ifdef __cplusplus
-#define marea_step(step, limit, ...) marea_step_list_(&(step), sizeof(step), limit, {__VA_ARGS__})
+#define marea_step(step, limit, ...) MAREA_STEP_(step, limit, {__VA_ARGS__})
 #else
 #define marea_step(step, limit, ...) \
-    marea_step_fields(step, limit, ((const marea_field[]){__VA_ARGS__}), \
-                      (int)(sizeof((const marea_field[]){__VA_ARGS__}) / sizeof(marea_field)))
+    MAREA_STEP_(step, limit, (const marea_field[]){__VA_ARGS__}, \
+                (int)(sizeof((const marea_field[]){__VA_ARGS__}) / sizeof(marea_field)))
 #endif
 
 /* The same, for an array of fields. Make them again whenever their data has moved. */
-#define marea_step_fields(step, limit, fields, count) \
-    marea_step_(&(step), sizeof(step), limit, fields, count)
+#define marea_step_fields(step, limit, fields, count) MAREA_STEP_(step, limit, fields, count)
+
+/* Call it after a `break`, so that the queue need not wait for a step that never comes. */
+void marea_leave(void);
 
 /* This rank's slab of an array that is split by rows in rank order. `rows` includes `halo` ghost
  * rows at each end. */
@@ -74,7 +79,7 @@ typedef struct {
 #define marea_records(data, count, capacity, type, owner) \
     marea_records_(#data, data, count, capacity, NULL, type, owner)
 
-/* The same, where *pointer came from malloc, and may be reallocated to a larger *capacity. */
+/* The same, where *pointer is NULL or came from malloc. It is reallocated if *capacity is short. */
 #define marea_growing_records(pointer, count, capacity, type, owner) \
     marea_records_(#pointer, pointer, count, 0, capacity, type, owner)
 
@@ -90,8 +95,25 @@ typedef struct {
 /* True in every generation but the first, even before MPI_Init. */
 int marea_resumed(void);
 
-/* How many of n rows this rank has. The first goes to *first, unless that is NULL. */
-int marea_split(int n, int *first);
+typedef struct {
+    int64_t first, count;
+} marea_rows;
+
+/* This rank's rows out of n, counted from 0. A program that splits with it can be balanced. */
+marea_rows marea_split(int64_t n);
+
+enum { MAREA_PENDING, MAREA_GRANTED, MAREA_CUT_DOWN, MAREA_DEFERRED, MAREA_REFUSED, MAREA_IGNORED };
+
+typedef struct {
+    /* `ranks` is the size that the job has or is about to have, and 0 while it is pending. */
+    int outcome, ranks;
+} marea_answer;
+
+/* Asks for this many ranks, and waits for nothing. Asking again only gives the news. */
+marea_answer marea_request(int ranks);
+
+/* Saves the state when this step ends. Every rank must call it, in the same step. */
+void marea_checkpoint(void);
 
 /* A seed that no other rank or generation gets. In the first generation it is reproducible. */
 uint64_t marea_seed(uint64_t seed);
@@ -99,7 +121,12 @@ uint64_t marea_seed(uint64_t seed);
 /* As fopen, but a resumed generation goes on from where the state was saved. */
 FILE *marea_fopen(const char *path, const char *mode);
 
-/* For the macros. */
+/* For the macros. The remainder makes the compiler refuse a step that is no integer. */
+#define MAREA_STEP_(step, limit, ...) \
+    (marea_arriving_() ? marea_arrive_(&(step), sizeof(step), __VA_ARGS__) : (void)sizeof((step) % 2), \
+     marea_step_(&(step), sizeof(step), (int64_t)(limit), __VA_ARGS__))
+int marea_arriving_(void);
+void marea_arrive_(void *step, size_t bytes, const marea_field *fields, int count);
 int marea_step_(void *step, size_t bytes, int64_t limit, const marea_field *fields, int count);
 marea_field marea_block_(const char *, void *, int64_t, int64_t, MPI_Datatype, int);
 marea_field marea_tile_(const char *, void *, int, const int *, const int *, const int *,
@@ -115,8 +142,13 @@ marea_field marea_root_(const char *, void *, int64_t, MPI_Datatype);
 
 #include <initializer_list>
 
-inline int marea_step_list_(void *step, size_t bytes, int64_t limit,
-                            std::initializer_list<marea_field> fields)
+inline void marea_arrive_(void *step, size_t bytes, std::initializer_list<marea_field> fields)
+{
+    marea_arrive_(step, bytes, fields.begin(), static_cast<int>(fields.size()));
+}
+
+inline int marea_step_(void *step, size_t bytes, int64_t limit,
+                       std::initializer_list<marea_field> fields)
 {
     return marea_step_(step, bytes, limit, fields.begin(), static_cast<int>(fields.size()));
 }

@@ -1,28 +1,33 @@
 /* The supervisor's side of things: the variables and messages of marea/protocol/runtime.py. */
-#ifndef MRA_LINK_H
-#define MRA_LINK_H
+#ifndef MRA_SUPERVISOR_H
+#define MRA_SUPERVISOR_H
 
 #include "world.h"
 
 #include <limits.h>
 #include <sys/uio.h>
 
-/* launch.c. The address is NULL outside the queue. */
+/* launch.c. The address is NULL outside the queue, where there may be a shelf of checkpoints. */
 struct mra_launch {
-    const char *address, *token, *network;
+    const char *address, *token, *network, *shelf;
     int generation, ranks;
+    bool resumed, lockstep, balance;
 };
 const struct mra_launch *mra_launch(void);
-/* This rank's rows out of n, as marea_split gives them. */
-int64_t mra_share(int64_t n, int64_t *first);
-/* Whether the program's split would follow new weights. */
-extern bool mra_follows_weights;
 
 enum mra_verb { MRA_NOTHING, MRA_PAUSE, MRA_CONTINUE, MRA_RETIRE, MRA_FETCH, MRA_GO, MRA_ANSWERED };
+
+struct mra_answer {
+    int asked;
+    marea_answer news;
+};
 
 struct mra_message {
     enum mra_verb verb;
     int generation, resize;
+    int64_t until;
+    bool mark, goes_on, new_run;
+    struct mra_answer answer;
     /* Pause's checkpoint, or Fetch's source. */
     char place[PATH_MAX];
 };
@@ -31,7 +36,11 @@ struct mra_message {
 bool mra_parse(const char *line, struct mra_message *message);
 /* In quotes. The text lasts until the next call. */
 const char *mra_quoted(const char *text);
-/* A number of seconds, in a form that no locale changes. */
+static inline const char *mra_truth(bool value)
+{
+    return value ? "true" : "false";
+}
+/* Seconds, given as nanoseconds: the program's locale may write a decimal comma. */
 #define MRA_SECONDS "%llde-9"
 #define mra_nanoseconds(seconds) ((long long)((seconds) * 1e9))
 
@@ -42,6 +51,11 @@ int mra_connect(void);
 void mra_send(const char *type, const char *members, ...) __attribute__((format(printf, 2, 3)));
 /* MRA_NOTHING if no order comes in time, or ever. A negative time has no end. */
 void mra_receive(int milliseconds, struct mra_message *message);
+/* The latest Answered and Continue.until, which mra_receive notes whenever they come. */
+extern struct mra_heard {
+    struct mra_answer answer;
+    int64_t until;
+} mra_heard;
 
 /* sockets.c. A socket is -1, with errno set, if it cannot be had. */
 #define MRA_ADDRESS_BYTES 96

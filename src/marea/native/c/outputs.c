@@ -1,0 +1,202 @@
+/* Output files that go on, in a new generation, from where the state was saved.
+ *
+ * A resumed set-up runs while the old generation still writes, so it gets a scratch file in memory
+ * instead. Once the job is ours, its handle is turned to the real file. What it wrote is dropped,
+ * as what it printed is, unless no generation before has had that file.
+ */
+#include "steps.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+static struct output {
+    struct output *next;
+    char *path;
+    /* A file that one step opens afresh and closes is simply written again. */
+    bool continued;
+    /* Of a resumed set-up, which may have asked to begin the file again. */
+    int scratch;
+    bool begun_again;
+    struct mra_opening opening;
+} *outputs;
+
+static struct mra_files inherited;
+static bool stepping;
+
+static struct mra_file *find(const struct mra_files *files, const char *path)
+{
+    for (int64_t index = 0; index < files->count; index++)
+        if (strcmp(files->each[index].path, path) == 0)
+            return &files->each[index];
+    return NULL;
+}
+
+/* It also forgets the files that need no more care, of which each step may make one. */
+static struct output *output_for(char *path)
+{
+    struct output **link = &outputs, *each;
+    while ((each = *link) && strcmp(each->path, path) != 0)
+        if (each->continued || mra_writer_of(each->path, -1) >= 0) {
+            link = &each->next;
+        } else {
+            *link = each->next;
+            free(each->path);
+            free(each);
+        }
+    if (each) {
+        free(path);
+        return each;
+    }
+    *link = mra_allocate(NULL, sizeof *each);
+    **link = (struct output){.path = path, .scratch = -1};
+    return *link;
+}
+
+struct mra_opening *mra_prepare_opening(const char *given, bool appending)
+{
+    static struct mra_opening plain;
+    struct stat status;
+    if (strlen(given) >= PATH_MAX)
+        return errno = ENAMETOOLONG, NULL;
+    if (!(mra_launch()->address || mra_launch()->shelf) || strncmp(given, "/dev/std", 8) == 0 ||
+        (stat(given, &status) == 0 && !S_ISREG(status.st_mode))) {
+        strcpy(plain.path, given);
+        plain.keep = appending;
+        return &plain;
+    }
+    struct output *output = output_for(mra_absolute(given));
+    struct mra_file *saved = find(&inherited, output->path);
+    bool awaited = saved && saved->stamp;
+    if (saved)
+        saved->stamp = false;
+    output->continued = !stepping || appending || awaited;
+    output->opening.keep = appending || awaited;
+    snprintf(output->opening.path, PATH_MAX, "%s", output->path);
+    if (!stepping && marea_resumed()) {
+        if (output->scratch < 0 && (output->scratch = memfd_create("marea", MFD_CLOEXEC)) < 0)
+            return NULL;
+        output->begun_again |= !appending;
+        sprintf(output->opening.path, "/proc/self/fd/%d", output->scratch);
+    }
+    return &output->opening;
+}
+
+bool mra_is_output(const struct stat *file)
+{
+    struct stat status;
+    for (struct output *each = outputs; each; each = each->next)
+        if (stat(each->path, &status) == 0 && mra_same_file(&status, file))
+            return true;
+    return false;
+}
+
+static void append(struct mra_files *files, const char *path, bool open)
+{
+    struct mra_file *file = find(files, path);
+    if (!file) {
+        files->each = mra_allocate(files->each, (size_t)++files->count * sizeof *file);
+        file = memset(&files->each[files->count - 1], 0, sizeof *file);
+        snprintf(file->path, PATH_MAX, "%s", path);
+    }
+    file->stamp |= open;
+}
+
+static struct mra_files gather(struct mra_files mine)
+{
+    struct mra_files all = {0};
+    int64_t *counts = mra_allocate(NULL, (size_t)mra_world.size * sizeof *counts);
+    mra_gather(&mine.count, sizeof mine.count, counts);
+    for (int64_t index = 0; mra_world.rank > 0 && index < mine.count; index++)
+        PMPI_Send(&mine.each[index], sizeof *mine.each, MPI_BYTE, 0, 0, mra_world.comm);
+    if (mra_world.rank == 0)
+        all = mine;
+    else
+        free(mine.each);
+    for (int rank = 1; mra_world.rank == 0 && rank < mra_world.size; rank++)
+        for (struct mra_file file; counts[rank]--; append(&all, file.path, file.stamp))
+            PMPI_Recv(&file, sizeof file, MPI_BYTE, rank, 0, mra_world.comm, MPI_STATUS_IGNORE);
+    free(counts);
+    return all;
+}
+
+struct mra_files mra_list_outputs(void)
+{
+    struct mra_files files = {0};
+    struct stat status;
+    for (struct output *each = outputs; each; each = each->next) {
+        int writer = mra_writer_of(each->path, -1);
+        if (writer >= 0)
+            fsync(writer);
+        if (writer >= 0 || each->continued)
+            append(&files, each->path, writer >= 0);
+    }
+    files = gather(files);
+    for (int64_t index = 0; mra_world.rank == 0 && index < inherited.count; index++)
+        if (!find(&files, inherited.each[index].path))
+            append(&files, inherited.each[index].path, inherited.each[index].stamp);
+    /* Several ranks may add to one file, so it is measured only when all have flushed. */
+    for (int64_t index = 0; index < files.count; index++)
+        files.each[index].size = stat(files.each[index].path, &status) == 0 ? status.st_size : 0;
+    return files;
+}
+
+/* What was written after the state was saved is about to be written again. */
+static void cut_back(const struct mra_file *file)
+{
+    struct stat status;
+    long long size = stat(file->path, &status) == 0 ? status.st_size : 0;
+    if (size < file->size)
+        mra_say("warning: %s had %lld bytes when the state was saved, but has %lld", file->path,
+                (long long)file->size, size);
+    if (size > file->size && truncate(file->path, file->size) != 0)
+        mra_abort("cannot go on with %s: %m", file->path);
+}
+
+static bool copy_scratch(const struct output *output)
+{
+    ssize_t sent;
+    off_t offset = 0;
+    int file = open(output->path, O_WRONLY | O_CREAT | (output->begun_again ? O_TRUNC : 0), 0666);
+    if (file < 0)
+        return false;
+    lseek(file, 0, SEEK_END);
+    while ((sent = sendfile(file, output->scratch, &offset, 1 << 30)) > 0)
+        continue;
+    return close(file) == 0 && sent == 0;
+}
+
+static void leave_scratch(struct output *output)
+{
+    struct mra_opening *opening = &output->opening;
+    struct mra_file *saved = find(&inherited, output->path);
+    int writer = mra_writer_of(opening->path, output->scratch);
+    if (saved)
+        saved->stamp = false;
+    if ((!saved && !copy_scratch(output)) ||
+        (writer >= 0 && !opening->redirect(opening->handle, writer, output->path)))
+        mra_abort("cannot go on with %s: %m", output->path);
+    close(output->scratch);
+    output->scratch = -1;
+}
+
+void mra_resume_outputs(struct mra_files *before)
+{
+    stepping = true;
+    if (!before)
+        return;
+    inherited = *before;
+    *before = (struct mra_files){0};
+    for (int64_t index = 0; mra_world.rank == 0 && index < inherited.count; index++)
+        cut_back(&inherited.each[index]);
+    if (inherited.count)
+        mra_agree();
+    mra_flush_streams();
+    for (struct output *each = outputs; each; each = each->next)
+        if (each->scratch >= 0)
+            leave_scratch(each);
+}

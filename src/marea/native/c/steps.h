@@ -1,0 +1,60 @@
+/* The loop, and what happens between two of its steps. All is collective unless it says not. */
+#ifndef MRA_STEPS_H
+#define MRA_STEPS_H
+
+#include "state.h"
+
+/* The program, between two steps. */
+struct mra_boundary {
+    int64_t step, limit;
+    const marea_field *fields;
+    int count;
+};
+
+/* step.c. Not collective. */
+int64_t mra_read_integer(const void *variable, size_t bytes);
+/* The limit as the protocol writes it. The text lasts until the next call. */
+const char *mra_total_steps(int64_t limit);
+
+/* arrival.c: how a resumed generation comes by its state. Both return only on success. */
+/* Fills the single plain values, and gives the step. */
+int64_t mra_arrive(const struct mra_layout *layout);
+/* Fills the rest, and returns once the job is ours. True if `*limit` is an earlier run's. */
+bool mra_take_over(const marea_field *fields, int count, int64_t *limit);
+
+/* pause.c */
+bool mra_capture(const struct mra_boundary *at, struct mra_manifest *manifest);
+/* Rank 0 brings the order. It returns to go on, or ends the program. */
+void mra_pause(struct mra_message *order, const struct mra_boundary *at, int64_t stopped);
+/* Tells the supervisor the agreed reason, and forgets it. A step of -1 is unknown. */
+void mra_send_refusal(int resize, int64_t step);
+
+/* check.c: looks for orders and wishes, and says in how many steps to look again. */
+void mra_begin_checks(int64_t step);
+int64_t mra_check(const struct mra_boundary *at);
+extern bool mra_checkpoint_wanted;
+
+/* shelf.c: checkpoints outside the queue. The first two are not collective. */
+char *mra_absolute(const char *path);
+/* The highest step below `below`, or -1. */
+int64_t mra_newest_on_shelf(const char *shelf, int64_t below);
+void mra_check_shelf(void);
+void mra_open_shelved(struct mra_source *source);
+void mra_shelve(const struct mra_boundary *at);
+
+/* wishes.c: the signal and the period that ask for a checkpoint. Not collective. */
+void mra_read_wishes(void);
+bool mra_take_wish(void);
+void mra_restart_period(void);
+
+/* request.c. Not collective. */
+void mra_begin_requests(struct mra_answer inherited);
+void mra_hear_answer(struct mra_answer answer);
+void mra_send_request(bool last_chance);
+
+/* meter.c: each rank's compute time. Only mra_measure is collective. */
+void mra_restart_meter(void);
+bool mra_meter_is_due(void);
+void mra_measure(int64_t steps);
+
+#endif

@@ -1,0 +1,61 @@
+/* The calls in which a rank waits for others, timed through MPI's profiling interface.
+ *
+ * Each wrapper is weak, so that a profiler linked into the program wins. It passes the call to the
+ * next definition, so that one loaded by LD_PRELOAD sees it too.
+ */
+#ifndef MRA_WAITING_H
+#define MRA_WAITING_H
+
+#include "world.h"
+
+#include <dlfcn.h>
+
+/* Only the thread that steps is timed. */
+extern _Thread_local struct mra_waiting {
+    bool timed;
+    double seconds;
+} mra_waiting;
+
+/* A Fortran call may pass through the C wrapper too, and must count once. */
+#define MRA_TIMED(call) \
+    if (mra_waiting.timed) { \
+        double began = mra_seconds(); \
+        mra_waiting.timed = false; \
+        call; \
+        mra_waiting.timed = true; \
+        mra_waiting.seconds += mra_seconds() - began; \
+    } else { \
+        call; \
+    }
+
+/* Declares `next`, the definition that `name` would have without ours. */
+#define MRA_NEXT(name, otherwise) \
+    static __typeof__(name) *next; \
+    if (!next && !(next = __extension__(__typeof__(next)) dlsym(RTLD_NEXT, #name))) \
+        otherwise;
+
+/* Fortran passes each argument by address, and the error code last. */
+#define MRA_FORTRAN(name, otherwise, n, ...) \
+    __attribute__((weak)) void name(MRA_EACH##n(MRA_ADDRESS, __VA_ARGS__), void *error) \
+    { \
+        MRA_NEXT(name, otherwise) \
+        MRA_TIMED(next(MRA_EACH##n(MRA_BARE, __VA_ARGS__), error)) \
+    }
+
+#define MRA_TYPED(type, name) type name
+#define MRA_ADDRESS(type, name) void *name
+#define MRA_BARE(type, name) name
+#define MRA_EACH1(form, type) form(type, a1)
+#define MRA_EACH2(form, type, ...) form(type, a2), MRA_EACH1(form, __VA_ARGS__)
+#define MRA_EACH3(form, type, ...) form(type, a3), MRA_EACH2(form, __VA_ARGS__)
+#define MRA_EACH4(form, type, ...) form(type, a4), MRA_EACH3(form, __VA_ARGS__)
+#define MRA_EACH5(form, type, ...) form(type, a5), MRA_EACH4(form, __VA_ARGS__)
+#define MRA_EACH6(form, type, ...) form(type, a6), MRA_EACH5(form, __VA_ARGS__)
+#define MRA_EACH7(form, type, ...) form(type, a7), MRA_EACH6(form, __VA_ARGS__)
+#define MRA_EACH8(form, type, ...) form(type, a8), MRA_EACH7(form, __VA_ARGS__)
+#define MRA_EACH9(form, type, ...) form(type, a9), MRA_EACH8(form, __VA_ARGS__)
+#define MRA_EACH10(form, type, ...) form(type, a10), MRA_EACH9(form, __VA_ARGS__)
+#define MRA_EACH11(form, type, ...) form(type, a11), MRA_EACH10(form, __VA_ARGS__)
+#define MRA_EACH12(form, type, ...) form(type, a12), MRA_EACH11(form, __VA_ARGS__)
+
+#endif

@@ -1,0 +1,88 @@
+"""Builds libmarea.a, and puts it under a prefix with marea.h and, for Fortran, marea.mod."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import platformdirs
+from msgspec import Struct
+
+from marea.model.errors import InputError
+from marea.native.compilers import Compilers, check_same_mpi, identity, run
+
+SOURCES = Path(__file__).parent
+C_FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-pthread")
+FORTRAN_FLAGS = ("-O2", "-fPIC")
+
+
+class Library(Struct, frozen=True):
+    prefix: Path
+
+    @property
+    def archive(self) -> Path:
+        return self.prefix / "lib" / "libmarea.a"
+
+    @property
+    def compile_flags(self) -> list[str]:
+        return [f"-I{self.prefix / 'include'}"]
+
+    @property
+    def link_flags(self) -> list[str]:
+        return [f"-L{self.archive.parent}", "-lmarea", "-pthread", "-ldl"]
+
+
+def cached(compilers: Compilers) -> Library:
+    """Where the library for these sources, compilers and flags is kept, built or not."""
+    digest = hashlib.sha256(identity(compilers))
+    digest.update(ascii([C_FLAGS, FORTRAN_FLAGS, _own("CFLAGS"), _own("FFLAGS")]).encode())
+    for source in sorted(SOURCES.glob("*/*")):
+        if source.suffix in (".c", ".h", ".f90"):
+            digest.update(source.read_bytes())
+    return Library(platformdirs.user_cache_path("marea") / f"native-{digest.hexdigest()[:16]}")
+
+
+def build(compilers: Compilers, library: Library) -> None:
+    """Each file appears whole, and the archive last, so parallel builds do not disturb each other."""
+    try:
+        for folder in ("include", "lib"):
+            (library.prefix / folder).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".build-", dir=library.prefix) as name:
+            work = Path(name)
+            _compile(compilers, work)
+            shutil.copyfile(SOURCES / "include" / "marea.h", work / "marea.h")
+            for header in (work / "marea.h", *work.glob("*.mod")):
+                header.replace(library.prefix / "include" / header.name)
+            (work / library.archive.name).replace(library.archive)
+    except OSError as error:
+        raise InputError(
+            f"cannot build in {library.prefix}: {error.strerror}; name another folder with --prefix"
+        ) from None
+
+
+def _compile(compilers: Compilers, work: Path) -> None:
+    sources = list(SOURCES.glob("c/*.c"))
+    commands = []
+    if compilers.mpif90:
+        check_same_mpi(compilers.mpicc, compilers.mpif90, work)
+        sources += SOURCES.glob("fortran/*.c")
+        module = str(SOURCES / "fortran" / "marea.f90")
+        commands.append([compilers.mpif90, *FORTRAN_FLAGS, *_own("FFLAGS"), "-c", module])
+    flags = [*C_FLAGS, *_own("CFLAGS"), f"-I{SOURCES / 'include'}"]
+    # The longest to compile come first.
+    for source in sorted(sources, key=lambda path: ("waiting" not in path.name, path)):
+        commands.append([compilers.mpicc, *flags, "-c", str(source)])
+    with ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0)))) as pool:
+        list(pool.map(partial(run, folder=work), commands))
+    run(["ar", "rcs", "libmarea.a", *sorted(path.name for path in work.glob("*.o"))], work)
+
+
+def _own(variable: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError as error:
+        raise InputError(f"cannot read {variable}: {str(error).lower()}") from None
