@@ -1,0 +1,89 @@
+"""Each MPI's library, built by the real command, and programs linked with it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.runtime.stage import CROWDED, PATIENCE_SECONDS
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = Path(__file__).with_name("programs")
+STRICT = "-Wall -Wextra -Werror"
+BIN = Path(sys.executable).parent
+
+MPIS = {
+    "wheel": ("--mpicc", BIN / "mpicc", BIN / "mpiexec", "marea[mpich]"),
+    "mpich": ("--mpif90", "mpif90.mpich", "mpiexec.mpich", "libmpich-dev"),
+    "openmpi": ("--mpif90", "mpif90.openmpi", "mpiexec.openmpi", "libopenmpi-dev"),
+}
+"""The wheel of MPICH has no Fortran, so Debian's stands in for it there."""
+
+
+def run(*command, env=None, cwd=None, check=True):
+    done = subprocess.run(
+        list(map(os.fspath, command)),
+        env=os.environ | CROWDED | (env or {}),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_SECONDS,
+    )
+    assert not (check and done.returncode), done
+    return done
+
+
+def marea(*words, **options):
+    return run(sys.executable, "-m", "marea", *words, **options)
+
+
+class Toolchain:
+    def __init__(self, name, folder):
+        option, compiler, launcher, package = MPIS[name]
+        if not shutil.which(compiler):
+            pytest.skip(f"needs {package}")
+        self.folder = folder
+        self.mpiexec = shutil.which(launcher)
+        self.options = [option, compiler]
+        self.env = {
+            "XDG_CACHE_HOME": str(folder),
+            "CFLAGS": STRICT,
+            "FFLAGS": STRICT,
+        }
+        self.built = json.loads(marea("build", "--json", *self.options, env=self.env).stdout)
+        self._programs = {}
+
+    def link(self, source, *extra):
+        """`source` is a file of programs/, or a path."""
+        key = (source, *extra)
+        if key not in self._programs:
+            source = PROGRAMS / source
+            program = self.folder / f"{source.stem}-{len(self._programs)}"
+            compiler = self.built["mpicc" if source.suffix == ".c" else "mpif90"]
+            flags = [*STRICT.split(), *self.built["compile_flags"], *self.built["link_flags"]]
+            run(compiler, "-O1", source, *extra, *flags, "-o", program, cwd=self.folder)
+            self._programs[key] = program
+        return self._programs[key]
+
+    def link_held(self, source):
+        """Its steps crawl until a file `release` appears."""
+        held = self.folder / "held.o"
+        if not held.exists():
+            flags = self.built["compile_flags"]
+            run(self.built["mpicc"], *flags, "-c", PROGRAMS / "held.c", "-o", held)
+        return self.link(source, held, "-Wl,--wrap=marea_step_")
+
+    def launch(self, ranks, *command, env=None, **options):
+        env = {"OMPI_MCA_rmaps_base_oversubscribe": "1"} | (env or {})
+        return run(self.mpiexec, "-n", str(ranks), *map(str, command), env=env, **options)
+
+
+def staged(*command, **variables):
+    """The arguments that have a `Stage`, which starts Python, run another program."""
+    settings = [f"{name}={value}" for name, value in variables.items()]
+    return ["-IS", "-c", "import os, sys; os.execvp('env', sys.argv)", *settings, *command]
