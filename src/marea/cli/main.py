@@ -16,6 +16,7 @@ SECTIONS = {
         "wait": "wait:wait",
         "plan": "plan:plan",
         "run": "run:run",
+        "build": "build:build",
         "verify": "verify:verify",
     },
     "Look at the queue": {
