@@ -11,11 +11,13 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
 
 from benchmarks.figures import figure
+from marea.model.units import plural
 from tests.live import LiveQueue, until
 from tests.runtime.stage import run_plain
 
@@ -28,7 +30,7 @@ import numpy as np
 from mpi4py import MPI
 import marea
 
-ROWS = 3000
+ROWS = 1500
 repeats, part, steps = int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
 comm = MPI.COMM_WORLD
 first = round(part * ROWS)
@@ -79,33 +81,33 @@ def run(queue, *words):
 
 
 def recovery(what, repeats, seconds):
-    """The even and the perfect split never change their pace, so short runs give it."""
+    """The even and the perfect split never change their pace, so short runs around it give that."""
     with open_queue(2) as queue:
         program = ["python", queue.write("uneven.py", UNEVEN), repeats]
 
-        def pace(times):
-            return (times[-1] - times[0]) / (len(times) - 1)
+        def step_seconds(*words):
+            record, printed = run(queue, *words)
+            return record, [end - start for start, end in pairwise(json.loads(printed))]
 
         def fixed(part):
-            return pace(json.loads(run(queue, "--", *program, part, 80)[1])[5:])
+            return step_seconds("--", *program, part, 65)[1][5:]
 
-        before = fixed(1 / 2), fixed(2 / 3)
-        steps = round(seconds / before[1])
-        record, printed = run(queue, "--balance", "refine", "--", *program, 0, steps)
-        even, perfect = map(statistics.mean, zip(before, (fixed(1 / 2), fixed(2 / 3)), strict=True))
-    times = json.loads(printed)
-    for span, step in (
-        ("the whole run", pace(times)),
-        ("its second half", pace(times[steps // 2 :])),
+        even, perfect = fixed(1 / 2), fixed(2 / 3)
+        steps = round(seconds / statistics.median(perfect))
+        record, balanced = step_seconds("--balance", "refine", "--", *program, 0, steps)
+        even, perfect = even + fixed(1 / 2), perfect + fixed(2 / 3)
+    for span, typical, times in (
+        ("once it has settled (median step)", statistics.median, balanced[steps // 2 :]),
+        ("over the whole run (mean step)", statistics.mean, balanced),
     ):
+        slow, best, got = (typical(each) * 1e3 for each in (even, perfect, times))
         figure(
-            f"{what}, recovered over {span}",
-            100 * (even - step) / (even - perfect),
+            f"{what}, recovered {span}",
+            100 * (slow - got) / (slow - best),
             "%",
             at_least=80,
-            detail=f"a step takes {even * 1e3:.1f} ms even, {perfect * 1e3:.1f} ms split 2:1, "
-            f"{step * 1e3:.1f} ms balanced; {len(record['resizes'])} rebalancings "
-            f"in {times[-1] - times[0]:.0f} s",
+            detail=f"{slow:.1f} ms even, {best:.1f} ms split 2:1, {got:.1f} ms balanced; "
+            f"{plural(len(record['resizes']), 'rebalancing')} in {sum(balanced):.0f} s",
         )
 
 
@@ -135,7 +137,7 @@ def chunks():
     assert len({printed for *_, printed in runs.values()}) == 1, runs
     for method in ("refine", "greedy"):
         seconds, count, _ = runs[method]
-        detail = f"{seconds:.1f} s against {runs['off'][0]:.1f} s; {count} rebalancings"
+        detail = f"{seconds:.1f} s against {runs['off'][0]:.1f} s; {plural(count, 'rebalancing')}"
         figure(f"chunks.py by {method}, run time", seconds / runs["off"][0], "×", detail=detail)
 
 

@@ -25,7 +25,7 @@ HELD = ROOT / "tests" / "runtime" / "held.py"
 def test_resizes_change_no_bit_of_the_result(queue, example, size, mechanism):
     program = [ROOT / "examples" / example, "--size", size, "--steps", 400]
     queue.start(4)
-    options = ["-n", "1-4", "--malleable", "--resize-by", mechanism, "--hold"]
+    options = ["-n", "1-4", "--malleable", "--resize-by", mechanism, "--hold", "--balance=off"]
     job = queue.submit(*options, "--", "python", HELD, *program)
     queue.run("resize", job, 1)
     queue.run("release", job)

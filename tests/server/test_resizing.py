@@ -17,7 +17,7 @@ COUNTER = Path(__file__).parents[1] / "backends" / "counter.py"
 def counter(queue):
     """A malleable job that is stepping on both cores of the cluster."""
     queue.start(2, "elastic")
-    job = queue.submit("-n", "1-2", "--malleable", "--", "python", COUNTER)
+    job = queue.submit("-n", "1-2", "--malleable", "--balance", "off", "--", "python", COUNTER)
     until(lambda: "on 2" in queue.output(job), lambda: queue.output(job))
     return job
 
@@ -95,6 +95,7 @@ def test_a_whole_script_is_resized_in_mid_run_and_post_processes_once(queue):
     queue.write(
         "job.sh",
         "#!/bin/bash\n#SBATCH --job-name=whole --time=10\n#MAREA -n 1-2 --malleable\n"
+        "#MAREA --balance off\n"
         "module() { echo loaded $2; }\nmodule load python\n"
         "srun -n $SLURM_NTASKS python counter.py > log\n"
         "echo post-processed $(tail -n 1 log)\n",

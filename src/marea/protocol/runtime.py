@@ -242,7 +242,7 @@ class Swapped(Message, frozen=True):
 class Answered(Message, frozen=True):
     asked: int
     outcome: str
-    """`pending`, `granted`, `cut down`, `deferred`, `refused` or `ignored`."""
+    """`pending`, `granted`, `cut down`, `deferred` or `ignored`."""
     ranks: int
     """The size that the job has, or is about to have."""
 

@@ -19,7 +19,7 @@ class Answer(Struct, frozen=True):
 
     asked: int
     outcome: str
-    """`pending`, `granted`, `cut down`, `deferred`, `refused` or `ignored`."""
+    """`pending`, `granted`, `cut down`, `deferred` or `ignored`."""
     ranks: int | None
     """The size that the job has or is about to have. None while the request is pending."""
 
