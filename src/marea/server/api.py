@@ -50,9 +50,13 @@ class Api:
         queue = self._queue
         match request:
             case ask.Submit():
-                return admission.submit(queue, request.spec, caller)
+                return admission.submit(
+                    queue, await queue.searches.vet(request.spec, caller), caller
+                )
             case ask.Preview():
-                return admission.preview(queue, request.spec, caller)
+                return admission.preview(
+                    queue, await queue.searches.vet(request.spec, caller), caller
+                )
             case ask.ListQueue():
                 return views.list_queue(queue, request)
             case ask.ListHistory():
