@@ -32,7 +32,7 @@ def open_memory(arrays, cleanup, manifest=NOTHING, network=None):
 
 def open_tcp(arrays, cleanup, manifest=NOTHING):
     cleanup.enter_context(mock.patch.object(memory, "pull", return_value=False))
-    return open_memory(arrays, cleanup, manifest, "127.0.0.1/32")
+    return open_memory(arrays, cleanup, manifest, "127.0.0.0/8")
 
 
 def open_sockets(arrays, cleanup, manifest=NOTHING):

@@ -233,6 +233,13 @@ def test_records_keep_the_class_and_memory_order_that_the_setup_chose():
     assert new[1]["x"].flags.f_contiguous
 
 
+def test_records_that_have_been_replaced_cannot_be_advanced_by_mistake():
+    stale = np.zeros(3)
+    move([{"p": Records(np.ones(3))}], [{"p": Records(stale)}])[0]["p"] += 1
+    with pytest.raises(ValueError, match="read-only"):
+        stale += 1
+
+
 def zeros(*shape, dtype=float):
     return np.zeros(shape, dtype)
 

@@ -28,7 +28,10 @@ class FieldArrival:
             return
         if part not in self._planners:
             self._planners[part] = Planner(self._field(part).pieces)
-        for move in self._planners[part].plan(patch.box):
+        moves = self._planners[part].plan(patch.box)
+        # Where each new rank needs every old one, they must not all begin with the same.
+        first = self.rank % len(moves)
+        for move in moves[first:] + moves[:first]:
             self._source.read(move.piece, move.source, patch.cells[move.target.slices])
 
     def rows(self, part: str, rows: range, dtype: DTypeLike) -> Array:

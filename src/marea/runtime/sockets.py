@@ -55,9 +55,12 @@ def peer_pid(connection: socket.socket) -> int:
 
 
 def _own_address(network: str) -> tuple[socket.AddressFamily, str]:
+    wanted = ipaddress.ip_network(network, strict=False)
+    if wanted.num_addresses == 1:  # The usual case, and this runs in the pause.
+        return socket.AF_INET if wanted.version == 4 else socket.AF_INET6, str(wanted[0])
+
     import psutil
 
-    wanted = ipaddress.ip_network(network, strict=False)
     for addresses in psutil.net_if_addrs().values():
         for family, host, *_ in addresses:
             if family in (socket.AF_INET, socket.AF_INET6) and ipaddress.ip_address(host) in wanted:

@@ -14,6 +14,7 @@ from msgspec import Struct
 from numpy.lib.stride_tricks import as_strided
 
 from marea.model.errors import InputError
+from marea.model.units import plural
 from marea.runtime.boxes import Box
 from marea.runtime.layout import Array, ArrayLayout, Form, Patch, Placement, agree, plain_array
 from marea.runtime.layouts.tile import per_axis
@@ -91,7 +92,8 @@ class BlockCyclic(ArrayLayout[Seat]):
     def _seat(self, outlines: Sequence[Seat]) -> list[tuple[int, ...] | None]:
         """Each rank's place in the grid, if it has one."""
         if math.prod(self._grid) > len(outlines):
-            raise Refusal(f"has the grid {self._grid}, which needs more than {len(outlines)} ranks")
+            ranks = plural(len(outlines), "rank")
+            raise Refusal(f"has the grid {self._grid}, which needs more than {ranks}")
         places = list(np.ndindex(self._grid))
         given = [
             seat.coords or (places[rank] if rank < len(places) else (-1,))

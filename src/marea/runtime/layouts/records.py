@@ -81,6 +81,8 @@ class Records(Layout[Batch]):
             }
             return {name: named[name] for name in made} if made is given else named[_ONLY]
 
+        for array in given.values():
+            array.flags.writeable = False  # A program that kept its own name for it gets an error.
         rows = share(arrival.form(names[0]).shape[0], arrival.rank, arrival.ranks)
         columns = [arrival.rows(name, rows, given[name].dtype) for name in names]
         if self._owner is None:
