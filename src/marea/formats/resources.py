@@ -62,7 +62,7 @@ def build_request(settings: Settings) -> Request:
         time_limit=settings.get("time", parse_time_limit),
         kind=_kind(settings, shape),
         resize_by=mechanism,
-        balance=settings.get("balance", _parse_balance) or Balance.REFINE,
+        balance=settings.get("balance", _parse_balance) or Balance.AUTO,
         cores_per_rank=cores,
         exclusive="exclusive" in settings,
         memory_per_node=memory_per_node,

@@ -33,6 +33,8 @@ class Balance(StrEnum):
     """Whether a resizable job's work is divided anew when its ranks drift apart, and how its
     chunks are then moved."""
 
+    AUTO = "auto"
+    """As `REFINE`, unless the program places some of its data by functions of its own."""
     REFINE = "refine"
     GREEDY = "greedy"
     OFF = "off"
@@ -82,7 +84,7 @@ class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False
     excluded_nodes: tuple[str, ...] = ()
     gigahertz: float | None = None
     """It runs at the nodes' highest frequency up to this, or else their lowest."""
-    balance: Balance = Balance.REFINE
+    balance: Balance = Balance.AUTO
 
 
 class WarningSignal(Struct, frozen=True):

@@ -105,7 +105,7 @@ NETWORK = "MAREA_NETWORK"
 """Optional, as `10.1.0.0/16`: each paused rank serves its data by TCP, on its own address in this
 network. Without it, only a generation on the same host can take over."""
 BALANCE = "MAREA_BALANCE"
-"""`refine` or `greedy`, the way to move chunks; unset in a job that is not to be balanced."""
+"""A `marea.model.job.Balance`; unset in a job that is not to be balanced."""
 WEIGHTS = "MAREA_WEIGHTS"
 """A positive whole number for each rank, with commas between: its share of the rows. Else even."""
 ACTIVE = "MAREA_ACTIVE"

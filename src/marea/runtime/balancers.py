@@ -73,4 +73,8 @@ def refine(loads: Loads) -> list[int]:
     return owners
 
 
-BALANCERS: dict[str, Callable[[Loads], list[int]]] = {"greedy": greedy, "refine": refine}
+BALANCERS: dict[str, Callable[[Loads], list[int]]] = {
+    "auto": refine,
+    "greedy": greedy,
+    "refine": refine,
+}

@@ -4,24 +4,34 @@ import time
 
 from marea.protocol import runtime as protocol
 from marea.runtime import chunk_loads, waiting
+from marea.runtime.fields import Fields
+from marea.runtime.layouts.objects import Chunks, Custom
 from marea.runtime.shares import Shares
-from marea.runtime.world import World
 
 WINDOW_SECONDS = 1.0
 MEASURING_SHARE = 0.005
 """Of the job's time, at most, goes into weighing chunks: many of them make the windows longer."""
+MAX_RANKS = protocol.MAX_LINE_BYTES // 32
+"""The times of more would not fit in one message, so a larger job is not balanced."""
 
 
 class Meter:
-    def __init__(self, world: World, step: int) -> None:
-        self._world = world
+    def __init__(self, fields: Fields, method: str, step: int) -> None:
+        self._world = fields.world
+        layouts = fields.layouts.values()
+        self._has_free_chunks = any(isinstance(it, Chunks) and not it.has_owner for it in layouts)
+        # Such a function may well assume even rows, and would then put data beside the wrong ones.
+        places_its_own = any(
+            isinstance(it, Custom) or getattr(it, "has_owner", False) for it in layouts
+        )
+        self._may_move_rows = method != "auto" or not places_its_own
         self._window = WINDOW_SECONDS
         self._watching = False
         self.restart(step)
 
     def restart(self, step: int) -> None:
         """Begin a window. Every rank does so at the same step."""
-        if not self._watching and self._world.size > 1 and _follows():
+        if not self._watching and self._is_of_use():
             self._watching = True
             waiting.watch()
         chunk_loads.take_timings()
@@ -29,7 +39,7 @@ class Meter:
 
     def is_due(self) -> bool:
         late = time.perf_counter() - self._began[1] >= self._window
-        return self._world.size > 1 and _follows() and (late or not self._watching)
+        return self._is_of_use() and (late or not self._watching)
 
     def measure(self, generation: int, step: int) -> protocol.Measured | None:
         """Collective. Only rank 0 gets the result, and only if all ranks timed the whole window."""
@@ -42,18 +52,31 @@ class Meter:
         if ranks and None not in ranks:
             weighing = time.thread_time()
             computes, timings = map(list, zip(*ranks, strict=True))
-            moved = chunk_loads.weigh(timings, computes, steps) if chunk_loads.in_use() else []
-            rows = Shares.fewest_rows or 0
-            measured = protocol.Measured(
-                generation, seconds, seconds / steps, computes, rows, moved
-            )
+            moved = chunk_loads.weigh(timings, computes, steps) if self._moves_chunks() else []
             self._window = max(WINDOW_SECONDS, (time.thread_time() - weighing) / MEASURING_SHARE)
+            measured = protocol.Measured(
+                generation,
+                seconds,
+                seconds / steps,
+                _rounded(computes),
+                Shares.fewest_rows or 0,
+                _rounded(moved),
+            )
         self._watching = True
         waiting.watch()
         self.restart(step)
         return measured
 
+    def _moves_chunks(self) -> bool:
+        return self._has_free_chunks and chunk_loads.in_use()
 
-def _follows() -> bool:
-    """Whether the program's work would move if it were rebalanced."""
-    return Shares.fewest_rows is not None or chunk_loads.in_use()
+    def _is_of_use(self) -> bool:
+        """A rank alone still weighs its chunks, for the day that the job grows."""
+        if self._world.size > MAX_RANKS:
+            return False
+        moves_rows = self._may_move_rows and Shares.fewest_rows is not None
+        return self._moves_chunks() or (moves_rows and self._world.size > 1)
+
+
+def _rounded(seconds: list[float]) -> list[float]:
+    return [float(f"{each:.4g}") for each in seconds]

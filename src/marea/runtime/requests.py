@@ -1,6 +1,7 @@
 """`marea.request`: an evolving program asks for another size, and sees the answer."""
 
 import operator
+import os
 import time
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec import Struct
 from marea.model.errors import InputError
 from marea.model.sizes import MAX_RANKS
 from marea.protocol import runtime as protocol
-from marea.runtime.launch import read_launch, resumed
+from marea.runtime.launch import resumed
 
 ASKING_SECONDS = 0.2
 """Each request costs the server a write, so of those that come faster only the last is sent."""
@@ -41,7 +42,7 @@ def request(ranks: int) -> Answer:
     ranks = operator.index(ranks)
     if not 1 <= ranks <= MAX_RANKS:
         raise InputError(f"cannot request {ranks} ranks; ask for 1 to {MAX_RANKS:,}")
-    if read_launch() is None:
+    if protocol.ADDRESS not in os.environ:
         from mpi4py import MPI
 
         return Answer(ranks, "ignored", MPI.COMM_WORLD.size)

@@ -30,8 +30,8 @@ class Steering:
         requests.begin(self._shared)
         if active := os.environ.get(protocol.ACTIVE):
             step = self._send_spares_to_sleep(step, int(active))
-        if protocol.BALANCE in os.environ:
-            self._meter = Meter(world, step)
+        if method := os.environ.get(protocol.BALANCE):
+            self._meter = Meter(self._fields, method, step)
         self._ask(last_chance=False)
         return step
 
