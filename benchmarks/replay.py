@@ -19,6 +19,11 @@ CASES = {
     "RICC:easy": 0.5,
     "SDSC-BLUE:conservative": 0.5,
     "SDSC-BLUE:fcfs": None,
+    "KTH-SP2:fcfs": None,
+    "KTH-SP2:conservative": None,
+    "SDSC-SP2:fcfs": None,
+    "SDSC-SP2:easy": None,
+    "SDSC-SP2:conservative": None,
 }
 REPEAT_UNDER = 15
 """CPU seconds. A case this quick is run three times, in turn, and the least of each is taken."""

@@ -1,5 +1,6 @@
 """The size of the report on a million jobs, and its cost against the replays that it shows."""
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from benchmarks.figures import figure
 from marea import study
 
-POLICIES = ("fcfs", "easy", "elastic")
+POLICIES = sys.argv[1:] or ("fcfs", "easy", "elastic")
 
 if __name__ == "__main__":
     workload = study.generate(1_000_000, cores=100_000, load=0.7, largest=8192)

@@ -61,6 +61,8 @@ class FirstK(Backfill):
             if not job.reservation:
                 (plan.keep if job.since <= aged else plan.protect)(job)
             if count < self._protected:
+                if not (any_aged or plan.kept or plan.any_hope()):
+                    return
                 plan.pass_over(job)
             elif (full := full + 1) == plan.partitions:
                 plan.backfill(line)

@@ -7,7 +7,7 @@ are written. Factors are ratios, in which the inflation cancels.
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from operator import itemgetter
 
@@ -29,7 +29,7 @@ class Association:
         self.name, self.shares, self.parent, self.is_user = name, shares, parent, user
         self.fixed = self.rate = 0.0
         self.children: list[Association] = []
-        self.child_shares = 0.0
+        self.child_shares, self.has_accounts = 0.0, False
         self.users = int(user)
         self.resting: list[float] = []
         """Sorted usage per share of the users below who run nothing, which time leaves alone."""
@@ -162,7 +162,7 @@ class FairShare:
                 above.users += 1
                 above = above.parent
         else:
-            parent.moving[node] = None
+            parent.moving[node], parent.has_accounts = None, True
         return node
 
     def _clock(self, now: Seconds) -> float:
@@ -204,23 +204,31 @@ class _FairTree(dict[Association, float]):
 
     def __init__(self, root: Association, clock: float) -> None:
         self._users, self._clock = root.users, clock
-        self._levels: dict[Association, tuple[list[float], list[int]]] = {}
+        self._levels: dict[Association, tuple[list[float], Sequence[int]]] = {}
 
     def __missing__(self, member: Association) -> float:
         ahead, node, clock = 0, member, self._clock
         while parent := node.parent:
             loads, users = self._levels.get(parent) or self._level(parent)
-            load = node.load(clock)
+            load = (node.fixed + node.rate * clock) / node.shares if node.shares else math.inf
             ahead += bisect_left(parent.resting, load) + users[bisect_left(loads, load)]
             node = parent
         factor = self[member] = 1 - ahead / self._users
         return factor
 
-    def _level(self, account: Association) -> tuple[list[float], list[int]]:
-        moving = sorted([(node.load(self._clock), node.users) for node in account.moving])
-        loads = list(map(itemgetter(0), moving))
-        level = loads, list(accumulate(map(itemgetter(1), moving), initial=0))
-        self._levels[account] = level
+    def _level(self, account: Association) -> tuple[list[float], Sequence[int]]:
+        """The moving children's loads, ascending, and how many users are below each place.
+
+        `Association.load` is written out, since a replay spends a tenth of its time here.
+        """
+        clock, moving = self._clock, account.moving
+        loads = [(n.fixed + n.rate * clock) / n.shares if n.shares else math.inf for n in moving]
+        users: Sequence[int] = range(len(loads) + 1)
+        if account.has_accounts:
+            ordered = sorted(zip(loads, [node.users for node in moving], strict=True))
+            users = list(accumulate(map(itemgetter(1), ordered), initial=0))
+        loads.sort()
+        level = self._levels[account] = loads, users
         return level
 
 

@@ -20,7 +20,10 @@ from marea.scheduling.loans import Loans
 from marea.scheduling.queue import by_place
 from marea.scheduling.stock import OPEN
 
-_cores = attrgetter("cores")
+_start = attrgetter("reservation.start")
+
+_LONG_LINE = 300
+"""Past so many jobs, making a timeline in order to sift them costs less than trying each."""
 
 
 class Plan:
@@ -48,6 +51,10 @@ class Plan:
         self._floors, self._stale = loans.floors, False
         self._timeline: Timeline | None = None
         self._factors: dict[Association, float] | None = None
+        self._hopes: list[Job] | None = None
+        self._sifted: Iterator[Job] = iter(())
+        self._hope: Job | None = None
+        """The jobs that might start in this pass, those not yet looked at, and the one in hand."""
         self.wakeup = math.inf
         """When the policy wants another pass, should nothing happen before."""
         self.begin(0.0)
@@ -63,7 +70,7 @@ class Plan:
         self.waiting = self.queue.length
         """How many jobs were in the queue as the pass began."""
         self._kept_booked = False
-        self._timeline = self._factors = None
+        self._timeline = self._factors = self._hopes = None
         self._protected: list[Job] = []
         self._reserved = 0
 
@@ -76,7 +83,32 @@ class Plan:
 
     def anything_fits(self) -> bool:
         """False if no waiting job could start now, whatever the order."""
-        return min(map(_cores, self.queue.heads), default=math.inf) <= self.stock.free
+        free = self.stock.free
+        for job in self.queue.heads if free else ():  # noqa: SIM110, as this is twice as fast
+            if job.cores <= free:
+                return True
+        return False
+
+    def any_hope(self) -> bool:
+        """False once the jobs protected so far leave no room for any other to start now.
+
+        The rest of the line need not then be put in order, nor reserved for.
+        """
+        hopes = self._hopes
+        if hopes is None:
+            free = self.stock.free
+            hopes = self._hopes = [job for job in self.queue.heads if job.cores <= free]
+            self._sifted, self._hope = self.timeline().sift(iter(hopes)), None
+        fit = self.timeline().fit
+        while job := self._hope or next(self._sifted, None):
+            self._hope = job
+            if job.base or not fit(job, job.sizes[0]):
+                self._hope = None
+            elif self._reserved < len(self._protected):
+                self._reserve_next()
+            else:
+                return True
+        return False
 
     def line(self) -> list[Job]:
         """The waiting jobs in order, less those behind a like one that is still waiting.
@@ -127,6 +159,8 @@ class Plan:
         stock, now, protected = self.stock, self.now, self._protected
         by_shadow = self._ledger.only_cores and len(protected) == 1 and not self.restricted
         free, (time, spare), known = stock.free, OPEN, False
+        if len(self._line) > _LONG_LINE and not self._ledger.only_cores:
+            rest = self.timeline().sift(rest)
         for job in rest:
             cores = job.cores
             if cores > free or (cores > spare and now + job.cohort.duration > time):
@@ -154,6 +188,9 @@ class Plan:
         line, behind, key = self._line, job.behind, self._key or by_place
         if behind and line:
             first, rank = line.index(job) + 1, key(behind)
+            if first == len(line) or rank < key(line[first]):
+                line.insert(first, behind)
+                return
             at = bisect_right(line, rank, first, key=key)
             while at > first and line[at - 1].place > behind.place and key(line[at - 1]) == rank:
                 at -= 1
@@ -171,14 +208,15 @@ class Plan:
         """Move each kept reservation as early as it will go, and start the jobs that are due."""
         self._line, now, due = [], self.now, []
         self.book_kept()
-        timeline = self._with_protected()
+        advance, wakeup = self._with_protected().advance, self.wakeup
         for job in self.in_order(self.kept):
             assert job.reservation
-            reservation = job.reservation = timeline.advance(job, job.reservation)
+            reservation = job.reservation = advance(job, job.reservation)
             if reservation.start == now:
                 due.append((job, reservation))
-            elif reservation.start < self.wakeup:
-                self.wakeup = reservation.start
+            elif reservation.start < wakeup:
+                wakeup = reservation.start
+        self.wakeup = wakeup
         for job, reservation in due:
             self._redeem(job, reservation)
 
@@ -196,13 +234,12 @@ class Plan:
         if self._kept_booked:
             return self.timeline()
         self._kept_booked = True
-        starts = {job: job.reservation.start for job in self.kept if job.reservation}
-        in_time = min(starts.values(), default=self.now) >= self.now and not self._stale
+        in_time = min(map(_start, self.kept), default=self.now) >= self.now and not self._stale
         if not (in_time and self.timeline().restore(self.kept)):
             self._timeline, self._stale = None, False
+            jobs, wakeup = sorted(self.kept, key=_start), self.wakeup
             self.kept.clear()
-            wakeup = self.wakeup
-            for job in sorted(starts, key=starts.__getitem__):
+            for job in jobs:
                 self.keep(job)
             self.wakeup = wakeup
         return self.timeline()
@@ -269,6 +306,8 @@ class Plan:
             self._timeline.occupy(job, Reservation(now, now + job.cohort.duration, spot))
         if job.behind:
             self.pass_over(job)
+            if self._hopes:
+                self._hopes.append(job.behind)
         self.queue.remove(job)
         if self.borrowers or job.cohort.demand.resizable:
             self._loans.admit(job, spot, now)
