@@ -70,13 +70,16 @@ class Toolchain:
             self._programs[key] = program
         return self._programs[key]
 
+    def compile(self, source):
+        compiled = self.folder / f"{source}.o"
+        if not compiled.exists():
+            flags = self.built["compile_flags"]
+            run(self.built["mpicc"], *flags, "-c", PROGRAMS / source, "-o", compiled)
+        return compiled
+
     def link_held(self, source):
         """Its steps crawl until a file `release` appears."""
-        held = self.folder / "held.o"
-        if not held.exists():
-            flags = self.built["compile_flags"]
-            run(self.built["mpicc"], *flags, "-c", PROGRAMS / "held.c", "-o", held)
-        return self.link(source, held, "-Wl,--wrap=marea_step_")
+        return self.link(source, self.compile("held.c"), "-Wl,--wrap=marea_step_")
 
     def launch(self, ranks, *command, env=None, **options):
         env = {"OMPI_MCA_rmaps_base_oversubscribe": "1"} | (env or {})

@@ -47,7 +47,7 @@ def cached(compilers: Compilers) -> Library:
 
 
 def build(compilers: Compilers, library: Library) -> None:
-    """Each file appears whole, and the archive last, so parallel builds do not disturb each other."""
+    """Each file appears whole, and the archive last, so several builds may run at once."""
     try:
         for folder in ("include", "lib"):
             (library.prefix / folder).mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { ROWS = 7, ROOM = 64 };
@@ -76,13 +77,19 @@ int main(int argc, char **argv)
             lazy = lazy ? lazy : marea_fopen("lazy.txt", "w");
             fprintf(log, "%d\n", step), fprintf(lazy, "%d\n", step);
             note("appended.txt", "a", step), note("latest.txt", "w", step);
+            if (step >= 33)
+                note("late.txt", "a", step);
         }
         if (has("checkpoints") && step % 10 == 9)
             marea_checkpoint();
         if (has("signals") && step == 0)
             raise(SIGUSR1);
-        if (has("dies") && step == 35)
+        if (has("dies") && step == 35 && !marea_resumed())
             fflush(NULL), _exit(9);
+        if (has("full") && odd) {
+            signal(SIGXFSZ, SIG_IGN);
+            setrlimit(RLIMIT_FSIZE, &(struct rlimit){8, 8});
+        }
         if (has("slow-rank") && odd)
             usleep(20000);
         if (has("asks")) {

@@ -72,6 +72,8 @@ bool mra_take_over(const marea_field *fields, int count, int64_t *limit)
         mra_send("Filled", "%s", "");
         await(MRA_GO, -1, &go);
     } else {
+        if (mra_world.rank == 0)
+            mra_undo_appends();
         mra_say("resuming at step %" PRId64 ", from %s", source.manifest.step, source.place);
     }
     if (warning[0])

@@ -74,6 +74,8 @@ struct mra_opening *mra_prepare_opening(const char *given, bool appending)
     bool awaited = saved && saved->stamp;
     if (saved)
         saved->stamp = false;
+    if (appending && !output->continued && (stepping || !marea_resumed()))
+        mra_note_append(output->path);
     output->continued = !stepping || appending || awaited;
     output->opening.keep = appending || awaited;
     snprintf(output->opening.path, PATH_MAX, "%s", output->path);
@@ -177,6 +179,8 @@ static void leave_scratch(struct output *output)
     int writer = mra_writer_of(opening->path, output->scratch);
     if (saved)
         saved->stamp = false;
+    else if (!output->begun_again)
+        mra_note_append(output->path);
     if ((!saved && !copy_scratch(output)) ||
         (writer >= 0 && !opening->redirect(opening->handle, writer, output->path)))
         mra_abort("cannot go on with %s: %m", output->path);
@@ -193,8 +197,8 @@ void mra_resume_outputs(struct mra_files *before)
     *before = (struct mra_files){0};
     for (int64_t index = 0; mra_world.rank == 0 && index < inherited.count; index++)
         cut_back(&inherited.each[index]);
-    if (inherited.count)
-        mra_agree();
+    /* No rank writes before rank 0 is done. */
+    mra_agree();
     mra_flush_streams();
     for (struct output *each = outputs; each; each = each->next)
         if (each->scratch >= 0)

@@ -63,6 +63,8 @@ void mra_check_shelf(void)
     if (mra_world.rank != 0)
         return;
     drop_drafts();
+    if (!marea_resumed())
+        unlink(named("appended").text);
     for (char *slash = draft.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         mkdir(draft.text, strchr(slash + 1, '/') ? 0777 : 0700);
@@ -83,6 +85,7 @@ void mra_open_shelved(struct mra_source *source)
             step = mra_newest_on_shelf(mra_launch()->shelf, step);
         /* The last keeps its name, lest the next run begin afresh and overwrite the outputs. */
         if (mra_world.rank == 0 && damaged >= 0 && step >= 0) {
+            mra_undo_appends();
             mra_remove_folder(of_step(damaged, ".damaged").text);
             rename(place.text, of_step(damaged, ".damaged").text);
         }

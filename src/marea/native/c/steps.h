@@ -42,6 +42,10 @@ void mra_check_shelf(void);
 void mra_open_shelved(struct mra_source *source);
 void mra_shelve(const struct mra_boundary *at);
 
+/* journal.c. Only a program outside the queue undoes its own appends. */
+void mra_note_append(const char *path);
+void mra_undo_appends(void);
+
 /* wishes.c: the signal and the period that ask for a checkpoint. Not collective. */
 void mra_read_wishes(void);
 bool mra_take_wish(void);

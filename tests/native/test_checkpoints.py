@@ -1,0 +1,103 @@
+"""Checkpoints, in the queue and outside it."""
+
+import os
+import shutil
+
+import pytest
+
+from marea.protocol import runtime as protocol
+from tests.native.test_guards import assert_ends_well, assert_files_are_whole, result_of
+from tests.native.toolchains import staged
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def alone(wheel, cases, tmp_path):
+    def run(ranks, *arguments, **variables):
+        env = {protocol.CHECKPOINT_DIR: "kept/here", **variables}
+        return wheel.launch(ranks, cases, *arguments, env=env, cwd=tmp_path, check=False)
+
+    run.shelf = tmp_path / "kept" / "here"
+    return run
+
+
+def flip(path, offset):
+    contents = bytearray(path.read_bytes())
+    contents[offset] ^= 1
+    path.write_bytes(contents)
+
+
+def test_a_run_that_died_goes_on_at_another_size_and_to_a_higher_limit(alone, tmp_path):
+    assert alone(2, 50, "checkpoints", "writes", "dies").returncode != 0
+    assert sorted(os.listdir(alone.shelf)) == ["step-20", "step-30"]
+    done = alone(3, 60, "writes")
+    assert (done.stdout, done.returncode) == (result_of(60), 0)
+    assert "resuming at step 30" in done.stderr
+    assert_files_are_whole(tmp_path, 60)
+
+
+def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(alone, tmp_path):
+    alone(2, 35, "checkpoints")
+    shutil.copytree(alone.shelf, tmp_path / "whole")
+    for name, damage in [
+        ("rank-1", lambda path: flip(path, 3)),
+        ("rank-0", lambda path: os.truncate(path, 8)),
+        ("rank-1", os.remove),
+        ("index", lambda path: flip(path, 200)),
+        ("index", lambda path: os.truncate(path, 0)),
+    ]:
+        shutil.copytree(tmp_path / "whole", alone.shelf, dirs_exist_ok=True)
+        damage(alone.shelf / "step-30" / name)
+        done = alone(1, 25)
+        assert f"step-30/{name}" in done.stderr
+        assert done.stdout == result_of(25)
+        assert sorted(os.listdir(alone.shelf)) == ["step-20", "step-30.damaged"]
+    flip(alone.shelf / "step-20" / "index", 0)
+    done = alone(1, 25)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "remove it to begin again" in done.stderr
+
+
+def test_a_failed_write_warns_and_costs_no_checkpoint(alone):
+    alone(1, 15, "checkpoints")
+    done = alone(2, 35, "checkpoints", "full")
+    assert "no checkpoint was written at step 20: cannot write" in done.stderr
+    assert (done.stdout, os.listdir(alone.shelf)) == (result_of(35), ["step-10"])
+
+
+def test_a_signal_or_a_period_asks_for_one(alone):
+    alone(2, 5, "signals", **{protocol.CHECKPOINT_SIGNAL: "sigusr1"})
+    assert os.listdir(alone.shelf) == ["step-1"]
+    alone(1, 3, **{protocol.CHECKPOINT_EVERY: "1e-9"})
+    assert sorted(os.listdir(alone.shelf)) == ["step-1", "step-2"]
+    assert "give seconds" in alone(1, 3, **{protocol.CHECKPOINT_EVERY: "10m"}).stderr
+
+
+def test_in_the_queue_the_program_asks_and_the_supervisor_says_where(stage, cases):
+    old = stage.start(2, *staged(cases, 0, "checkpoints"))
+    assert old.expect(protocol.Due).step == 10
+    folder = stage.folder / 'a "b"\t\\ñ'
+    old.tell(protocol.Pause(old.number, -1, str(folder), mark=True, goes_on=True))
+    paused = old.expect(protocol.Paused)
+    assert (paused.resize, paused.step, paused.source, paused.marks) == (-1, 10, str(folder), 4)
+    old.tell(protocol.Retire(old.number))
+    flip(folder / "rank-1", 0)
+    refused = stage.fetch(stage.prepare(1, *staged(cases, 0)), paused)
+    assert refused.damaged
+    assert refused.reason == f"the checkpoint file {folder}/rank-1 is damaged"
+    flip(folder / "rank-1", 0)
+    new = stage.prepare(3, *staged(cases, 0))
+    assert stage.fetch(new, paused) == protocol.Filled(new.number)
+    new.tell(protocol.Go(new.number))
+    assert new.expect(protocol.Entered).step == 10
+    assert_ends_well(stage, new)
+
+
+def test_the_queue_resumes_a_job_whose_rank_died(queue, cases):
+    queue.start(2)
+    quirks = "checkpoints", "writes", "dies"
+    job = queue.submit("-n", 2, "--checkpoint-every", "1:00:00", "--", cases, 50, *quirks)
+    assert queue.wait(job)["state"] == "completed", queue.output(job)
+    assert queue.output(job).endswith(result_of(50))
+    assert_files_are_whole(queue.folder, 50)

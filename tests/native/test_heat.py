@@ -1,0 +1,74 @@
+"""The heat solvers in C and Fortran, under each MPI."""
+
+import json
+import os
+
+import pytest
+
+from tests.native.toolchains import BIN, ROOT, marea
+from tests.runtime.stage import run_plain
+
+pytestmark = pytest.mark.slow
+
+SOLVERS = [
+    ("wheel", "heat.c"),
+    ("mpich", "heat.f90"),
+    ("openmpi", "heat.c"),
+    ("openmpi", "heat.f90"),
+]
+ARGUMENTS = 37, 2400
+
+
+@pytest.mark.parametrize("mechanism", ["handover", "restart"])
+@pytest.mark.parametrize(("mpi", "example"), SOLVERS)
+def test_resizes_change_no_bit_of_the_result(queue, toolchain, mpi, example, mechanism):
+    """The wheel's mpiexec is first on PATH, so the queue must look further for Open MPI's."""
+    program = toolchain(mpi).link_held(ROOT / "examples" / example)
+    queue.start(4)
+    options = ["-n", "1-4", "--malleable", "--resize-by", mechanism, "--balance", "off", "--hold"]
+    job = queue.submit(*options, "--", program, *ARGUMENTS, env={"OMPI_MCA_pml": "ob1"})
+    queue.run("resize", job, 1)
+    queue.run("release", job)
+    queue.until(job, state="running")
+    for ranks in (2, 4, 3, 1):
+        queue.run("resize", job, ranks, "--wait")
+    queue.write("release", "")
+    record = queue.wait(job)
+    assert record["state"] == "completed"
+    sizes = [(each["from_ranks"], each["to_ranks"]) for each in record["resizes"]]
+    assert sizes == [(1, 2), (2, 4), (4, 3), (3, 1)]
+    assert {each["mechanism"] for each in record["resizes"]} == {mechanism}
+    undisturbed = toolchain(mpi).launch(1, program, *ARGUMENTS, cwd=queue.folder).stdout
+    assert queue.output(job) == undisturbed != ""
+
+
+def test_each_language_computes_the_same_plate(toolchain, tmp_path):
+    (tmp_path / "release").touch()
+    openmpi = toolchain("openmpi")
+    c, fortran = (
+        openmpi.launch(2, openmpi.link_held(ROOT / "examples" / name), 9, 20, cwd=tmp_path).stdout
+        for name in ("heat.c", "heat.f90")
+    )
+    python = run_plain(ROOT / "examples" / "heat.py", "--size", 9, "--steps", 20).stdout
+    assert c == fortran
+    assert c.partition("digest")[0] == python.partition("digest")[0] != ""
+
+
+def verify(folder, *command):
+    env = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    (folder / "release").touch()
+    words = ["verify", "--json", "-n", "1-3", "--", *map(str, command)]
+    done = marea(*words, cwd=folder, env=env, check=False)
+    return done.returncode, json.dumps(json.loads(done.stdout or "null")) + done.stderr
+
+
+@pytest.mark.parametrize(("mpi", "example"), SOLVERS)
+def test_the_solvers_pass_verify(toolchain, tmp_path, mpi, example):
+    code, said = verify(tmp_path, toolchain(mpi).link_held(ROOT / "examples" / example), 11, 12)
+    assert code == 0, said
+
+
+def test_verify_names_the_field_that_a_forgotten_variable_spoils(cases, tmp_path):
+    code, said = verify(tmp_path, cases, 12, "forgets")
+    assert code == 1
+    assert "u[step % 2]" in said
