@@ -95,7 +95,7 @@ contains
                 call hold(tile(i, j, 2), 10*modulo(j - 1, n) + i, setting)
             end do
         end do
-        mine = pack([(i, i=1, n)], [(mod((i - 1)/2, ranks) == rank, i=1, n)])
+        mine = pack([(i, i=1, n)], [(mod(ishft(i - 1, -1), ranks) == rank, i=1, n)])
         do j = 1, n
             if (setting) matrix(:size(mine), j) = cmplx(mine, j, c_double)
             if (any(abs(matrix(:size(mine), j) - cmplx(mine, j, c_double)) > 0)) error stop 'matrix'
