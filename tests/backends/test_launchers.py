@@ -25,6 +25,28 @@ def test_the_launcher_is_sought_on_the_path_then_beside_each_python(tmp_path, mo
     assert find() is None
 
 
+def test_a_compiled_program_gets_the_first_launcher_of_its_own_family(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", f"{tmp_path}/python")
+
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(text)
+        (tmp_path / name).chmod(0o755)
+        return str(tmp_path / name)
+
+    def find(library):
+        program = write("program", b"\x7fELF " + library)
+        return launchers.find(program, f"{tmp_path}/venv:{tmp_path}/usr")
+
+    mpich = write("venv/mpiexec", b"\x7fELF HYDRA")
+    assert find(b"libmpi.so.40") == mpich
+    open_mpi = write("usr/mpiexec.openmpi", b"\x7fELF libopen-pal.so.40")
+    assert find(b"libmpi.so.40") == find(b"libmpi_usempif08.so.40") == open_mpi
+    assert find(b"libmpi.so.12") == find(b"libm.so.6") == mpich
+    sites_own = write("venv/mpiexec", b"#!/bin/sh")
+    assert find(b"libmpi.so.40") == sites_own
+
+
 @pytest.mark.parametrize(
     ("text", "family"),
     [

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -45,25 +45,48 @@ STAY_ON_THIS_HOST = {
 }
 """For a launcher that a script calls by its path, and that so sees our SLURM_ and PBS_ names."""
 
+ELF_HEAD_BYTES = 1 << 20
+"""An executable names its libraries near its start."""
+
 _LIBRARIES = (
-    (Family.OPEN_MPI, re.compile(rb"libmpi(_mpifh)?(-\w+)?\.so\.[24]0\b")),
+    (Family.OPEN_MPI, re.compile(rb"libmpi(_mpifh|_usempi\w*)?(-\w+)?\.so\.[24]0\b")),
     (Family.MPICH, re.compile(rb"libmpi(ch)?(fort)?(-\w+)?\.so\.12\b")),
 )
 
 
 def find(program: str, path: str) -> str | None:
-    """The launcher on the job's PATH, else beside the job's Python, else beside marea's."""
+    """The launcher on the job's PATH, else beside the job's Python, else beside marea's.
+
+    If that cannot start a compiled program, it is the first that is known to be of its family.
+    """
     folders = [folder for folder in path.split(os.pathsep) if not holds_standins(folder)]
     is_python = os.path.basename(program).startswith("python")
     pythons = [program] if is_python else []
     pythons += [shutil.which(name, path=path) or "" for name in ("python", "python3")]
     pythons.append(sys.executable)
     folders += [os.path.dirname(python) for python in pythons if python]
-    for folder in folders:
-        for name in ("mpiexec", "mpirun"):
-            if found := shutil.which(name, path=folder):
-                return found
-    return None
+
+    def each(*names: str) -> Iterator[str]:
+        return filter(None, (shutil.which(name, path=at) for at in folders for name in names))
+
+    first = next(each("mpiexec", "mpirun"), None)
+    library = family_of_library(executable_head(program))
+    if first and library and family_of_launcher(executable_head(first)) not in (library, None):
+        # Debian gives these names to the launchers of MPIs that are installed side by side.
+        for other in each("mpiexec", "mpirun", "mpiexec.openmpi", "mpiexec.mpich"):
+            if family_of_launcher(executable_head(other)) is library:
+                return other
+    return first
+
+
+def executable_head(path: str) -> bytes:
+    """Nothing for a script, which may name an MPI that it does not use."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(ELF_HEAD_BYTES)
+    except OSError:
+        return b""
+    return head if head.startswith(b"\x7fELF") else b""
 
 
 def family_of_launcher(text: bytes) -> Family | None:
@@ -71,7 +94,7 @@ def family_of_launcher(text: bytes) -> Family | None:
     # Intel MPI and MVAPICH derive from MPICH.
     if b"HYDRA" in text or b"Intel(R) MPI" in text:
         return Family.MPICH
-    if b"Open MPI" in text or b"OpenRTE" in text:
+    if any(word in text for word in (b"Open MPI", b"OpenRTE", b"libopen-pal", b"libprrte")):
         return Family.OPEN_MPI
     return None
 

@@ -96,7 +96,7 @@ def test_a_compiled_program_is_checked_before_it_runs(site):
     program = site.folder / "solver"
     program.write_bytes(b"\x7fELF\0libmpi.so.40\0")
     program.chmod(0o755)
-    end, _ = site.run("./solver", ranks=2)
+    end, _ = site.run("./solver", ranks=2, environment={"PATH": "nowhere"})
     assert "belongs to MPICH, but the program uses Open MPI" in end.reason
 
 

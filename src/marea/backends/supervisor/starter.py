@@ -25,8 +25,6 @@ from marea.protocol.supervisor import Placement
 
 VERSION_SECONDS = 20.0
 """A launcher on a cold network file system is slow even to say what it is."""
-ELF_HEAD_BYTES = 1 << 20
-"""An executable names its libraries near its start."""
 _PYTHON = re.compile(r"(^|/)python[\d.]*$|\.py$")
 _TASKSET = shutil.which("taskset") or shutil.which("taskset", path=os.defpath)
 _LABEL = {Family.MPICH: ["-prepend-pattern", "%r: "], Family.OPEN_MPI: ["--tag-output"], None: []}
@@ -91,10 +89,10 @@ class Starter:
         path = self.find_launcher(program, context)
         if path not in self._families:
             self._families[path] = launchers.family_of_launcher(
-                _executable_head(path)
+                launchers.executable_head(path)
             ) or await self._ask_family(path, context)
         launcher = Launcher(path, self._families[path])
-        library = launchers.family_of_library(_executable_head(program))
+        library = launchers.family_of_library(launchers.executable_head(program))
         if library and launcher.family not in (library, None):
             raise CannotRun(launchers.mismatch(launcher, library), 1)
         return launcher
@@ -190,13 +188,3 @@ def _python_path(plan: Plan, variables: Mapping[str, str]) -> Mapping[str, str]:
         return {}
     folders = str(Path(__file__).with_name("pythonpath")), variables.get("PYTHONPATH")
     return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
-
-
-def _executable_head(path: str) -> bytes:
-    """Nothing for a script, which may name an MPI that it does not use."""
-    try:
-        with open(path, "rb") as file:
-            head = file.read(ELF_HEAD_BYTES)
-    except OSError:
-        return b""
-    return head if head.startswith(b"\x7fELF") else b""
