@@ -3,9 +3,10 @@ from itertools import pairwise
 
 import pytest
 
+from marea.model.errors import InputError
 from marea.runtime import chunk_loads
 from marea.runtime.balancers import Loads, greedy, refine
-from marea.runtime.shares import Shares, share, weighted_starts
+from marea.runtime.shares import Shares, read_weights, share, weighted_starts
 
 
 def even_loads(work, owners, speeds=None):
@@ -31,6 +32,12 @@ def test_weights_for_another_number_of_ranks_are_passed_over(monkeypatch):
     monkeypatch.setattr(Shares, "weights", [3, 1])
     assert [len(share(12, rank, 2)) for rank in range(2)] == [9, 3]
     assert [len(share(12, rank, 3)) for rank in range(3)] == [4, 4, 4]
+
+
+@pytest.mark.parametrize("text", ["1,0", "1;3", "0.5,1", "1,,3", "-1,2"])
+def test_weights_that_a_user_has_mistyped_are_refused(text):
+    with pytest.raises(InputError, match="MAREA_WEIGHTS"):
+        read_weights(text)
 
 
 def test_greedy_gives_the_heaviest_chunk_to_the_least_loaded_rank():

@@ -107,7 +107,8 @@ def _request(request: Request) -> Iterator[str]:
     if request.cores_per_rank > 1:
         yield f"{request.cores_per_rank} cores a rank"
     if request.min_nodes:
-        yield f"{format_ranks(request.min_nodes, request.max_nodes or request.min_nodes)} nodes"
+        nodes = format_ranks(request.min_nodes, request.max_nodes or request.min_nodes)
+        yield "1 node" if nodes == "1" else f"{nodes} nodes"
     if request.ranks_per_node:
         yield f"{plural(request.ranks_per_node, 'rank')} a node"
     if request.exclusive:

@@ -4,14 +4,23 @@ import os
 from collections.abc import Sequence
 from itertools import accumulate
 
+from marea.model.errors import InputError
 from marea.protocol import runtime as protocol
 from marea.runtime import boxes
 
 
+def read_weights(text: str) -> list[int]:
+    """A user may set them too, to try a program on an uneven split."""
+    words = text.split(",") if text else []
+    if not all(word.strip().isdecimal() and int(word) for word in words):
+        raise InputError(
+            f"{protocol.WEIGHTS} is {text!r}; give each rank a whole number above 0, as in 1,3"
+        )
+    return list(map(int, words))
+
+
 class Shares:
-    weights: Sequence[int] = [
-        int(word) for word in os.environ.get(protocol.WEIGHTS, "").split(",") if word
-    ]
+    weights: Sequence[int] = read_weights(os.environ.get(protocol.WEIGHTS, ""))
     """They hold only for a world of as many ranks."""
     active: int | None = None
     """Under `swap`, how many ranks step, once they are not all."""
