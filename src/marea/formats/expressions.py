@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from marea.formats.toml_file import as_text
-from marea.model.classads import TOKEN, load_classad
+from marea.model.classads import TOKEN, load_classad, without_comments
 from marea.model.errors import InputError
 
 MAX_CHARACTERS = 10_000
@@ -27,6 +27,7 @@ def as_expression(value: object) -> str:
     text = str(value).lower() if isinstance(value, bool | int | float) else as_text(value)
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"it has over {MAX_CHARACTERS:,} characters; shorten it")
+    text = without_comments(text)
     tokens = list(TOKEN.finditer(text))
     words = [token[0] for token in tokens]
     if _unclosed(words)[1] > MAX_DEPTH:

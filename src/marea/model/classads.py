@@ -12,6 +12,15 @@ TOKEN = re.compile(
 """Enough to find brackets, clauses and the place of a mistake. The library does the parsing."""
 
 
+def without_comments(text: str) -> str:
+    """Each comment becomes spaces, so that all else keeps its place."""
+
+    def blank(token: re.Match[str]) -> str:
+        return re.sub(r".", " ", token[0]) if token[0].startswith(("//", "/*")) else token[0]
+
+    return TOKEN.sub(blank, text)
+
+
 def load_classad() -> Any:
     try:
         import classad2

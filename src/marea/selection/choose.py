@@ -110,6 +110,11 @@ class Chooser:
             raise InputError(f"a search takes at most {MAX_SITES:,} sites; join some")
         grid = Grid(nodes, self._cluster.links, list(self._data[1]))
         model = self._model(grid)
+        spec = self.application.model
+        if isinstance(spec, BlockLu) and (high := spec.process_rows):
+            sizes = [size for size in sizes[: bisect_right(sizes, cores)] if size % high == 0]
+            if not sizes:
+                raise NoPlanError(f"it can have no multiple of {high} ranks; change process_rows")
         most = min(cores, self._rows, model.most_ranks or cores)
         return Problem(
             self.application,

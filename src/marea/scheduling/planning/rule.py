@@ -77,6 +77,7 @@ class _Entry(Struct, eq=False):
     asked: Seconds = 0.0
     learnt: bool = False
     """Its model comes from earlier runs."""
+    admitted: bool = False
     loose: bool = False
     """It runs, and is no longer held to its plan."""
 
@@ -107,7 +108,9 @@ class Planning(Rule, Learner):
         jobs, now = self._engine.jobs, plan.now
         self._entries = {key: one for key, one in self._entries.items() if jobs.get(key) is one.job}
         for entry in self._entries.values():
-            if entry.job.spot and self._loosen(entry, now):
+            admitted = entry.job.elastic and not entry.admitted  # it starts after this rule
+            entry.admitted = entry.job.elastic is not None
+            if self._loosen(entry, now) or admitted:
                 plan.wake_at(now)
         waiting = [entry for entry in self._entries.values() if not entry.job.base]
         busy_until = max((one.asked + PATIENCE for one in waiting if one.search), default=now)
