@@ -1,0 +1,29 @@
+"""The variables that put a Python program under the wheel's MPICH, or under Debian's Open MPI."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+MPIS = ("MPICH", "Open MPI")
+
+
+def variables(mpi, scratch):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    if mpi == "MPICH":
+        return {"PATH": path}
+    if not (launcher := shutil.which("mpiexec.openmpi")):
+        pytest.skip("Debian's openmpi-bin is not installed")
+    front = scratch / "open-mpi"
+    front.mkdir(exist_ok=True)
+    if not (front / "mpiexec").exists():
+        (front / "mpiexec").symlink_to(launcher)
+    return {
+        "PATH": f"{front}{os.pathsep}{path}",
+        "MPI4PY_LIBMPI": "libmpi.so.40",
+        # On one host these halve its start-up, and spare a single rank its helper process.
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_ess_singleton_isolated": "1",
+    }
