@@ -85,7 +85,7 @@ def finish_as_if_undisturbed(queue, job, env=None):
 
 
 def kill_at_random(queue, seed, kills, mechanism="handover", env=None):
-    """Run one job to its end, killing a rank in each phase in turn. How many kills each phase had."""
+    """Kill a rank of one job in each phase in turn. The kills in each phase, and its record."""
     chance, struck = random.Random(seed), Counter()
     sized = {"COLUMNS_OF_WALKER": "50000"}
     options = ["-n", "2-3", "--malleable", "--resize-by", mechanism, "--balance", "off", "--hold"]

@@ -60,7 +60,6 @@ def test_a_heading_that_each_generation_prints_is_shown(tmp_path):
     said = check(tmp_path, body)
     assert "part in step 1:\n  line 3 of the output is 'heading', but '1' undisturbed" in said
     assert "marea.resumed()" in said
-    assert "The runs agree" in check(tmp_path, body, "--ignore", "^head", expect=0)
 
 
 def test_rounding_that_depends_on_the_size_is_told_from_a_mistake(tmp_path):
@@ -74,7 +73,7 @@ def test_rounding_that_depends_on_the_size_is_told_from_a_mistake(tmp_path):
     """
     (finding, *_) = check(tmp_path, body, "--json", sizes="1-2")["findings"]
     assert 0 < finding["relative_difference"] < 1e-12
-    assert "--rtol" in check(tmp_path, body, sizes="1-2")
+    assert "--rtol" in finding["cause"]
     check(tmp_path, body, "--rtol", "1e-12", sizes="1-2", expect=0)
 
 

@@ -15,10 +15,11 @@ from functools import partial
 from marea.backends.base import Backend, Order
 from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
-from marea.scheduling.actions import Answer, Resize, Start
+from marea.scheduling.actions import Answer, Resize, Start, Suspend
 from marea.scheduling.events import Ended, Event
 from marea.scheduling.outlook import Outlook
 from marea.scheduling.planning.rule import Search
+from marea.server import checkpoints
 from marea.server.job import Job, Resizing, Run
 from marea.server.metering import Metering
 from marea.server.replay import rebuild_engine
@@ -76,6 +77,8 @@ class Queue:
                 self._effects.append(partial(self.backend.cancel, job.id))
             elif job.run.resizing:
                 self._order_resize(job)
+            if job.run.saving:
+                checkpoints.order(self, job)
         self._learning_due = self.now()
         self.call_pass()
 
@@ -194,6 +197,10 @@ class Queue:
                     self._resize(action)
                 elif isinstance(action, Answer):
                     on_answer(self, action)
+                elif isinstance(action, Suspend):
+                    # The engine has promised its cores to another, so it must go either way.
+                    job = self.active[action.job]
+                    checkpoints.suspend(self, job, str(action.motive), force=True)
                 elif isinstance(action, Search):
                     self._effects.append(partial(self.searches.start, action))
             if now >= self._learning_due:

@@ -177,7 +177,8 @@ class Inquiry:
             control = self._follow(reference, f"control-{next(self._numbers)}", ranks, steps)
             # A difference that comes only later has another cause.
             in_time = horizon is None or (control.agreed_before < horizon)
-            return in_time and bool(kinds & {each.about for each in control.findings})
+            # One in the state ends the run, before its output can show another.
+            return in_time and any(each.about in {*kinds, "state"} for each in control.findings)
 
         if differs("resized to the same size", first, dict.fromkeys(resizes, first)):
             if differs("undisturbed again", first, {}):
