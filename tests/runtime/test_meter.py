@@ -36,3 +36,16 @@ def test_waiting_for_a_request_on_a_derived_communicator_is_not_compute(stage, m
 def test_unasked_no_rows_move_under_a_program_with_an_owner_function(stage, monkeypatch):
     monkeypatch.setenv(protocol.BALANCE, "auto")
     assert stage.start(2, "-c", PROGRAM).expect(protocol.Left).step == 5
+
+
+def test_verify_with_weights_catches_rows_that_are_derived_from_the_rank_count(queue):
+    queue.write(
+        "even.py",
+        "import marea, numpy\n"
+        "rows, comm = marea.split(16), marea.comm()\n"
+        "state = marea.State(u=marea.Block(numpy.zeros(len(rows))))\n"
+        "for _ in state.steps(4):\n"
+        "    state.u += comm.rank * 16 // comm.size + numpy.arange(len(rows))\n",
+    )
+    words = ["verify", "-n", "1-2", "--", "python", "even.py"]
+    assert "state.u" in queue.run(*words, env={protocol.WEIGHTS: "1,3"}, expect=1).stdout

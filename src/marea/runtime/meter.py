@@ -11,8 +11,6 @@ from marea.runtime.shares import Shares
 WINDOW_SECONDS = 1.0
 MEASURING_SHARE = 0.005
 """Of the job's time, at most, goes into weighing chunks: many of them make the windows longer."""
-MAX_RANKS = protocol.MAX_LINE_BYTES // 32
-"""The times of more would not fit in one message, so a larger job is not balanced."""
 
 
 class Meter:
@@ -55,12 +53,7 @@ class Meter:
             moved = chunk_loads.weigh(timings, computes, steps) if self._moves_chunks() else []
             self._window = max(WINDOW_SECONDS, (time.thread_time() - weighing) / MEASURING_SHARE)
             measured = protocol.Measured(
-                generation,
-                seconds,
-                seconds / steps,
-                _rounded(computes),
-                Shares.fewest_rows or 0,
-                _rounded(moved),
+                generation, seconds, seconds / steps, computes, Shares.fewest_rows or 0, moved
             )
         self._watching = True
         waiting.watch()
@@ -72,11 +65,5 @@ class Meter:
 
     def _is_of_use(self) -> bool:
         """A rank alone still weighs its chunks, for the day that the job grows."""
-        if self._world.size > MAX_RANKS:
-            return False
         moves_rows = self._may_move_rows and Shares.fewest_rows is not None
         return self._moves_chunks() or (moves_rows and self._world.size > 1)
-
-
-def _rounded(seconds: list[float]) -> list[float]:
-    return [float(f"{each:.4g}") for each in seconds]

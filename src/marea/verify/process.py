@@ -197,6 +197,8 @@ def _surroundings() -> dict[str, str]:
     """The user's variables, without those of any job or launch around this one."""
     foreign = (*environment.SCHEDULER_PREFIXES, *environment.LAUNCHER_PREFIXES, "MAREA_")
     own = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    if runtime.WEIGHTS in os.environ:
+        own[runtime.WEIGHTS] = os.environ[runtime.WEIGHTS]
     return {
         **launchers.STAY_ON_THIS_HOST,
         **launchers.settings(oversubscribed=True, overlapping=True),
