@@ -1,6 +1,7 @@
 """A resize never silently changes a result or destroys a file."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import time
 from contextlib import suppress
 from multiprocessing import AuthenticationError
 
+import msgspec
 import pytest
 
 from marea.protocol import runtime as protocol
@@ -74,6 +76,27 @@ def test_an_edit_to_the_code_or_its_input_is_refused_by_name_until_it_is_undone(
     assert_ends_well(stage, stage.resize(old, "handover", 1, program), 1)
 
 
+def test_a_rebuilt_library_is_refused_but_a_file_that_the_job_rewrites_is_not(stage):
+    setup = """
+        import ctypes
+        ctypes.CDLL("./kernel.so")
+        MPI.File.Open(comm, "restart").Close()
+        state = marea.State(u=marea.Block(u))
+    """
+    body = """
+        file = MPI.File.Open(comm, "restart", MPI.MODE_WRONLY)
+        file.Write_at_all(0, state.u)
+        file.Close()
+    """
+    library = shutil.copy(msgspec._core.__file__, stage.folder / "kernel.so")
+    (stage.folder / "restart").touch()
+    old = stage.start(2, write(stage, setup, body))
+    assert isinstance(stage.pause(old), protocol.Paused)
+    shutil.copy(library, stage.folder / "built").replace(library)
+    old.tell(protocol.Continue(old.number))
+    assert f"{library} was edited" in stage.pause(old).reason
+
+
 @pytest.mark.parametrize("name", ["input-0", "input-1"])
 def test_a_new_generation_that_set_up_from_an_edit_is_refused(stage, name):
     """One edit is undone before the pause, and the other is to a file of the new rank's alone."""
@@ -113,7 +136,9 @@ def resumed_setup(folder, code):
         "os.rename('out', 'out.bak')",
         "os.truncate('out', 0)",
         "shutil.rmtree(os.getcwd())",
-        "import h5py; h5py.File('out', 'w')",
+        "from h5py import File; File('out', 'w')",
+        "from mpi4py import MPI; MPI.File.Open(MPI.COMM_WORLD, 'out', MPI.MODE_WRONLY).Set_size(0)",
+        "from mpi4py.MPI import File; File.Delete('out')",
     ],
 )
 def test_a_setup_is_stopped_before_it_harms_a_file(tmp_path, code):
@@ -128,8 +153,10 @@ def test_a_setup_may_use_temporary_files_and_its_pool_may_write(tmp_path):
     code = """
 import multiprocessing, pathlib, tempfile
 with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile():
-    for _ in range(2):
-        open(scratch + "/mesh", "w").close()
+    os.system(f"touch {scratch}/mesh")
+    open(scratch + "/mesh", "w").close()
+for _ in range(2):
+    open("new", "w").close()
 open(os.devnull, "w").close()
 with multiprocessing.Pool(1) as pool:
     pool.apply(pathlib.Path("out").write_text, ["more"])

@@ -19,7 +19,7 @@ class JobFiles:
         self._began = time.time()
         self._outputs: dict[str, Output] = {}
         watch.end_setup()
-        for path in watch.code_files():
+        for path in [*watch.code_files(), *watch.own_libraries()]:
             # The ranks share their libraries, so one look at those is enough.
             if world.rank == 0 or watch.is_users(path):
                 watch.note_read(path)

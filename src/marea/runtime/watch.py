@@ -1,15 +1,16 @@
 """Sees which files a program reads and writes, and stops a resumed set-up that would harm one.
 
 It starts with `import marea`, so it loads nothing heavy. Python reports what Python opens; of the
-libraries that open files from C, only h5py is made to report too.
+libraries that open files from C, those in `libraries` are made to report too.
 """
 
-import functools
 import os
 import stat
 import sys
 from contextlib import suppress
 from typing import Any
+
+from marea.runtime import libraries
 
 HASHED_BYTES = 1 << 16
 """A file up to this size is known by its contents, so that saving it unchanged is no edit."""
@@ -17,7 +18,7 @@ MAX_FILES = 100_000
 """Of those read, and of those written. Each is named in every checkpoint."""
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
-_EVENTS = frozenset(["open", "os.rename", "os.remove", "os.truncate", "import", "ctypes.dlopen"])
+_EVENTS = frozenset(["open", "os.rename", "os.remove", "os.truncate", "import", "tempfile.mkdtemp"])
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/lib", "/usr/share/")
 _SET_UP = "MAREA_SET_UP"
 """Tells the processes that a step starts, and that import marea, that they are no set-up."""
@@ -33,11 +34,12 @@ class Seen:
     written: set[str] = set()  # noqa: RUF012
     folder = "/"
     """Where the program began."""
-    h5py_reports = False
+    scratch: tuple[str, ...] = ()
+    """The temporary folders that its set-up has made."""
 
 
 def start(resumed: bool) -> None:
-    if _SET_UP in os.environ:
+    if os.environ.get(_SET_UP) == _generation():
         return
     Seen.resumed = resumed
     with suppress(OSError):
@@ -45,13 +47,27 @@ def start(resumed: bool) -> None:
     for path in [*sys.argv[:1], *code_files()]:
         if is_users(os.path.abspath(path)):
             note_read(os.path.abspath(path))
-    _make_h5py_report()
+    libraries.adapt_loaded(_hear)
     sys.addaudithook(_hear)
 
 
 def end_setup() -> None:
     Seen.in_setup = False
-    os.environ[_SET_UP] = "1"
+    os.environ[_SET_UP] = _generation()
+
+
+def _generation() -> str:
+    """A job that a step submits inherits the environment too."""
+    names = "MAREA_SUPERVISOR", "MAREA_GENERATION", "MAREA_CHECKPOINT_DIR"
+    return " ".join(os.environ.get(name, "") for name in names)
+
+
+def own_libraries() -> set[str]:
+    """The user's compiled code, however it was loaded."""
+    with open("/proc/self/maps", "rb") as maps:
+        rows = [line.rstrip(b"\n").split(maxsplit=5) for line in maps]
+    paths = {os.fsdecode(row[5]) for row in rows if len(row) == 6 and b"x" in row[1]}
+    return {path for path in paths if path.startswith("/") and is_users(path)}
 
 
 def code_files() -> list[str]:
@@ -102,7 +118,7 @@ def _checksum(contents: bytes) -> str:
 
 def is_users(path: str) -> bool:
     """Not the system's, a library's or a cache. The job's own folder may lie anywhere."""
-    if path.startswith(_STANDARD_LIBRARY):
+    if path.startswith((_STANDARD_LIBRARY, *Seen.scratch)):
         return False
     if path.startswith(Seen.folder + "/"):
         path = path.removeprefix(Seen.folder)
@@ -115,7 +131,8 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS:
         return
     if event == "import":
-        _make_h5py_report()
+        if arguments[1] is None:  # Else an extension is in the middle of loading.
+            libraries.adapt(arguments[0], _hear)
         return
     # A path that cannot be resolved will fail in the call itself.
     with suppress(OSError, TypeError, ValueError):
@@ -124,8 +141,8 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
                 _writes(_resolve(arguments[0]), "write to", arguments[2] & os.O_EXCL != 0)
             elif Seen.in_setup or str(arguments[0]).endswith((".py", ".pyc")):
                 _reads(_resolve(arguments[0]))  # A step may import a module too.
-        elif event == "ctypes.dlopen":
-            _reads(_resolve(arguments[0]))
+        elif event == "tempfile.mkdtemp":
+            Seen.scratch += (_resolve(arguments[0]) + "/",) if Seen.in_setup else ()
         elif event == "os.rename":
             _writes(_resolve(arguments[0], arguments[2]), "rename")
             _writes(_resolve(arguments[1], arguments[3]), "replace")
@@ -171,20 +188,3 @@ def _is_resumed_setup() -> bool:
     """The workers of a pool that the set-up made go on to work for the steps."""
     parent = getattr(sys.modules.get("multiprocessing"), "parent_process", lambda: None)()
     return Seen.in_setup and Seen.resumed and parent is None
-
-
-def _make_h5py_report() -> None:
-    """Called at each import, of which h5py has more to do once it has defined `File`."""
-    kind = getattr(sys.modules.get("h5py._hl.files"), "File", None)
-    if kind is None or Seen.h5py_reports:
-        return
-    Seen.h5py_reports = True
-    real = kind.__init__
-
-    @functools.wraps(real)
-    def reporting(self: object, name: object, mode: str = "r", *more: Any, **options: Any) -> None:
-        flags = {"r": os.O_RDONLY, "x": os.O_RDWR | os.O_EXCL, "w-": os.O_RDWR | os.O_EXCL}
-        _hear("open", (name, None, flags.get(mode, os.O_RDWR)))
-        real(self, name, mode, *more, **options)
-
-    kind.__init__ = reporting
