@@ -97,7 +97,7 @@ def refill(made: Any, arrived: Any) -> object:
 
 def _is_only_attributes(value: Any) -> bool:
     """An ordinary object, none of whose attributes leads back to it."""
-    kind = type(value)
+    kind: Any = type(value)
     ordinary = kind is SimpleNamespace or (
         kind.__new__ is object.__new__
         and kind.__reduce_ex__ is object.__reduce_ex__

@@ -41,7 +41,9 @@ class Tile(ArrayLayout[Spot]):
         periodic: bool | Sequence[bool] = False,
     ) -> None:
         super().__init__(array)
-        self._start = tuple(operator.index(getattr(at, "start", at) or 0) for at in start)
+        self._start = tuple(
+            operator.index((at.start or 0) if isinstance(at, range | slice) else at) for at in start
+        )
         self._halo = tuple(map(operator.index, per_axis("halo", halo, len(start))))
         self._periodic = tuple(map(bool, per_axis("periodic", periodic, len(start))))
         if min(self._halo, default=0) < 0:
