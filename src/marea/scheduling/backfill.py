@@ -2,13 +2,15 @@
 
 import math
 
-from marea.model.units import DAY, Seconds
+from marea.model.units import HOUR, Seconds
 from marea.scheduling.choices import Backfill
 from marea.scheduling.demand import UNLIMITED
 from marea.scheduling.plan import Plan
 from marea.scheduling.prediction import Prediction
 
-STRICT_AFTER: Seconds = DAY
+WAIT_PER_SECOND = 100
+LONG_WAIT: Seconds = 36 * HOUR
+"""On predictions, a job is protected once it has waited so many times its own, or this long."""
 
 
 class NoBackfill(Backfill):
@@ -75,30 +77,43 @@ class FirstK(Backfill):
                 plan.keep(oldest)
 
 
-class OnPredictions(FirstK):
+class OnPredictions(Backfill):
     """EASY on predicted run times, after Tsafrir, Etsion and Feitelson.
 
-    A job that outlasts its prediction delays the protected one. So once any job has waited
-    `STRICT_AFTER`, others jump only if their limits allow it.
+    A reservation keeps cores idle, so only a job that has waited long for its length gets one. A
+    job that outlasts its prediction delays the protected one, so once any job has waited
+    `LONG_WAIT`, others jump only if their limits allow it.
     """
 
     predicts = True
 
     def __init__(self, prediction: Prediction) -> None:
-        super().__init__(1)
         self._predict = prediction.of
 
     def admit(self, plan: Plan) -> None:
-        heads, predict = plan.queue.heads, self._predict
-        strict = heads[0].since <= plan.now - STRICT_AFTER
+        stock, now, heads, predict = plan.stock, plan.now, plan.queue.heads, self._predict
+        if not plan.anything_fits():
+            return
+        strict = heads[0].since <= now - LONG_WAIT
         for job in heads:
             cohort = job.cohort
-            if strict:
-                if not job.enlarges:
-                    cohort.duration = cohort.demand.time_limit or UNLIMITED
-            elif not job.enlarges:
-                cohort.duration = cohort.predicted or predict(cohort)
-        super().admit(plan)
+            predicted = cohort.predicted or predict(cohort)
+            if not job.enlarges:
+                cohort.duration = (cohort.demand.time_limit or UNLIMITED) if strict else predicted
+        protected: set[str] = set()
+        line = iter(plan.line())
+        for job in line:
+            if job.cores <= stock.free and plan.try_start(job):
+                continue
+            cohort, waited = job.cohort, now - job.since
+            if waited < LONG_WAIT and waited < WAIT_PER_SECOND * cohort.predicted:
+                continue
+            if cohort.demand.partition not in protected and plan.may_run(job):
+                plan.protect(job)
+                protected.add(cohort.demand.partition)
+                if len(protected) == plan.partitions:
+                    plan.backfill(line)
+                    return
 
 
 class Conservative(Backfill):

@@ -16,6 +16,11 @@ from marea.scheduling.prediction import Prediction
 FIRST_COST: Seconds = 0.1
 """What a resize is taken to cost until one has been seen."""
 
+SHORT_LOAN = 3
+LONGEST_REST = 32
+"""A loan that is called in within so many times a resize's cost has lost time. The job is then not
+grown for as long, and for twice as long each time in a row, up to so many times that."""
+
 TRIAL_SHARE = 0.05
 """The most of its time left that a job may spend in trying a size and coming back."""
 
@@ -49,11 +54,12 @@ class Experience(Learner):
         """Begin the record of a resizable job, from any earlier runs of its program."""
         state, cohort = job.elastic, job.cohort
         assert state
-        options = state.options
+        options, request = state.options, job.spec.request
         # The cluster may be smaller than the range, which says more of how the program scales.
-        knee = PRIOR_KNEE * math.sqrt(options[0] * job.spec.request.max_ranks)
+        knee = PRIOR_KNEE * math.sqrt(options[0] * request.max_ranks)
         work = cohort.predicted or self.prediction.of(cohort)
-        pace = state.pace = Pace(options[0], knee, work, self.cost, since=now)
+        pace = Pace(options[0], knee, work, self.cost, request.cores_per_rank, since=now)
+        state.pace = pace
         if job.spec.program and (profile := self._profiles.get(_key(job))):
             pace.steps, pace.cost = dict(profile.steps), profile.cost
             pace.fit()
@@ -69,12 +75,7 @@ class Experience(Learner):
         elif not (state and pace):
             return
         elif type(event) is Resized:
-            assert state.next
-            pace.run_on(state.next.ranks, now, event.pause if now == state.changed else 0.0)
-            pace.reports = []
-            # A new generation gets ready on the cores that the old one computes on.
-            pace.cost = event.pause + event.preparation
-            self.cost, self.notice = pace.cost, event.preparation
+            self._resized(event, job, pace, now)
         elif type(event) is Progressed and event.step_seconds > 0:
             if event.exact:
                 if event.ranks not in pace.steps:
@@ -94,6 +95,23 @@ class Experience(Learner):
         self.prediction.load(saved["runs"])
         self._profiles = msgspec.convert(saved["profiles"], dict[str, Profile])
         self.cost = saved["cost"]
+
+    def _resized(self, event: Resized, job: Job, pace: Pace, now: Seconds) -> None:
+        state = job.elastic
+        assert state
+        assert state.next
+        assert job.spot
+        # A new generation gets ready on the cores that the old one computes on.
+        self.cost = pace.cost = event.pause + event.preparation
+        self.notice = event.preparation and pace.cost
+        if state.next.ranks < job.spot.ranks:
+            wasted = state.changed - pace.grown < SHORT_LOAN * pace.cost
+            pace.rest = min(2 * pace.rest or 1, LONGEST_REST) if wasted else 0
+            pace.rests_until = now + pace.rest * SHORT_LOAN * pace.cost
+        pace.grown = now if state.next.ranks > job.spot.ranks else -math.inf
+        pace.reports = []
+        # Live, the answer comes once the pause is over; simulated, as it begins.
+        pace.run_on(state.next.ranks, now, event.pause if now == state.changed else 0.0)
 
     def _measured(self, event: Progressed, job: Job, pace: Pace, now: Seconds) -> None:
         if not pace.hear(event.ranks, event.step_seconds):

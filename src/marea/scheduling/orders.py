@@ -10,8 +10,8 @@ from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
 from marea.scheduling.prediction import Prediction
 
-PATIENCE_PER_SECOND = 30
-LONGEST_PASSED_OVER: Seconds = 72 * HOUR
+PATIENCE_PER_SECOND = 15
+LONGEST_PASSED_OVER: Seconds = 96 * HOUR
 """Later jobs may pass one for so many times its predicted run time, and for this long at most."""
 
 _by_nice = attrgetter("cohort.nice")

@@ -32,6 +32,8 @@ class Pace(Struct, eq=False):
     """What it is thought to need in all, as seconds at its smallest size."""
     cost: Seconds
     """What a resize loses."""
+    width: int
+    """The cores of one rank."""
     speed: float = 1.0
     """At its present size, against its smallest."""
     done: Seconds = 0.0
@@ -47,6 +49,15 @@ class Pace(Struct, eq=False):
     """The fastest size, once a larger one has proved no faster."""
     trial: int | None = None
     """A size to measure next."""
+    left: Seconds = 0.0
+    claim: float = 0.0
+    review: Seconds = 0.0
+    """Its work left and its claim on idle cores, as last worked out; and until when they stand."""
+    rest: float = 0.0
+    rests_until: Seconds = 0.0
+    """Since loans to it have lost time, it is not grown for so many spells, which end then."""
+    grown: Seconds = -math.inf
+    """When its latest resize was done, if that made it larger."""
 
     def speed_at(self, ranks: int) -> float:
         serial = 1 / self.knee
@@ -58,7 +69,7 @@ class Pace(Struct, eq=False):
     def run_on(self, ranks: int, now: Seconds, pause: Seconds = 0.0) -> None:
         """From now on, after the pause, it has this size."""
         self.done, self.since = self.done_by(now), max(now, self.since) + pause
-        self.speed = self.speed_at(ranks)
+        self.speed, self.review = self.speed_at(ranks), now
 
     def hear(self, ranks: int, seconds: Seconds) -> bool:
         """Take one report of a step's time. True once there are enough to have been recorded."""

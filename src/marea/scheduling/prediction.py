@@ -7,7 +7,7 @@ from marea.model.units import HOUR, Seconds
 from marea.scheduling.demand import UNLIMITED
 from marea.scheduling.job import Cohort
 
-MEMORY = 0.5
+MEMORY = 0.7
 """The weight that the past keeps in the moving geometric mean, each time that a job ends."""
 
 NO_LIMIT: Seconds = HOUR
