@@ -53,6 +53,7 @@ def test_an_own_model_is_found_beside_the_file_and_not_run(read, tmp_path):
     [
         "ranks,seconds\n1,10.5\n2,7\n2,6\n",
         "\ufeffScaling of heat\r\n\r\nhost;NP;Time (s)\r\nx;2;6\r\n;;\r\nx;1;10,5\r\n",
+        "run,ranks,seconds\na,1,10.5\nb,2,6\nTotal,3,16.5\n",
         "seconds\tprocesses\n10.5\t1\n6\t2\n",
         "ranks   wall_s\n  1     10.5\n  2     6\n",
     ],
@@ -87,6 +88,7 @@ def test_doubtful_runs_are_refused(read, table, words):
         ('f(a ? {1, 2} : [b = 1].b, "x") > > 2', 34, "> cannot stand here"),
         ("(Cpus > 1", 10, "it ends too soon; add )"),
         ("Cpus > 1)", 9, ") cannot stand here"),
+        ("Cpus\xa0> 1", 5, "no-break spaces"),
         ("Cpus >", 7, "it ends too soon"),
         ('Arch == "X86', 9, "close this quote"),
         ("true; Other = 2", 5, "; cannot stand here"),

@@ -10,7 +10,9 @@ from marea.model.cluster import Cluster, Partition, UserLimits
 from marea.model.errors import InputError
 from marea.model.job import JobState
 from marea.scheduling import events
-from marea.scheduling.planning.rule import OVERRUN, PATIENCE, Search, Searched
+from marea.scheduling.planning.patience import OVERRUN
+from marea.scheduling.planning.records import Search, Searched
+from marea.scheduling.planning.rule import PATIENCE
 from marea.selection.choose import answer
 from tests.scheduling.bench import Bench, spec
 from tests.selection.grids import machines, stencil

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @json_option
 @click.option("--toml", "as_toml", is_flag=True, help="Print it as a marea cluster file instead.")
 def cluster(file: str, as_json: bool, as_toml: bool) -> None:
-    """Show a cluster file or a slurm.conf as marea understands it.
+    """Show a cluster file, a slurm.conf or an HTCondor pool as marea reads it.
 
     \b
     marea cluster /etc/slurm/slurm.conf
@@ -67,6 +67,9 @@ def _document(site: "Cluster", notes: list[str]) -> dict[str, object]:
                 "memory_per_node": node.memory,
                 "gpus_per_node": dict(node.gpus),
                 "features": node.features,
+                "speed": node.speed,
+                "site": node.site,
+                "attributes": dict(node.attributes),
             }
             for node, count in group_nodes(site.nodes)
         ],
@@ -85,6 +88,7 @@ def _document(site: "Cluster", notes: list[str]) -> dict[str, object]:
             }
             for partition, part in _totals(site)
         },
+        "links": site.links,
         "licenses": site.licenses,
         "scheduler": asdict(site.scheduler) | {"billing": asdict(site.scheduler.billing)},
         "notes": notes,
@@ -127,7 +131,26 @@ def _show(site: "Cluster") -> None:
         ),
     )
     click.echo()
+    _show_links(site)
     _show_rules(site)
+
+
+def _show_links(site: "Cluster") -> None:
+    from marea.formats.network import format_bandwidth, format_latency
+
+    if site.links:
+        print_table(
+            ("LINK", ">LATENCY", ">BANDWIDTH"),
+            (
+                (
+                    " to ".join(link.sites) if link.sites[1:] else f"within {link.sites[0]}",
+                    format_latency(link.latency),
+                    format_bandwidth(link.bandwidth),
+                )
+                for link in site.links
+            ),
+        )
+        click.echo()
 
 
 def _show_rules(site: "Cluster") -> None:

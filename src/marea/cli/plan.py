@@ -215,7 +215,10 @@ def _fit_fields(answer: "Answer") -> Iterator[tuple[str, str]]:
             fit.next_size_error is not None
             and f"a median of {fit.next_size_error:.1%} in predicting each from the smaller ones",
         ]
-        yield "Error", "; ".join(filter(None, errors)) or "unknown; measure a third size"
+        yield (
+            "Error",
+            "; ".join(error for error in errors if error) or "unknown; measure a third size",
+        )
 
 
 def _show_split(application: Application, cluster: "Cluster", choice: Choice) -> None:

@@ -143,5 +143,6 @@ def _node(name: str, slots: list[Any]) -> Node:
 
 
 def _attributes(ad: Any) -> Attributes:
-    names = sorted(name for name in ad if name.isidentifier() and name.lower() not in BUILT_IN)
+    left_out = {*BUILT_IN, "currenttime"}  # which would be the time of reading
+    names = sorted(name for name in ad if name.isidentifier() and name.lower() not in left_out)
     return tuple((name, value) for name in names if (value := _value(ad, name)) is not None)

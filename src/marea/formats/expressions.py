@@ -34,6 +34,8 @@ def as_expression(value: object) -> str:
         raise InputError(f"it nests over {MAX_DEPTH} deep; flatten it")
     if _parses(text):
         return text
+    if (space := text.find("\N{NO-BREAK SPACE}")) >= 0:
+        raise InputError(_pointing(text, space, "replace its no-break spaces with plain ones"))
     # The library tells no position. The mistake is the first word that nothing could follow.
     at = bisect_left(
         range(len(tokens)),

@@ -25,16 +25,19 @@ _HEADINGS = {
         "runtime",
     },
 }
+_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 
 def read_runs(path: Path) -> list[tuple[int, Seconds]]:
-    """Other columns, and lines above the header, are passed over."""
+    """Other columns, lines above the header, and a row of totals are passed over."""
     lines = read_text(path, str(path), MAX_BYTES).split("\n")
     start, separator, columns = _header(lines, path)
     runs = []
     for number, line in enumerate(lines[start + 1 :], start + 2):
         cells = _cells(line, separator)
         if not any(cells) or line.lstrip().startswith("#") or line == lines[start]:
+            continue
+        if _SUMMARIES.intersection(cell.lower().rstrip(":") for cell in cells):
             continue
         place = f"{path}, line {number}"
         if any(cells[len(_cells(lines[start], separator)) :]) or len(cells) <= max(columns):

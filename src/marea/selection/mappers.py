@@ -28,7 +28,7 @@ class Equal:
 
     def split(self, group: Group, costs: Costs, room: Floats) -> Split | None:
         """None if the rows do not fit in `room`, the most that each machine's memory holds."""
-        rows = group.ranks * (self.rows / group.size)
+        rows = group.ranks * np.float64(self.rows / group.size)
         return Split(rows) if (rows <= room).all() else None
 
     def solve(self, group: Group, costs: Costs, room: Floats) -> Split | None:

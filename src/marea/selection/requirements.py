@@ -82,7 +82,7 @@ class _Ads:
     def __len__(self) -> int:
         return len(self._machines)
 
-    def values(self, text: str) -> list[object]:
+    def values(self, text: str) -> list[Any]:
         """On each machine; None where it is undefined or an error."""
         tree, nothing = self._classad.ExprTree(self._scoped(text)), self._classad.Value
         values = (tree.eval(self._own, machine) for machine in self._machines)
@@ -147,7 +147,7 @@ def _explain(requirements: Expression, ads: _Ads) -> str:
 def _what_there_is(clause: str, ads: _Ads) -> str:
     for name in ads.names_in(clause):
         values = [value for value in ads.values(f"TARGET.{name}") if value is not None]
-        numbers = [float(v) for v in values if type(v) in (int, float)]  # type: ignore[arg-type]
+        numbers = [float(v) for v in values if type(v) in (int, float)]
         if numbers and min(numbers) < max(numbers):
             return f"relax it: {name} runs from {min(numbers):,.10g} to {max(numbers):,.10g}"
         if shown := sorted({str(value)[:40] for value in values}):

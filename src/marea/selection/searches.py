@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -120,7 +121,7 @@ def try_fewer_ranks(problem: Problem) -> None:
     """A finalist may be faster without all of its cores."""
     for _, _, group in list(problem.best):
         sizes = problem.smaller_sizes(group)
-        _scan(problem, sizes, lambda size, of=group.members: problem.score(of, size), math.inf)
+        _scan(problem, sizes, partial(problem.score, group.members), math.inf)
 
 
 def _rankings(problem: Problem) -> list[Ints]:

@@ -18,7 +18,7 @@ from marea.model.units import Seconds
 from marea.scheduling.actions import Answer, Resize, Start, Suspend
 from marea.scheduling.events import Ended, Event
 from marea.scheduling.outlook import Outlook
-from marea.scheduling.planning.rule import Search
+from marea.scheduling.planning.records import Search
 from marea.server import checkpoints
 from marea.server.job import Job, Resizing, Run
 from marea.server.metering import Metering

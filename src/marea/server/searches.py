@@ -3,14 +3,13 @@
 import asyncio
 import os
 import pwd
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from marea.model.application import Question
-from marea.model.job import JobSpec, JobState
+from marea.model.job import JobSpec, JobState, Launch
 from marea.planner import child
 from marea.planner.vetting import confine, vetting
-from marea.scheduling.planning.rule import Search, Searched
+from marea.scheduling.planning.records import Search, Searched
 from marea.selection.answer import Answer
 
 if TYPE_CHECKING:
@@ -26,9 +25,9 @@ class Searches:
         """Raises InputError if the job's application suits no machine."""
         if not spec.application:
             return spec
-        cluster, environment = self._queue.site.cluster, spec.launch and spec.launch.environment
+        cluster = self._queue.site.cluster
         question = vetting(spec, cluster)
-        answer = question and await _ask(question, spec.user or caller, environment)
+        answer = await _ask(question, spec.user or caller, spec.launch) if question else None
         return confine(spec, cluster, answer)
 
     def start(self, search: Search) -> None:
@@ -49,7 +48,7 @@ class Searches:
             if not (job := queue.active.get(search.job)):
                 return
             launch = queue.store.whole_spec(job).launch
-            answer = await _ask(search.question, job.spec.user, launch and launch.environment)
+            answer = await _ask(search.question, job.spec.user, launch)
             del self._tasks[job.id]
             if not answer.error:
                 queue.tell(Searched(search, answer.best))
@@ -59,7 +58,8 @@ class Searches:
             queue.fail(error)
 
 
-async def _ask(question: Question, user: str, environment: Mapping[str, str] | None) -> Answer:
+async def _ask(question: Question, user: str, launch: Launch | None) -> Answer:
+    environment = launch.environment if launch else None
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     try:
         search = child.Search(question, environment=environment, owner=_other_account(user))

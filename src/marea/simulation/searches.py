@@ -17,7 +17,7 @@ class Searches:
 
     def vet(self, spec: JobSpec) -> JobSpec:
         question = vetting(spec, self._cluster)
-        return confine(spec, self._cluster, question and self.answer(question))
+        return confine(spec, self._cluster, self.answer(question) if question else None)
 
     def answer(self, question: Question) -> Answer:
         key = question.application, question.sizes, question.machines, question.offers

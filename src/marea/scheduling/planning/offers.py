@@ -64,3 +64,13 @@ def offers(
         found[cast(When, when)] = vacancies(room, free[MEMORY].tolist())
     in_service = vacancies(books.room_in(shape, books.table.capacity).tolist(), None)
     return found | {"later": in_service, "drained": whole}
+
+
+def within(part: tuple[Vacancy, ...], whole: tuple[Vacancy, ...]) -> bool:
+    have = {one.node: one for one in whole}
+    return all(
+        (other := have.get(one.node))
+        and one.ranks <= other.ranks
+        and (one.memory or 0) <= (other.memory or 0)
+        for one in part
+    )

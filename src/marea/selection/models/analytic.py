@@ -42,7 +42,7 @@ class AnalyticModel(Model):
         sites, firsts = np.unique(site, return_index=True)
         pairs, apart = (sites[:, None], sites), ~np.eye(len(sites), dtype=bool)
         exchange = self._exchange[pairs]
-        seconds = self._work / prefixes.pace + exchange.min() * (count > 1)
+        seconds: Floats = self._work / prefixes.pace + exchange.min() * (count > 1)
         if len(sites) > 1:
             # Each site that is in the group has a machine with a partner at another.
             crossing = np.zeros(len(site))
@@ -56,7 +56,7 @@ class AnalyticModel(Model):
             np.maximum.at(latency, joined[apart], self._grid.latency[pairs][apart])
             latency = np.maximum(np.maximum.accumulate(latency), self._grid.latency[pairs].min())
             seconds += spec.steps * spec.reductions * np.ceil(np.log2(count)) * latency
-        return seconds + spec.steps * spec.serial_seconds / self._grid.speed.max()
+        return seconds + spec.steps * spec.serial_seconds / float(self._grid.speed.max())
 
     def _messages(self, group: Group) -> Floats:
         """Each machine's time in messages, over the run."""

@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -84,9 +85,9 @@ class OwnModel(Model):
             )
         answer = self._predictor(Candidate(machines, self._parameters, self._grid, group.site))
         if isinstance(answer, numbers.Real) and not isinstance(answer, bool):
-            seconds = float(answer) if abs(answer) < 1e300 or answer == math.inf else math.nan
-            if 0 < seconds <= LONGEST or seconds == math.inf:
-                return seconds
+            with suppress(OverflowError):
+                if 0 < (seconds := float(answer)) <= LONGEST or seconds == math.inf:
+                    return seconds
         names = ",".join(machine.name for machine in machines[:4]) + ",…" * (len(machines) > 4)
         raise InputError(
             f"the model {self._name} returned {repr(answer)[:60]} for {names}; it must return "
