@@ -30,7 +30,6 @@ REPEATS = 3
 PROGRAM = """
 import sys, time
 import numpy as np
-from mpi4py import MPI
 import marea
 from marea.runtime import memory
 
@@ -40,10 +39,8 @@ if way == "tcp":
 rows = marea.split(cells)
 u = np.empty(len(rows)) if marea.resumed() else np.arange(rows.start, rows.stop, dtype=float)
 if way == "trade":
-    last = MPI.COMM_WORLD.size - 1
-    state = marea.State(u=marea.Records(u[: 0 if marea.resumed() else None].reshape(-1, 1024),
-                                        lambda batch: np.full(len(batch), last)))
-    rows = range(cells if MPI.COMM_WORLD.rank == last else 0) if marea.resumed() else rows
+    u = u[: 0 if marea.resumed() else None].reshape(-1, 1024)
+    state = marea.State(u=marea.Records(u, lambda batch: np.zeros(len(batch), int)))
 else:
     state = marea.State(u=marea.Block(u))
 del u
@@ -170,15 +167,14 @@ def compare(old, new):
 
 
 def move_huge():
-    for what, ranks, *how in (
-        ("from memory", 1, "handover", "memory"),
-        ("over TCP", 1, "handover", "tcp"),
-        ("through a checkpoint", 1, "restart", "memory"),
-        ("as records sent to one owner", 2, "handover", "trade"),
+    for what, *how in (
+        ("from memory", "handover", "memory"),
+        ("over TCP", "handover", "tcp"),
+        ("through a checkpoint", "restart", "memory"),
+        ("as records, sent on to their owner by MPI", "handover", "trade"),
     ):
-        size = 9 * GIB // 4 * ranks  # So that one rank sends another more than 2 GiB.
-        seconds = pause_seconds(1, ranks, *how, size=size)
-        figure(f"{size / GIB} GiB {what}", seconds, " s", detail="every cell checked")
+        seconds = pause_seconds(1, 1, *how, size=9 * GIB // 4)
+        figure(f"2.25 GiB on one rank, {what}", seconds, " s", detail="every cell checked")
 
 
 def try_shared_memory():
