@@ -1,6 +1,6 @@
 """What balancing recovers when one of two ranks runs at half speed, and what a swap costs.
 
-Name `rows`, `neighbour`, `chunks` or `swap` to run only those.
+Name `rows`, `asleep`, `neighbour`, `chunks` or `swap` to run only those.
 """
 
 import json
@@ -23,7 +23,7 @@ from tests.runtime.stage import run_plain
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
-# Arguments: how often rank 1 does its work, rank 0's fixed part of the rows or 0, and the steps.
+# Arguments: how the work is done, rank 0's fixed part of the rows or 0, and the steps.
 UNEVEN = """
 import json, sys, time
 import numpy as np
@@ -31,7 +31,7 @@ from mpi4py import MPI
 import marea
 
 ROWS = 1500
-repeats, part, steps = int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
+how, part, steps = sys.argv[1], float(sys.argv[2]), int(sys.argv[3])
 comm = MPI.COMM_WORLD
 first = round(part * ROWS)
 rows = [first, ROWS - first][comm.rank] if part else len(marea.split(ROWS))
@@ -40,7 +40,10 @@ scratch = np.empty(1000)
 state = marea.State(u=marea.Block(u), times=marea.Root([]))
 for step in state.steps(steps):
     state.times.append(time.time())
-    for _ in range(repeats if comm.rank else 1):
+    for _ in range(2 if comm.rank and how != "once" else 1):
+        if how == "asleep":
+            time.sleep(rows * 1e-4)
+            continue
         for row in u:
             np.sin(row, out=scratch)
             np.sin(scratch, out=scratch)
@@ -80,10 +83,10 @@ def run(queue, *words):
     return queue.show(job), queue.output(job)
 
 
-def recovery(what, repeats, seconds):
+def recovery(what, how, seconds):
     """The even and the perfect split never change their pace, so short runs around it give that."""
     with open_queue(2) as queue:
-        program = ["python", queue.write("uneven.py", UNEVEN), repeats]
+        program = ["python", queue.write("uneven.py", UNEVEN), how]
 
         def step_seconds(*words):
             record, printed = run(queue, *words)
@@ -112,16 +115,21 @@ def recovery(what, repeats, seconds):
 
 
 def rows():
-    recovery("rank 1 does its work twice", 2, 50)
+    recovery("rank 1 does its work twice", "twice", 50)
     added = float(run_plain("-c", TIMED_CALLS).stdout)
     figure("measuring adds to an MPI call", added, " µs")
+
+
+def asleep():
+    """With sleep for work, the figure does not depend on what else the machine is doing."""
+    recovery("rank 1 sleeps twice as long for a row", "asleep", 50)
 
 
 def neighbour():
     spinner = subprocess.Popen([sys.executable, "-c", "while True: pass"])
     try:
         os.sched_setaffinity(spinner.pid, sorted(os.sched_getaffinity(0))[1:2])
-        recovery("a busy process shares rank 1's core", 1, 50)
+        recovery("a busy process shares rank 1's core", "once", 50)
     finally:
         spinner.kill()
         spinner.wait()
@@ -180,6 +188,6 @@ def spare(queue, seconds=10):
 
 
 if __name__ == "__main__":
-    for part in (rows, neighbour, chunks, swap):
+    for part in (rows, asleep, neighbour, chunks, swap):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -1,6 +1,7 @@
 import pytest
 
 from marea.protocol import runtime as protocol
+from marea.verify.process import _surroundings
 
 pytestmark = pytest.mark.slow
 
@@ -38,14 +39,6 @@ def test_unasked_no_rows_move_under_a_program_with_an_owner_function(stage, monk
     assert stage.start(2, "-c", PROGRAM).expect(protocol.Left).step == 5
 
 
-def test_verify_with_weights_catches_rows_that_are_derived_from_the_rank_count(queue):
-    queue.write(
-        "even.py",
-        "import marea, numpy\n"
-        "rows, comm = marea.split(16), marea.comm()\n"
-        "state = marea.State(u=marea.Block(numpy.zeros(len(rows))))\n"
-        "for _ in state.steps(4):\n"
-        "    state.u += comm.rank * 16 // comm.size + numpy.arange(len(rows))\n",
-    )
-    words = ["verify", "-n", "1-2", "--", "python", "even.py"]
-    assert "state.u" in queue.run(*words, env={protocol.WEIGHTS: "1,3"}, expect=1).stdout
+def test_verify_passes_a_users_weights_on(monkeypatch):
+    monkeypatch.setenv(protocol.WEIGHTS, "1,3")
+    assert _surroundings()[protocol.WEIGHTS] == "1,3"

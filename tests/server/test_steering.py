@@ -159,3 +159,29 @@ def test_a_size_that_proved_unfit_is_not_tried_again_after_a_restart(queue):
     assert "cannot run on 1 ranks" in queue.run("why", job).stdout
     assert "its sizes are 2" in queue.refusal("resize", job, 1)
     assert len(finish(queue, job)["failed_resizes"]) == 1
+
+
+def test_a_program_that_is_slower_on_more_ranks_is_returned_to_its_best_size_and_left_there(queue):
+    for ranks, seconds in {1: 0.6, 2: 0.2, 4: 0.6}.items():
+        queue.write(f"seconds.{ranks}", str(seconds))
+    queue.start(4, "elastic")
+    job = submit(queue, "-n", "1-4", "--sizes", "pow2", "--malleable", "--balance", "off")
+
+    def has_settled(record):
+        tried = {held["ranks"] for held in record["allocations"]}
+        return tried == {1, 2, 4} and (record["ranks"], record["resizing_to"]) == (2, None)
+
+    settled = queue.until(job, has_settled)
+    # Long enough for the policy to have timed it again, with two cores idle.
+    queue.until(job, lambda record: record["step"] > settled["step"] + 24)
+    assert "no faster" in queue.run("why", job).stdout
+    assert finish(queue, job)["resizes"] == settled["resizes"]
+
+
+def test_a_job_with_time_to_spare_is_kept_to_the_fewest_ranks(queue):
+    queue.start(2, "elastic")
+    options = ["-n", "1-2", "--malleable", "--balance", "off", "--finish-by", "now+9000days"]
+    job = submit(queue, *options)
+    record = queue.until(job, lambda record: record["step"], ranks=1)
+    assert record["finish_by"] == pytest.approx(record["submitted"] + 9000 * 86400, abs=600)
+    assert "Finish by" in queue.run("show", job).stdout
