@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from statistics import geometric_mean
 from typing import NamedTuple
 
 from marea.model.energy import Profile, Trial
@@ -86,7 +85,8 @@ class Profiles:
         key = (kind, gigahertz, top)
         if key not in self._defaults:
             every = [one for name in self._by_application if (one := self._own_effect(name, *key))]
-            means = map(geometric_mean, zip(*every, strict=True))
+            logs = (sum(map(math.log, ratios)) for ratios in zip(*every, strict=True))
+            means = (math.exp(total / len(every)) for total in logs)
             self._defaults[key] = Effect(*means) if every else None
         return self._defaults[key]
 

@@ -3,10 +3,11 @@
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from marea.model.energy import EnergySettings
 from marea.model.leases import Terms
-from marea.model.units import DAY, Bytes, Seconds
+from marea.model.units import DAY, Bytes, Seconds, plural
 
 AttributeValue: TypeAlias = bool | int | float | str | tuple[str, ...]
 Attributes: TypeAlias = tuple[tuple[str, AttributeValue], ...]
@@ -53,6 +54,34 @@ class Node(Struct, frozen=True, omit_defaults=True):
     @property
     def top_frequency(self) -> float | None:
         return self.frequencies[0] if self.frequencies else None
+
+    @property
+    def kind_name(self) -> str:
+        """The one that the site gave, or else one made of its figures."""
+        if self.kind:
+            return self.kind
+        words = [plural(self.cores, "core")]
+        words += [f"{count} {kind or 'GPU'}" for kind, count in self.gpus]
+        if self.speed != 1:
+            words.append(f"speed {self.speed:g}")
+        if self.has_watts:
+            words.append(f"{self.idle_watts:g}-{self.busy_watts:g} W")
+        return ", ".join([*words, *self.features])
+
+    def frequency_for(self, most: float | None) -> float | None:
+        """Its highest up to `most`, or else its lowest."""
+        fitting = (step for step in self.frequencies if most is None or step <= most)
+        return next(fitting, min(self.frequencies, default=None))
+
+    def within_budget(self) -> "Node":
+        """With only as many cores as its budget lets it keep busy."""
+        if self.budget_watts is None or self.budget_watts >= (self.busy_watts or 0):
+            return self
+        idle = self.floor_watts(False)
+        cores = int((self.budget_watts - idle) / self.core_watts + 1e-9)
+        busy = idle + cores * self.core_watts
+        kind = self.kind or f"{self.kind_name}, at most {self.budget_watts:g} W"
+        return replace(self, cores=cores, busy_watts=busy, budget_watts=None, kind=kind)
 
     def floor_watts(self, sleeping: bool) -> float:
         """What it draws without a job."""
@@ -173,6 +202,21 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     @property
     def gpus(self) -> int:
         return sum(count for node in self.nodes for _, count in node.gpus)
+
+    @property
+    def sleeps(self) -> bool:
+        return self.energy.sleep_idle_nodes and any(node.can_sleep for node in self.nodes)
+
+    @property
+    def manages_power(self) -> bool:
+        """Whether nodes sleep, change frequency or share a cap."""
+        steps = any(len(node.frequencies) > 1 for node in self.nodes)
+        return self.sleeps or steps or self.energy.power_cap is not None
+
+    def within_budgets(self) -> "Cluster":
+        if all(node.budget_watts is None for node in self.nodes):
+            return self
+        return replace(self, nodes=tuple(node.within_budget() for node in self.nodes))
 
     def all_partitions(self) -> tuple[Partition, ...]:
         return self.partitions or (

@@ -7,6 +7,7 @@ returns a whole `Policy`.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -46,6 +47,14 @@ PRESETS = {
     "folding": Preset(resizing="folding"),
 }
 
+ROUTERS = {
+    "energy": "Frugal",
+    "energy-share": "EnergyShare",
+    "earliest-finish": "EarliestFinish",
+    "random": "AtRandom",
+}
+"""Placements by kind of node, and their classes in `marea.energy.placements`."""
+
 
 def build_engine(cluster: Cluster) -> Engine:
     return Engine(cluster, build_policy(cluster))
@@ -53,6 +62,19 @@ def build_engine(cluster: Cluster) -> Engine:
 
 def build_policy(cluster: Cluster) -> Policy:
     """The policy that the cluster's settings name, with the choices that they override."""
+    return with_site_rules(_chosen_policy(cluster.within_budgets()), cluster)
+
+
+def with_site_rules(policy: Policy, cluster: Cluster) -> Policy:
+    """Any policy keeps to the cluster's energy settings. Safe to repeat."""
+    if not (cluster.manages_power or hasattr(policy.placement, "profiles")):
+        return policy
+    from marea.energy.assembly import with_energy  # NumPy is slow to load
+
+    return with_energy(policy, cluster.within_budgets())
+
+
+def _chosen_policy(cluster: Cluster) -> Policy:
     settings = cluster.scheduler
     named = {
         choice: name.lower()
@@ -92,7 +114,11 @@ class _Maker:
                 "reshape": lambda cluster: Reshape(self._experience()),
                 "dmr": lambda cluster: Dmr(),
             },
-            "placement": {"pack": lambda cluster: Pack(), "spread": lambda cluster: Spread()},
+            "placement": {
+                "pack": lambda cluster: Pack(),
+                "spread": lambda cluster: Spread(),
+                **{name: partial(self._router, name) for name in ROUTERS},
+            },
         }
         return {
             choice: _find(choice, f"{choice}s", name, tables[choice])(self._cluster)
@@ -116,6 +142,11 @@ class _Maker:
             name if counted else "first:100": first(int(count) if counted else 100),
             "predicted": lambda cluster: OnPredictions(self._experience().prediction),
         }
+
+    def _router(self, name: str, cluster: Cluster) -> object:
+        from marea.energy import placements  # NumPy is slow to load
+
+        return getattr(placements, ROUTERS[name])(cluster, self._experience().prediction)
 
     def _experience(self) -> Experience:
         for learner in self.learners:

@@ -16,6 +16,8 @@ class Start(Struct, gc=False):
     allocation: Allocation
     time_limit: Seconds | None
     partition: str
+    gigahertz: float | None = None
+    """Where it is to run below its nodes' highest frequency. Its limit is then the longer."""
 
 
 class Motive(Struct, frozen=True, gc=False):

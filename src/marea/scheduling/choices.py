@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
-from marea.model.cluster import Node
+from marea.model.cluster import Cluster, Node
 from marea.model.units import Seconds
+from marea.scheduling.actions import Action
 from marea.scheduling.events import Event, Notice
 from marea.scheduling.job import Job
+from marea.scheduling.ledger import GatedLedger
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -106,6 +108,18 @@ class Rule(Protocol):
 
     def apply(self, plan: "Plan") -> None: ...
 
+    def prepare(self, plan: "Plan") -> None:
+        """Run once a pass, before the other choices."""
+        return
+
+    def conclude(self, plan: "Plan", actions: Sequence[Action], now: Seconds) -> None:
+        """Run whenever actions are given out, after jobs have started and resizes begun."""
+        return
+
+    def leave(self, job: Job) -> None:
+        """The job has ended, or was cancelled as it waited."""
+        return
+
     def hear(self, notice: Notice, plan: "Plan", now: Seconds) -> None:
         """Every rule is told every notice, and a pass follows."""
         return
@@ -136,3 +150,5 @@ class Policy(Struct):
     placement: Placement
     rules: Sequence[Rule] = ()
     learners: Sequence[Learner] = ()
+    ledger: Callable[[Cluster, Placement], GatedLedger] | None = None
+    """Makes the engine's books, where its rules need more than the usual ones."""

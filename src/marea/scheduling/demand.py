@@ -77,6 +77,8 @@ class Spot(Struct, eq=False):
     """Named only once the spot is taken, as is its rate."""
     rate: float = 0.0
     """What a second of it is billed."""
+    gigahertz: float | None = None
+    """Where its job is to run below the nodes' highest frequency."""
 
 
 class Demand(Struct, eq=False):

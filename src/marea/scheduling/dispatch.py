@@ -26,7 +26,7 @@ class Dispatch:
         loan_discount: float,
     ) -> None:
         self.ledger, self.queue, self.quotas, self.fair_share = ledger, queue, quotas, fair_share
-        self._gates, self._loan_discount = gates, loan_discount
+        self.gates, self._loan_discount = gates, loan_discount
         self._jobs = gates.jobs
         self.actions: list[Action] = []
         self.billing = True
@@ -49,12 +49,13 @@ class Dispatch:
         job.started = now
         if self.billing:
             self.bill(job, now, jobs=1)
-        if job.id in self._gates.watchers:
-            self._gates.note(job.id, JobState.RUNNING, now)
+        if job.id in self.gates.watchers:
+            self.gates.note(job.id, JobState.RUNNING, now)
         limit, partition = cohort.demand.time_limit, spot.shape.partition.name
-        self.actions.append(
-            Start(job.id, spot.ranks, spot.cores, spot.allocation, limit, partition)
-        )
+        start = Start(job.id, spot.ranks, spot.cores, spot.allocation, limit, partition)
+        if job.gigahertz:
+            start.gigahertz, start.time_limit = job.gigahertz, job.time_limit
+        self.actions.append(start)
 
     def resize(self, job: Job, spot: Spot, motive: Motive) -> None:
         mechanism = self.ledger.move(job, spot)

@@ -58,12 +58,14 @@ def _ledger(cluster: Cluster, policy: Policy) -> Ledger:
 
 class Engine:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
-        self.cluster, self.policy = cluster, policy
+        self.cluster = cluster = cluster.within_budgets()
+        self.policy = policy
         self.jobs: dict[JobId, Job] = {}
         """Those that wait or run."""
         self.next_wakeup: Seconds = math.inf
         """When to call `schedule` again, if no event comes first."""
-        self.catalogue, self.ledger = Catalogue(cluster), _ledger(cluster, policy)
+        self.gated = policy.ledger and policy.ledger(cluster, policy.placement)
+        self.catalogue, self.ledger = Catalogue(cluster), self.gated or _ledger(cluster, policy)
         self.queue, self.quotas, self._fair_share = Queue(), Quotas(cluster), FairShare(cluster)
         self.gates = Gates(self.queue, self.jobs)
         self.dispatch = Dispatch(
@@ -76,6 +78,7 @@ class Engine:
         )
         self.loans = Loans(self.dispatch, self.catalogue, policy.resizing.lends)
         self.plan = Plan(policy, self.dispatch, self.loans, cluster)
+        self.plan.gated, self.plan.route = self.gated, self._route
         self._cohorts: dict[tuple[object, ...], Cohort] = {}
         self._unclaimed_learning: dict[str, Any] = {}
         self._changed = False
@@ -115,7 +118,9 @@ class Engine:
 
     def schedule(self, now: Seconds) -> list[Action]:
         """One pass: start what fits, protect who is next, lend out the rest."""
-        plan, loans = self.plan, self.loans
+        plan, loans, rules = self.plan, self.loans, self.policy.rules
+        if rules and self.gated:
+            self.gated.begin(now)
         if now >= self.next_wakeup:
             self.gates.open_due(now)
             loans.expire(now)
@@ -124,18 +129,26 @@ class Engine:
             policy, self._changed, plan.wakeup = self.policy, False, math.inf
             plan.begin(now)
             self._last_pass = now
+            if rules:
+                for rule in rules:
+                    rule.prepare(plan)
             if loans.borrowers:
                 loans.reset_aims()
             if self.queue.length:
                 policy.backfill.admit(plan)
             if loans.borrowers:
                 policy.resizing.resize(plan)
-            for rule in policy.rules:
-                rule.apply(plan)
+            if rules:
+                for rule in rules:
+                    rule.apply(plan)
         self.next_wakeup = plan.wakeup
         if loans.borrowers or loans.promised:
             loans.settle(now)
             self.next_wakeup = min(plan.wakeup, loans.next_deadline)
+        if rules:
+            for rule in rules:
+                rule.conclude(plan, self.dispatch.actions, now)
+            self.next_wakeup = min(self.next_wakeup, plan.wakeup)
         if self.gates.next_opening < self.next_wakeup:
             self.next_wakeup = self.gates.next_opening
         actions, self.dispatch.actions = self.dispatch.actions, []
@@ -188,6 +201,8 @@ class Engine:
             member = self._fair_share.association(spec.user, spec.account)
             duration = demand.time_limit or UNLIMITED
             cohort = Cohort(demand, spec.user, member, spec.nice, array, duration)
+            if self.gated:
+                self.gated.vet(spec, cohort)
             self._cohorts[key] = cohort
             self.queue.niced |= spec.nice != 0
             if array is not None:
@@ -242,6 +257,7 @@ class Engine:
         job = Job(event.job, spec, cohort, demand.sizes, demand.cores, event.submitted)
         self.jobs[job.id], self._changed = job, True
         job.started, job.paused = event.started, event.paused
+        job.gigahertz = event.gigahertz
         if spec.application:
             self.planning.adopt(job)
         self.quotas.count_queued(job, +1)
@@ -267,6 +283,9 @@ class Engine:
         self._changed = True
         if self.dispatch.actions:
             self.dispatch.drop_actions(job)
+        if self.policy.rules:
+            for rule in self.policy.rules:
+                rule.leave(job)
         if job.base:
             for learner in self.policy.learners:
                 if job.spot:
@@ -304,7 +323,7 @@ class Engine:
             job.spec, self._changed = event.spec, True
             self.ledger.claim(job, job.base, self.dispatch.limit_end(job, now))
         else:
-            self._change_waiting(job, event.spec, job.narrowed, now)
+            self._change_waiting(job, event.spec, None if job.sized else job.narrowed, now)
 
     def _narrowed(self, event: events.Narrowed, job: Job, now: Seconds) -> None:
         low, high = narrowed = event.min_ranks, event.max_ranks
@@ -319,7 +338,7 @@ class Engine:
         if not job.spot:
             self._change_waiting(job, job.spec, narrowed, now)
         elif job.elastic:
-            job.narrowed, self._changed = narrowed, True
+            job.narrowed, job.sized, self._changed = narrowed, False, True
             self.loans.narrow(job, now)
         elif not low <= job.ranks <= high:
             raise InputError(
@@ -378,6 +397,32 @@ class Engine:
         self.loans.revoke_all(now)
         self.plan.restricted = self._changed = True
 
+    def _route(self, job: Job, nodes: tuple[str, ...], ranks: int | None) -> bool:
+        request, narrowed = job.spec.request, None if job.sized else job.narrowed
+        sized = ranks is not None and not narrowed and request.min_ranks < request.max_ranks
+        if sized and ranks and request.kind is not Kind.EVOLVING:
+            narrowed = request.min_ranks if request.kind is Kind.MALLEABLE else ranks, ranks
+        if narrowed:
+            low, high = max(narrowed[0], request.min_ranks), min(narrowed[1], request.max_ranks)
+            request = replace(request, min_ranks=low, max_ranks=high)
+        if nodes and request.only_nodes:
+            nodes = tuple(sorted({*nodes} & {*request.only_nodes}))
+        try:
+            routed = replace(request, only_nodes=nodes) if nodes else request
+            cohort = self._cohort(job.spec, routed, job.cohort.throttled_array)
+            trial = Job(job.id, job.spec, cohort, cohort.demand.sizes, cohort.demand.cores)
+            self.quotas.check_size(trial)
+        except InputError:
+            return False
+        if nodes and self.plan.restricted and not self.ledger.in_service(trial):
+            return False
+        if cohort is not job.cohort:
+            self.queue.remove(job)
+            job.cohort, job.sizes, job.cores = cohort, trial.sizes, trial.cores
+            self.queue.put_back(job)
+        job.routed, job.narrowed, job.sized = True, narrowed, sized
+        return True
+
     def _withdraw(self, job: Job, now: Seconds) -> None:
         """Take a job that has not started out of the queue."""
         if job.base:
@@ -400,6 +445,7 @@ class Engine:
             self._withdraw(job, now)
         job.spec, job.narrowed, job.cohort = spec, narrowed, cohort
         job.sizes, job.cores, self._changed = demand.sizes, demand.cores, True
+        job.routed = job.sized = False
         if spec.application:
             self.planning.enrol(job)
         if gated or (spec.begin or now) > now or spec.application:

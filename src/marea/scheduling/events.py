@@ -40,6 +40,7 @@ class Adopted(Struct):
     resizing_to: Allocation | None = None
     unfit: tuple[int, ...] = ()
     """The sizes at which its program has proved unable to run."""
+    gigahertz: float | None = None
 
 
 class Ended(Struct, gc=False):

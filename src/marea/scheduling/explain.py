@@ -46,7 +46,7 @@ def _explain(engine: "Engine", job: Job, now: Seconds) -> Explanation:
             f"Its cores are promised to it. It starts as soon as {_jobs(shrinking)} "
             f"{'has' if len(shrinking) == 1 else 'have'} given back what was lent."
             if shrinking
-            else "Its cores are promised to it, and it is about to start."
+            else "Its cores are promised to it."
         ]
     else:
         sentences = list(_queued(engine, forecast, job, outlook, now))
@@ -141,7 +141,8 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
     yield f"It runs on {ranks}" + (f", of which {loan} on loan." if loan > 0 else ".")
     if job.narrowed:
         low, high = job.narrowed
-        yield f"It is kept at {low if low == high else f'{low} to {high}'}, as was asked."
+        cause = "to save energy" if job.sized else "as was asked"
+        yield f"It is kept at {low if low == high else f'{low} to {high}'}, {cause}."
     if state.next:
         late = ", and is overdue" if state.pinned else ""
         yield f"It is being resized to {state.next.ranks}, because {state.motive}{late}."

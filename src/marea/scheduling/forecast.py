@@ -30,9 +30,7 @@ class Forecast:
 
     def outlooks(self, limit: int) -> dict[JobId, Outlook]:
         engine = self._engine
-        lines = [
-            (job, self._outlook(job, "loan recall", self._now)) for job in engine.loans.promised
-        ]
+        lines = [(job, self._promised(job)) for job in engine.loans.promised]
         lines += self._queued(self.order, limit)
         lines += [(job, self._gated(job)) for job in engine.gates.waiting]
         return {job.id: outlook for job, outlook in lines if not (job.spot or job.enlarges)}
@@ -42,7 +40,7 @@ class Forecast:
         if job in self._engine.gates.waiting:
             return self._gated(job)
         if job.base:
-            return self._outlook(job, "loan recall", self._now)
+            return self._promised(job)
         *_, (_, outlook) = self._queued(self.order[: self.order.index(job) + 1], DEEPEST)
         if self.booked and self.booked[-1][0] is job:
             self._plan.timeline().occupy(job, self.booked.pop()[1], -1)
@@ -83,6 +81,10 @@ class Forecast:
                     after[line] = reservation.start
             limit -= limit > 0
             yield job, self._outlook(job, reason, reservation.start if reservation else None)
+
+    def _promised(self, job: Job) -> Outlook:
+        gated = self._engine.gated
+        return self._outlook(job, (gated and gated.waits_for(job)) or "loan recall", self._now)
 
     def _gated(self, job: Job) -> Outlook:
         gates = self._engine.gates

@@ -107,6 +107,13 @@ class Job(Struct, eq=False):
     """None for a job that cannot be resized, and for any job until it is admitted."""
     suspending: bool = False
     """It has been told to checkpoint and stop."""
+    routed: bool = False
+    """Its placement has chosen the nodes that it waits for."""
+    sized: bool = False
+    """It was its placement, and not its user, that narrowed it."""
+    gigahertz: float | None = None
+    stretch: float = 1.0
+    """Of its time limit, where it runs below its nodes' highest frequency."""
     enlarges: Optional["Job"] = None
     """If this is not a job but an enlargement, whose."""
 
@@ -124,4 +131,5 @@ class Job(Struct, eq=False):
 
     @property
     def time_limit(self) -> Seconds | None:
-        return self.cohort.demand.time_limit
+        limit = self.cohort.demand.time_limit
+        return limit and limit * self.stretch

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from marea.model.allocation import Allocation
-from marea.model.job import Mechanism
+from marea.model.job import JobSpec, Mechanism
 from marea.model.units import Seconds
 from marea.scheduling.demand import Spot
-from marea.scheduling.job import Job, Reservation
+from marea.scheduling.job import Cohort, Job, Reservation
 from marea.scheduling.stock import Stock
 
 
@@ -108,3 +108,19 @@ class Ledger(Protocol):
 
     def stands_in_way(self, holder: Job, job: Job, resource: str) -> bool:
         """Whether `holder` has some of a resource that `shortage` named, where `job` could run."""
+
+
+class GatedLedger(Ledger, Protocol):
+    """One in which a job needs more than its nodes' resources: that they are up, and power."""
+
+    def begin(self, now: Seconds) -> None:
+        """The time, before anything is decided."""
+
+    def vet(self, spec: JobSpec, cohort: Cohort) -> None:
+        """Raises InputError if a job of this new cohort could never run."""
+
+    def is_ready(self, spot: Spot) -> bool:
+        """Whether a job can start on it without first being promised it."""
+
+    def waits_for(self, job: Job) -> str | None:
+        """In a few words, for a promised job. None if only for loans."""

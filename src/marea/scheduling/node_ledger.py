@@ -11,6 +11,7 @@ from marea.model.units import Seconds
 from marea.scheduling.choices import Offer, Placement
 from marea.scheduling.demand import Shape, Spot, billing_rate
 from marea.scheduling.job import Job
+from marea.scheduling.ledger import Timeline
 from marea.scheduling.node_table import CORES, MEMORY, Ints, NodeSpot, NodeTable, fill
 from marea.scheduling.node_timeline import NodeTimeline
 from marea.scheduling.stock import Stock
@@ -40,7 +41,7 @@ class NodeLedger:
         self._all_open = True
         self._rooms: dict[tuple[Shape, ...], int] = {}
 
-    def timeline(self, now: Seconds) -> NodeTimeline:
+    def timeline(self, now: Seconds) -> Timeline:
         return NodeTimeline(self, now)
 
     def fit(self, job: Job, ranks: int) -> Spot | None:
@@ -117,6 +118,11 @@ class NodeLedger:
         else:
             nodes, counts = fill(room, able, ranks)
         return self.table.spot(shape, nodes, counts, free, own)
+
+    def reserve_order(self) -> Ints:
+        """A reservation takes the nodes that are busiest now, and leaves idle ones to backfill."""
+        order: Ints = self.free[CORES].argsort(kind="stable")
+        return order
 
     def room_in(
         self, shape: Shape, free: Ints, nodes: Ints | None = None, own: Ints | None = None

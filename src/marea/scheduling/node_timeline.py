@@ -99,6 +99,11 @@ class NodeTimeline:
             self._too_long[key] = duration
         return spot
 
+    def fit_anew(self, job: Job, ranks: int) -> Spot | None:
+        """As `fit`, for a ledger whose preference among nodes may have changed."""
+        self._found = None
+        return self.fit(job, ranks)
+
     def sift(self, jobs: Iterator[Job]) -> Iterator[Job]:
         ceilings = self._ceilings
         for job in jobs:
@@ -157,9 +162,7 @@ class NodeTimeline:
 
     @cached_property
     def _busiest_first(self) -> Ints:
-        """A reservation takes the nodes that are busiest now, and leaves idle ones to backfill."""
-        order: Ints = self._ledger.free[0].argsort(kind="stable")
-        return order
+        return self._ledger.reserve_order()
 
     def _first_chance(self, job: Job, shape: Shape, after: Seconds) -> Reservation | None:
         ranks, duration = job.sizes[0], job.cohort.duration

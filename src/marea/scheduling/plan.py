@@ -15,7 +15,7 @@ from marea.scheduling.demand import Spot
 from marea.scheduling.dispatch import Dispatch
 from marea.scheduling.fair_share import Association
 from marea.scheduling.job import Job, Reservation
-from marea.scheduling.ledger import Timeline
+from marea.scheduling.ledger import GatedLedger, Timeline
 from marea.scheduling.loans import Loans
 from marea.scheduling.queue import by_place
 from marea.scheduling.stock import OPEN
@@ -46,6 +46,12 @@ class Plan:
         self._order, self._resizing = policy.order, policy.resizing
         self._vets = policy.resizing.vets
         self._dispatch, self._loans, self._ledger = dispatch, loans, dispatch.ledger
+        self.ledger, self.jobs = dispatch.ledger, dispatch.gates.jobs
+        self.gated: GatedLedger | None = None
+        """The ledger, if it is one."""
+        self.route: Callable[[Job, tuple[str, ...], int | None], bool]
+        """Have a job in the queue wait for these nodes alone, or for any if none is named, and
+        for this size at most. False, and nothing changes, if it could not run there."""
         self._line: list[Job] = []
         self._key: Callable[[Job], Any] | None = None
         self._floors, self._stale = loans.floors, False
@@ -140,7 +146,7 @@ class Plan:
             return False
         while self._reserved < len(self._protected):
             reservation = self._reserve_next()
-            if reservation and reservation.start < self.now + job.cohort.duration:
+            if reservation and (reservation.start < self.now + job.cohort.duration or self.gated):
                 spot = self.timeline().fit(job, ranks)
                 if spot is None:
                     return False
@@ -282,6 +288,15 @@ class Plan:
                 self._loans.set_ready(job, False, self.now)
             self._dispatch.actions.append(Suspend(job.id, motive))
 
+    def is_queued(self, job: Job) -> bool:
+        """Whether it waits for nothing but its turn."""
+        known = self.jobs.get(job.id) is job
+        return known and not job.base and job not in self._dispatch.gates.waiting
+
+    def revoke(self, job: Job) -> None:
+        """Before backfill: a promised job that has not started goes back to the queue."""
+        self._loans.revoke(job, self.now)
+
     def command(self, command: Command) -> None:
         """A rule's own action, for whoever drives the engine to carry out."""
         self._dispatch.actions.append(command)
@@ -309,7 +324,11 @@ class Plan:
             if self._hopes:
                 self._hopes.append(job.behind)
         self.queue.remove(job)
-        if self.borrowers or job.cohort.demand.resizable:
+        if (
+            self.borrowers
+            or job.cohort.demand.resizable
+            or (self.gated and not self.gated.is_ready(spot))
+        ):
             self._loans.admit(job, spot, now)
         else:
             self._dispatch.start(job, spot, now)

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from marea.backends.meters.machine import Meters, Sample
 from marea.energy.accounts import Use, draw, share_out
-from marea.energy.kinds import kind_of
 from marea.energy.messages import Profiled
 from marea.energy.profiles import Profiles, application_of
 from marea.model.energy import Profile, Trial
@@ -138,7 +137,7 @@ class Metering:
         if not (application and energy and energy.joules and run and job.ended):
             return
         nodes = [self.nodes.get(name) for held in job.allocations for name in held.nodes]
-        kinds = {node and kind_of(node) for node in nodes}
+        kinds = {node and node.kind_name for node in nodes}
         seconds = job.ended - run.started
         if job.state is JobState.COMPLETED and not job.attempt and len(kinds) == 1 and seconds > 0:
             if not (node := nodes[0]):
@@ -147,7 +146,7 @@ class Metering:
             cores, measured = max(1, round(held / seconds)), energy.source != "estimated"
             trial = Trial(run.ranks, cores, seconds, energy.joules, measured)
             gigahertz = run.gigahertz or node.top_frequency
-            profile = self.profiles.add(application, kind_of(node), gigahertz, trial)
+            profile = self.profiles.add(application, node.kind_name, gigahertz, trial)
             self._queue.tell(Profiled(profile))
 
     def advance(self, now: Seconds | None = None) -> None:

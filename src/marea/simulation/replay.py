@@ -11,14 +11,16 @@ from collections.abc import Callable
 from heapq import heappop, heappush
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from marea.energy.messages import Sleep, Wake
 from marea.model.allocation import Allocation
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
 from marea.model.workload import Arrival, Workload
-from marea.policies.registry import build_policy
+from marea.policies.registry import build_policy, with_site_rules
 from marea.scheduling.actions import Action, Resize, Start
 from marea.scheduling.choices import Policy
 from marea.scheduling.engine import Engine
@@ -28,6 +30,7 @@ from marea.scheduling.planning.history import pace_of
 from marea.scheduling.planning.rule import Search, Searched
 from marea.scheduling.resizing.fixed import Fixed
 from marea.simulation.malleability import Malleability, Scaling, Task, tasks_of
+from marea.simulation.power import PowerTrace, Wattmeter
 from marea.simulation.results import Change, Run, Summary, summarize
 from marea.simulation.searches import Searches
 
@@ -41,6 +44,8 @@ class Replay(Struct):
     summary: Summary
     refused: dict[str, int]
     """Jobs that could never run on this cluster, counted by the reason."""
+    power: PowerTrace | None = None
+    """Where every node has watts."""
 
 
 class _Flexible(Struct):
@@ -68,7 +73,10 @@ def replay(
 
     `progress` is told how many jobs have arrived, and of how many.
     """
-    engine = Engine(cluster, policy or build_policy(cluster))
+    if (cap := cluster.energy.power_cap) and workload.epoch:
+        local = replace(cluster.energy, power_cap=replace(cap, offset=workload.epoch))
+        cluster = replace(cluster, energy=local)
+    engine = Engine(cluster, with_site_rules(policy, cluster) if policy else build_policy(cluster))
     collecting = gc.isenabled()
     gc.disable()  # nothing here forms a cycle, and sweeping a million records takes a third longer
     try:
@@ -79,7 +87,12 @@ def replay(
             gc.enable()
     skipped = sum(workload.skipped.values()) + simulator.refused.total()
     runs = simulator.runs
-    return Replay(runs, summarize(runs, cluster.cores, skipped), dict(simulator.refused))
+    summary, power = summarize(runs, cluster.cores, skipped), None
+    if runs and simulator.meter and all(node.has_watts for node in cluster.nodes):
+        first, power = min(run.arrival.submit for run in runs), simulator.meter.trace
+        summary.energy_joules = power.joules(first, max(run.end for run in runs))
+        summary.energy_source = "simulated"
+    return Replay(runs, summary, dict(simulator.refused), power)
 
 
 _NEVER = Arrival("", math.inf, JobSpec())
@@ -97,6 +110,9 @@ class _Simulator:
         speeds = {node.name: node.speed for node in cluster.nodes}
         self._speeds = speeds if set(speeds.values()) != {1.0} else None
         self._searches = Searches(cluster)
+        self.meter: Wattmeter | None = None
+        if self._arrivals and (cluster.manages_power or any(n.has_watts for n in cluster.nodes)):
+            self.meter = Wattmeter(engine, self._arrivals[0].submit)
         self.runs: list[Run] = []
         self.refused: Counter[str] = Counter()
         self._flexible: dict[JobId, _Flexible] = {}
@@ -107,7 +123,8 @@ class _Simulator:
     def run(self, progress: Callable[[int, int], None] | None) -> None:
         engine, ends, runs, special = self._engine, self._ends, self.runs, self._special
         submitted, ended, schedule = engine.submitted, engine.ended, engine.schedule
-        arrivals, outcomes, plain = self._arrivals, self._outcomes, self._speeds is None
+        arrivals, outcomes, meter = self._arrivals, self._outcomes, self.meter
+        plain = self._speeds is None and meter is None
         upcoming, flexible = iter(arrivals), self._flexible
         arrival, count = next(upcoming, _NEVER), 0
         while True:
@@ -126,6 +143,10 @@ class _Simulator:
                         flexible.pop(job, None)
                     if outcomes is not None:
                         outcomes[job] = run.state
+                    if meter:
+                        meter.end(job, now)
+                elif meter and job < 0:
+                    meter.booted(job, now)
             while arrival.submit == now:
                 count += 1
                 try:
@@ -159,6 +180,9 @@ class _Simulator:
         elif isinstance(action, Resize):
             self._resize(action, now)
             heappush(self._ends, (now, 0, _NO_RUN))  # so that another pass follows at once
+        elif isinstance(action, Sleep | Wake) and self.meter:
+            for time, boot in self.meter.switch(action, now):
+                heappush(self._ends, (time, boot, _NO_RUN))
         elif isinstance(action, Search):
             self._search(action, now)
             heappush(self._ends, (now, 0, _NO_RUN))
@@ -176,7 +200,7 @@ class _Simulator:
     def _start(self, action: Start, now: Seconds) -> None:
         job, arrival = action.job, self._arrivals[action.job - 1]
         task = self._special.pop(job, None) or Task(arrival.spec, arrival.runtime or 0)
-        rate = self._rate(task.scaling, action.ranks, action.allocation)
+        rate = self._rate(job, task.scaling, action.ranks, action.allocation)
         if arrival.runtime is None:  # it takes as long as its model says
             choice = self._engine.planning.choice(self._engine.jobs[job])
             task.work = rate * ((choice and choice.seconds) or 0.0)
@@ -186,6 +210,8 @@ class _Simulator:
         if end > limit_end:
             _cut(run, limit_end)
         self.runs.append(run)
+        if self.meter:
+            self.meter.hold(job, run, action.allocation, now)
         heappush(self._ends, (run.end, job, run))
         if task.scaling and self._engine.jobs[job].elastic:
             self._flexible[job] = _Flexible(run, task.scaling, task.work, now, rate, limit_end)
@@ -199,20 +225,26 @@ class _Simulator:
         if now > state.since:
             state.work = max(0.0, state.work - (now - state.since) * state.rate)
         state.since = max(now, state.since) + self._pause
-        state.rate = self._rate(state.scaling, action.ranks, action.allocation)
+        state.rate = self._rate(job, state.scaling, action.ranks, action.allocation)
         state.limit_end += self._pause
         run.resizes += (Change(now, action.ranks, _cores(action.allocation)),)
         run.end, run.state = state.since + state.work / state.rate, JobState.COMPLETED
         if run.end > state.limit_end:
             _cut(run, state.limit_end)
         heappush(self._ends, (run.end, job, run))
+        if self.meter:
+            self.meter.hold(job, run, action.allocation, now)
         self._engine.handle(Resized(job, self._pause), now)
         self._engine.handle(Progressed(job, action.ranks, 1 / state.rate, None, True), now)
 
-    def _rate(self, scaling: Scaling | None, ranks: int, allocation: Allocation) -> float:
+    def _rate(
+        self, job: JobId, scaling: Scaling | None, ranks: int, allocation: Allocation
+    ) -> float:
         """Against its smallest size on nodes of speed 1. The slowest node sets the pace."""
         speeds = self._speeds
         slowest = pace_of(allocation, speeds) if speeds else 1.0
+        if self.meter:
+            slowest /= self.meter.slowdown(job, allocation)
         return slowest * (scaling.speedup(ranks) if scaling else 1.0)
 
 

@@ -33,6 +33,7 @@ class Run(Struct, gc=False):
     state: JobState = JobState.COMPLETED
     malleable: bool = False
     """True also under a policy that never resizes, so that the same jobs can be compared."""
+    joules: float | None = None
 
     @property
     def wait(self) -> Seconds:
