@@ -50,17 +50,23 @@ def test_a_request_beyond_the_range_is_cut_down_to_it(bench):
 
 
 def test_a_request_is_deferred_behind_a_waiting_job_and_granted_in_its_turn(bench):
-    job, rigid = evolving(bench, user="bo"), bench.submit(5, HOUR)
-    wide = bench.submit(7, HOUR)
+    job, rigid = evolving(bench), bench.submit(5, HOUR)
+    wide = bench.submit(7, HOUR, user="bo")
     bench.advance(60)
-    assert ask(bench, job, 3) == [
-        ("deferred", 1)
-    ]  # two cores are free, but it would delay that job
-    assert "waits its turn" in bench.why(job) or wide in bench.starts
+    assert ask(bench, job, 3) == [("deferred", 1)]
+    assert f"would delay job {wide}" in bench.why(job)
     bench.end(rigid)
-    if wide in bench.starts:
-        bench.end(wide)
+    assert not answers(bench)
+    bench.end(wide)
     assert answers(bench) == [("granted", 3)]
+
+
+def test_a_request_passes_the_waiting_job_of_a_user_who_has_had_more():
+    bench = Bench(8, "elastic")
+    job = evolving(bench, user="bo")
+    bench.submit(5, HOUR), bench.submit(7, HOUR)
+    bench.advance(60)
+    assert ask(bench, job, 3) == [("granted", 3)]
 
 
 def test_what_a_program_asked_for_is_no_loan_and_is_charged_in_full():

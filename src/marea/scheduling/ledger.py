@@ -78,7 +78,10 @@ class Ledger(Protocol):
         """Those neither held nor in a base, once the resizes under way are done."""
 
     def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
-        """Another base as large as the job's, in no other's, on those of the nodes in service."""
+        """Another base as large as the job's, in no other's, on those of the nodes in service.
+
+        For a job that has not started: one on nobody's loan, if its own lies on one.
+        """
 
     def overdraft(self, job: Job) -> int:
         """The ranks of its loan that lie on others' bases, beyond what resizes under way free."""

@@ -27,6 +27,8 @@ LAST_RETRY: Seconds = 3600
 """The wait after a failed resize doubles from the one to the other."""
 
 _BY_USER = Motive("its user asked for that size")
+_RECALLED = Motive("its loan was called in")
+_RECALLED_FOR = "its loan was called in for job {}"
 _BY_PROGRAM = Motive("its program asked for another size")
 
 
@@ -100,8 +102,10 @@ class Loans:
         return cores
 
     def recall_motive(self) -> Motive:
-        ids = [job.id for job in self.promised][:5]
-        return Motive("its loan was called in for job " + ", ".join(["{}"] * len(ids)), tuple(ids))
+        for job in self.promised:
+            more = len(self.promised) - 1
+            return Motive(_RECALLED_FOR + " and {} more" * bool(more), (job.id, more))
+        return _RECALLED
 
     def request(self, job: Job, ranks: int, now: Seconds) -> None:
         """The program chooses its size, and from then on the policy does not."""
@@ -276,7 +280,18 @@ class Loans:
                 self._enlarge(job, now)
             else:
                 self._start(job, now)
-        for job in reversed(self.borrowers.values()) if blocked else ():
+        if blocked and not (ledger.only_cores and ledger.spare_cores() >= 0):
+            self._call_in(blocked, now)
+
+    def _call_in(self, blocked: list[Job], now: Seconds) -> None:
+        """Make room for these jobs, where the sizes that the policy chose do not."""
+        ledger = self._ledger
+        if self._shrinking and not self._dispatch.queue.length:
+            # With no reservation to respect, they may as well lie where others are shrinking.
+            for job in blocked:
+                if not job.spot and (base := ledger.relocate(job, None)):
+                    ledger.claim(job, base, job.due)
+        for job in reversed(self.borrowers.values()):
             if job.spot and job.movable and (ranks := ledger.overdraft(job)):
                 self._resize(job, at_most(job.sizes, job.ranks - ranks), self.recall_motive(), now)
 

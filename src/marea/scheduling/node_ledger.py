@@ -195,10 +195,13 @@ class NodeLedger:
         return int(spare.sum() if self._all_open else np.minimum(spare, spare * self._open).sum())
 
     def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
-        assert job.base
+        assert isinstance(job.base, NodeSpot)
+        if not job.spot and self._spare[:, job.base.nodes].min() >= 0:
+            return None
         allowed, own = self._allowed(onto), self.table.unfold(job.base)[1]
         free, held = self.free + own, np.maximum(self.table.unfold(job.spot)[1], own)
-        for within in (np.minimum(free, self._spare + held), free):
+        unlent = np.minimum(free, self._spare + held)
+        for within in (unlent, free) if job.spot else (unlent,):
             if spot := self.place(job, job.base.shape, job.base.ranks, within * allowed):
                 return spot
         return None

@@ -140,7 +140,7 @@ def test_a_loan_is_called_in_ahead_of_a_reservation_which_then_holds_exactly():
     assert bench.sizes() == {flexible: 4, rigid: 4}
     assert not bench.resizing
     bench.advance(1)
-    assert f"job {wide}, whose turn is near" in str(bench.resizing[flexible].motive)
+    assert f"job {wide}, which is next" in str(bench.resizing[flexible].motive)
     bench.advance(4)
     bench.send(events.Resized(flexible, pause=1, preparation=3))
     assert not bench.resizing

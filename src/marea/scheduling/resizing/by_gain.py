@@ -51,9 +51,7 @@ class ByGain(Resizing):
         pace, ranks = self._appraise(job, plan.now), job.ranks
         if job.spec.finish_by is not None:
             wanted, motive = best_size.for_goal(job, pace, plan.now)
-            return (
-                str(motive) if wanted <= ranks else "other jobs own the cores for its goal"
-            )
+            return str(motive) if wanted <= ranks else "other jobs own the cores for its goal"
         most = job.sizes[-1]
         if pace.trial or pace.ceiling:
             most, motive = best_size.by_measure(job, pace)
@@ -186,8 +184,12 @@ class ByGain(Resizing):
             return own
         if bid.gave_to:
             return Motive("job {} gains more from its loan", (bid.gave_to.id,))
-        if awaited and not plan.promised:
-            return Motive("its loan was called in for job {}, whose turn is near", (awaited.id,))
+        if not plan.promised:
+            if awaited:
+                return Motive("its loan was called in for job {}, which is next", (awaited.id,))
+            for other in motives:
+                if other.spec.finish_by is not None:
+                    return Motive("job {} needs its loan to finish in time", (other.id,))
         return plan.recall_motive()
 
 
