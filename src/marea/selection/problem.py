@@ -75,7 +75,7 @@ class Problem:
             group = self.grid.group(members, self._trim(members, ranks, total - size))
             score = self._scores[key] = self._weigh(group, self._predict(group))
             self.predictions += 1
-            self._effort += 1 + len(members) / _MACHINES_PER_EFFORT
+            self._effort += self.model.work(group) + len(members) / _MACHINES_PER_EFFORT
             if score < self.cutoff:
                 self._admit(score, key, group)
         return score

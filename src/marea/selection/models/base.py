@@ -46,6 +46,10 @@ class Model:
         """For a mapper to balance. Where `fixed` is 0, only the ratios of the rates matter."""
         return Costs(group.ranks * group.speed, np.zeros(len(group.ranks)))
 
+    def work(self, group: Group) -> float:
+        """What predicting for the group takes from `effort`."""
+        return 1.0
+
     def bounds(self, prefixes: Prefixes) -> Floats:
         """Times that no prediction for those groups falls below, so that a search can skip them."""
         return np.zeros(len(prefixes.site))

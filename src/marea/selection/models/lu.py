@@ -19,6 +19,9 @@ WORD = 8
 MOST_PANELS = 128
 """Of a larger matrix, so many are simulated, each standing for its neighbours."""
 
+RANKS_PER_EFFORT = 1_000
+"""A simulation of so many ranks takes about twice as long as one of a few."""
+
 
 class LuModel(Model):
     effort = 4_000
@@ -49,6 +52,9 @@ class LuModel(Model):
         words = tall.max(axis=1) * along_bytes + 2 * broad.max(axis=1) * down_bytes
         each = factor + solve + update + latency + WORD * block * words
         return float(each.mean()) * self._blocks
+
+    def work(self, group: Group) -> float:
+        return 1 + group.size / RANKS_PER_EFFORT
 
     def bounds(self, prefixes: Prefixes) -> Floats:
         # The updates alone, as if evenly shared.
