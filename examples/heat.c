@@ -55,7 +55,8 @@ int main(int argc, char **argv)
     int below = rows && first + rows < size ? rank + 1 : MPI_PROC_NULL;
 
     /* This rank's band, inside a frame of ghost cells. It starts with warm spots all over. */
-    double (*u)[width] = malloc((rows + 2) * sizeof *u), (*next)[width] = malloc((rows + 2) * sizeof *u);
+    double (*u)[width] = malloc((rows + 2) * sizeof *u);
+    double (*next)[width] = malloc((rows + 2) * sizeof *next);
     for (int i = 0; i < rows + 2; i++)
         for (int j = 0; j < width; j++) {
             int inside = 1 <= i && i <= rows && 1 <= j && j <= size;
@@ -63,7 +64,7 @@ int main(int argc, char **argv)
             next[i][j] = u[i][j];
         }
 
-    for (int step = 0; marea_step(step, steps, marea_block(u, rows + 2, width, MPI_DOUBLE, 1)); step++) {
+    for (int t = 0; marea_step(t, steps, marea_block(u, rows + 2, width, MPI_DOUBLE, 1)); t++) {
         MPI_Sendrecv(u[1], width, MPI_DOUBLE, above, 0, u[rows + 1], width, MPI_DOUBLE, below, 0,
                      MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         MPI_Sendrecv(u[rows], width, MPI_DOUBLE, below, 0, u[0], width, MPI_DOUBLE, above, 0,

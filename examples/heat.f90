@@ -10,8 +10,7 @@ program heat
 
     real(real64), allocatable, target :: u(:, :)
     real(real64), allocatable :: next(:, :)
-    integer, target :: step
-    integer :: n, steps, rank, first, last, left, right, i, j
+    integer :: n, step, steps, rank, first, last, left, right, i, j
 
     call MPI_Init()
     n = argument(1, 512)

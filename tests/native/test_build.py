@@ -9,7 +9,7 @@ import pytest
 
 from marea.native.library import SOURCES
 from marea.protocol import runtime as protocol
-from tests.native.toolchains import BIN, marea, run
+from tests.native.toolchains import BIN, STRICT, marea, run
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +60,7 @@ def test_the_header_serves_cpp(wheel, tmp_path):
             MPI_Finalize();
         }
     """)
-    flags = ["-Wall", "-Wextra", "-Werror", *wheel.built["compile_flags"]]
+    flags = [*STRICT.split(), *wheel.built["compile_flags"]]
     run(BIN / "mpicxx", "sum.cpp", *flags, *wheel.built["link_flags"], cwd=tmp_path)
     assert run(tmp_path / "a.out").stdout == "10"
 

@@ -33,6 +33,7 @@ def assert_ends_well(stage, last):
     ("quirk", "message"),
     [
         ("type", "u[step % 2] has type int64 on rank 0 but float64 on rank 1"),
+        ("narrow", "u[step % 2] holds numbers of 8 bytes, but its MPI type has 4"),
         ("width", "u[step % 2] has the shape * x 1 on rank 0 but * x 2 on rank 1"),
         ("halo", "u[step % 2] is 4 long on rank 0, too short for a halo of 9"),
         ("overlap", "the parts of tile on ranks 0 and 1 overlap"),

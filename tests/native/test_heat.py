@@ -1,10 +1,11 @@
 """The heat solvers in C and Fortran, under each MPI."""
 
-import json
 import os
 
 import pytest
 
+from marea.protocol.records import JobRecord
+from marea.protocol.requests import AwaitSize, Narrow
 from tests.native.toolchains import BIN, ROOT, marea
 from tests.runtime.stage import run_plain
 
@@ -16,7 +17,7 @@ SOLVERS = [
     ("openmpi", "heat.c"),
     ("openmpi", "heat.f90"),
 ]
-ARGUMENTS = 37, 2400
+ARGUMENTS = 91, 6000
 
 
 @pytest.mark.parametrize("mechanism", ["handover", "restart"])
@@ -27,11 +28,12 @@ def test_resizes_change_no_bit_of_the_result(queue, toolchain, mpi, example, mec
     queue.start(4)
     options = ["-n", "1-4", "--malleable", "--resize-by", mechanism, "--balance", "off", "--hold"]
     job = queue.submit(*options, "--", program, *ARGUMENTS, env={"OMPI_MCA_pml": "ob1"})
-    queue.run("resize", job, 1)
+    queue.client.ask(Narrow(str(job), 1, 1), JobRecord)
     queue.run("release", job)
     queue.until(job, state="running")
     for ranks in (2, 4, 3, 1):
-        queue.run("resize", job, ranks, "--wait")
+        queue.client.ask(Narrow(str(job), ranks, ranks), JobRecord)
+        queue.client.ask_patiently(AwaitSize(str(job), ranks, ranks, 0), JobRecord)
     queue.write("release", "")
     record = queue.wait(job)
     assert record["state"] == "completed"
@@ -59,7 +61,7 @@ def verify(folder, *command):
     (folder / "release").touch()
     words = ["verify", "--json", "-n", "1-3", "--", *map(str, command)]
     done = marea(*words, cwd=folder, env=env, check=False)
-    return done.returncode, json.dumps(json.loads(done.stdout or "null")) + done.stderr
+    return done.returncode, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(("mpi", "example"), SOLVERS)

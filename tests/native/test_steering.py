@@ -53,7 +53,7 @@ def test_every_rank_hears_the_answer_to_a_request(stage, cases):
 
 
 def test_outside_the_queue_a_request_is_ignored(wheel, cases):
-    assert "rank 0 hears 5 1\n" in wheel.launch(1, cases, 9, "asks", "once").stdout
+    assert "rank 0 hears 4 1\n" in wheel.launch(1, cases, 9, "asks", "once").stdout
 
 
 def test_the_queue_grows_an_evolving_job_that_asks(queue, cases):

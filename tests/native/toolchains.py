@@ -13,7 +13,8 @@ from tests.runtime.stage import CROWDED, PATIENCE_SECONDS
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).with_name("programs")
-STRICT = "-Wall -Wextra -Werror"
+STRICT = f"-Wall -Wextra -Werror {os.environ.get('NATIVE_TEST_FLAGS', '')}"
+"""Set the variable to `-g -fsanitize=address,undefined` to test under the sanitizers."""
 BIN = Path(sys.executable).parent
 
 MPIS = {
@@ -52,7 +53,8 @@ class Toolchain:
         self.options = [option, compiler]
         self.env = {
             "XDG_CACHE_HOME": str(folder),
-            "CFLAGS": STRICT,
+            # One is built as for a user, and the others in half the time.
+            "CFLAGS": STRICT if name == "wheel" else f"{STRICT} -O0",
             "FFLAGS": STRICT,
         }
         self.built = json.loads(marea("build", "--json", *self.options, env=self.env).stdout)

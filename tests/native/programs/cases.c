@@ -52,6 +52,8 @@ int main(int argc, char **argv)
     int start = has("overlap") ? 0 : (int)mine.first, tiled = has("gap") ? ROWS + 1 : ROWS;
     int tile[ROOM] = {0}, records[ROOM] = {0}, held = has("records") ? 4 : 0;
     MPI_Datatype type = has("type") && odd ? MPI_DOUBLE : MPI_INT64_T;
+    if (has("narrow"))
+        type = MPI_INT;
     for (int row = 0; row < rows && !marea_resumed(); row++)
         u[0][row] = mine.first + row;
 
@@ -64,10 +66,11 @@ int main(int argc, char **argv)
     if (has("fopen") && !fopen("plain.txt", "w"))
         return 1;
 
-    for (; marea_step(step, limit, marea_block(u[step % 2], rows, width, type, halo),
-                      marea_tile(tile, 1, &tiled, &(int){has("split") ? ROWS * !rank : (int)mine.count},
-                                 &(int){has("split") ? 0 : start}, NULL, NULL, MPI_INT),
-                      marea_records(records, &held, 5, MPI_INT, NULL), marea_plain(&t, 1, MPI_INT64_T));
+    for (; marea_step(
+             step, limit, marea_block(u[step % 2], rows, width, type, halo),
+             marea_tile(tile, 1, &tiled, &(int){has("split") ? ROWS * !rank : (int)mine.count},
+                        &(int){has("split") ? 0 : start}, NULL, NULL, MPI_INT),
+             marea_records(records, &held, 5, MPI_INT, NULL), marea_plain(&t, 1, MPI_INT64_T));
          step++) {
         for (int row = 0; row < rows; row++)
             u[(step + 1) % 2][row] = (3 * u[step % 2][row] + t + forgotten) % 1000003;

@@ -70,8 +70,10 @@ static void add_tile(int large)
     struct expectation *each = expect(cells);
     for (size_t cell = 0; cell < cells; cell++)
         for (int dim = dims - 1, rest = (int)cell, weight = 1; dim >= 0; dim--, weight *= 300) {
-            int length = own[dim] + 2 * halos[dim], index = starts[dim] - halos[dim] + rest % length;
-            each->wanted[cell] += weight * (periods[dim] ? (index + 2 * sizes[dim]) % sizes[dim] : index);
+            int length = own[dim] + 2 * halos[dim],
+                index = starts[dim] - halos[dim] + rest % length;
+            each->wanted[cell] +=
+                weight * (periods[dim] ? (index + 2 * sizes[dim]) % sizes[dim] : index);
             rest /= length;
         }
     fields[count++] = marea_tile(each->found, dims, sizes, own, starts, halos, periods, MPI_INT);

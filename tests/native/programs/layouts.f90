@@ -112,7 +112,8 @@ contains
         if (count /= size(mine) .or. any(mod(swarm(:count)%id, ranks) /= rank)) error stop 'owners'
         if (nint(sum(swarm(:count)%x(3))) /= sum(mine)) error stop 'swarm'
         if (label /= 'marea' .or. .not. flag .or. any(nint(wide(1, :)) /= -1)) error stop 'plain'
-        if (any(tally(2, :) /= merge([5, 6], 0, rank == 0)) .or. any(tally(1, :) /= 0)) error stop 'sum'
+        if (any(tally(2, :) /= merge([5, 6], 0, rank == 0))) error stop 'sum'
+        if (any(tally(1, :) /= 0)) error stop 'beside the sum'
         if (rank == 0) then
             if (any(nint(history) /= 9)) error stop 'root'
         end if

@@ -13,12 +13,14 @@ int main(int argc, char **argv)
         if (strcmp(argv[1], "crc") == 0)
             printf("%" PRIu32 "\n", mra_crc(0, text, strlen(text)));
         if (strcmp(argv[1], "sip") == 0)
-            printf("%016" PRIx64 "\n", mra_siphash(key, "\0\1\2\3\4\5\6\7\10\11\12\13\14\15\16", 15));
+            printf("%016" PRIx64 "\n",
+                   mra_siphash(key, "\0\1\2\3\4\5\6\7\10\11\12\13\14\15\16", 15));
         if (strcmp(argv[1], "quote") == 0)
             puts(mra_quoted(text));
         if (strcmp(argv[1], "parse") == 0 && !mra_parse(text, &got))
             puts("null");
         else if (strcmp(argv[1], "parse") == 0)
-            printf("[%d, %d, %d, %s]\n", got.generation, got.resize, got.mark, mra_quoted(got.place));
+            printf("[%d, %d, %d, %s]\n", got.generation, got.resize, got.mark,
+                   mra_quoted(got.place));
     }
 }

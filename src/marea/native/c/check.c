@@ -62,9 +62,10 @@ static void report(struct moment now, int64_t limit)
 {
     if (now.seconds - reported.seconds < REPORT_SECONDS || now.step == reported.step)
         return;
-    mra_send("Advanced", ",\"step\":%" PRId64 ",\"total_steps\":%s,\"step_seconds\":" MRA_SECONDS,
-             now.step, mra_total_steps(limit),
-             mra_nanoseconds((now.seconds - reported.seconds) / (double)(now.step - reported.step)));
+    mra_send(
+        "Advanced", ",\"step\":%" PRId64 ",\"total_steps\":%s,\"step_seconds\":" MRA_SECONDS,
+        now.step, mra_total_steps(limit),
+        mra_nanoseconds((now.seconds - reported.seconds) / (double)(now.step - reported.step)));
     reported = now;
 }
 

@@ -54,7 +54,8 @@ bool mra_read_index(const char *folder, struct mra_bytes *packed)
     bool sound = file.bytes > skipped;
     if (sound) {
         packed->count = file.bytes - skipped;
-        packed->data = memcpy(mra_allocate(NULL, packed->count), file.data + skipped, packed->count);
+        packed->data =
+            memcpy(mra_allocate(NULL, packed->count), file.data + skipped, packed->count);
         sprintf(header, MRA_INDEX_HEADER "\n", mra_crc(0, packed->data, packed->count));
         sound = memcmp(header, file.data, skipped) == 0;
     }

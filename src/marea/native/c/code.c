@@ -8,7 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A file up to this size is known by its contents, so that building it again unchanged is no edit. */
+/* A file up to this size is known by its contents, so that building it again unchanged is no edit.
+ */
 enum { HASHED_BYTES = 64 << 20 };
 
 /* The executable comes first. */
@@ -34,7 +35,8 @@ static bool take_stamp(const char *path, struct mra_file *file, struct stat *sta
     bool known = fstat(descriptor, status) == 0;
     file->size = status->st_size;
     file->stamp = file->size > HASHED_BYTES ? status->st_mtime : 0;
-    for (ssize_t got; file->size <= HASHED_BYTES && (got = read(descriptor, buffer, sizeof buffer)) > 0;)
+    for (ssize_t got;
+         file->size <= HASHED_BYTES && (got = read(descriptor, buffer, sizeof buffer)) > 0;)
         file->stamp = mra_crc((uint32_t)file->stamp, buffer, (size_t)got);
     close(descriptor);
     return known;
@@ -108,7 +110,8 @@ const char *mra_edited_since(const struct mra_files *before)
 {
     for (int64_t ours = 0; ours < code.count; ours++)
         for (int64_t theirs = 0; theirs < before->count; theirs++)
-            if ((ours + theirs == 0 || strcmp(code.each[ours].path, before->each[theirs].path) == 0) &&
+            if ((ours + theirs == 0 ||
+                 strcmp(code.each[ours].path, before->each[theirs].path) == 0) &&
                 differ(&code.each[ours], &before->each[theirs]))
                 return code.each[ours].path;
     return NULL;

@@ -1,4 +1,5 @@
-/* contents.json, by which marea verify reads a checkpoint: each field as boxes in the ranks' files. */
+/* contents.json, by which marea verify reads a checkpoint: each field as boxes in the ranks' files.
+ */
 #include "state.h"
 
 #include <inttypes.h>

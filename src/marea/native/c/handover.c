@@ -71,7 +71,8 @@ bool mra_fetch_manifest(const char *address, struct mra_bytes *packed)
     return got;
 }
 
-static bool pull(int64_t pid, const struct mra_range *ranges, const struct iovec *targets, int count)
+static bool pull(int64_t pid, const struct mra_range *ranges, const struct iovec *targets,
+                 int count)
 {
     struct iovec theirs[MRA_RANGES];
     int64_t bytes = 0;

@@ -28,7 +28,8 @@ void mra_note_append(const char *path)
         return;
     /* One write, since ranks share the file. */
     setvbuf(journal, buffer, _IOFBF, sizeof buffer);
-    fprintf(journal, "%lld %s%c", stat(path, &status) == 0 ? (long long)status.st_size : -1, path, 0);
+    fprintf(journal, "%lld %s%c", stat(path, &status) == 0 ? (long long)status.st_size : -1, path,
+            0);
     fclose(journal);
 }
 

@@ -8,7 +8,7 @@ static const char *const VERBS[] = {
     "", "Pause", "Continue", "Retire", "Fetch", "Go", "Answered", NULL,
 };
 static const char *const OUTCOMES[] = {
-    "pending", "granted", "cut down", "deferred", "refused", "ignored", NULL,
+    "pending", "granted", "cut down", "deferred", "ignored", NULL,
 };
 
 /* Gives what follows the string, or NULL if it has no end or does not fit. */

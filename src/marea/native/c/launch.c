@@ -34,7 +34,8 @@ const struct mra_launch *mra_launch(void)
             .balance = variable("MAREA_BALANCE"),
         };
         if (!launch.token)
-            mra_abort("MAREA_SUPERVISOR is set but MAREA_TOKEN is not; outside the queue, unset it");
+            mra_abort(
+                "MAREA_SUPERVISOR is set but MAREA_TOKEN is not; outside the queue, unset it");
     } else if (variable("MAREA_CHECKPOINT_DIR")) {
         launch.shelf = mra_absolute(variable("MAREA_CHECKPOINT_DIR"));
         launch.resumed = mra_newest_on_shelf(launch.shelf, INT64_MAX) >= 0;

@@ -6,7 +6,8 @@
 #include <string.h>
 
 static const char *const KINDS[] = {
-    "a block", "a tile", "a block-cyclic matrix", "records", "a plain value", "a sum", "a root value",
+    "a block",       "a tile", "a block-cyclic matrix", "records",
+    "a plain value", "a sum",  "a root value",
 };
 
 struct shape {
@@ -131,7 +132,8 @@ static void check_cover(const struct mra_layout *layout, int field)
                         layout->ranks == 1 ? "" : "s");
 }
 
-bool mra_lay_out(const marea_field *fields, int count, bool compare_plain, struct mra_layout *layout)
+bool mra_lay_out(const marea_field *fields, int count, bool compare_plain,
+                 struct mra_layout *layout)
 {
     int32_t first_count = count;
     mra_broadcast(&first_count, sizeof first_count, 0);

@@ -23,7 +23,8 @@ struct mra_axis {
 };
 
 struct mra_part {
-    /* An address, or an offset in a checkpoint's file, and the bytes from there to the last cell. */
+    /* An address, or an offset in a checkpoint's file, and the bytes from there to the last cell.
+     */
     int64_t base, span;
     struct mra_axis axes[MAREA_MAX_DIMS];
 };
@@ -50,12 +51,15 @@ static inline int64_t mra_max(int64_t a, int64_t b)
 }
 
 /* fields.c */
-marea_field mra_new_field(const char *name, enum mra_kind kind, void *data, MPI_Datatype type);
+marea_field mra_new_field(const char *name, int cell, enum mra_kind kind, void *data,
+                          MPI_Datatype type);
 void mra_set_tile(marea_field *field, int axis, int size, int count, int start, int halo);
 void *mra_data_of(const marea_field *field);
 
 /* outline.c: this rank's part, as far as it is known without the others. */
 bool mra_outline(const marea_field *field, struct mra_form *form, struct mra_part *part);
+/* Ends the program if the field's type is a number of another size than its `cell` bytes. */
+void mra_check_cell(const marea_field *field, int cell);
 
 /* layout.c. Collective; false, with an agreed reason, if the parts do not fit together. */
 bool mra_lay_out(const marea_field *fields, int count, bool compare_plain, struct mra_layout *);

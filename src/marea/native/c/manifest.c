@@ -25,8 +25,9 @@ static void measure(const struct header *header, size_t bytes[SECTIONS])
 struct mra_bytes mra_pack(const struct mra_manifest *manifest)
 {
     const struct mra_layout *layout = &manifest->layout;
-    struct header header = {VERSION,        manifest->step,       manifest->limit,        layout->ranks,
-                            layout->fields, manifest->code.count, manifest->outputs.count};
+    struct header header = {
+        VERSION,        manifest->step,       manifest->limit,        layout->ranks,
+        layout->fields, manifest->code.count, manifest->outputs.count};
     const void *sections[] = {layout->forms, layout->parts, manifest->holders, manifest->code.each,
                               manifest->outputs.each};
     size_t bytes[SECTIONS], total = sizeof header;

@@ -30,6 +30,19 @@ static const char *kind_of_number(MPI_Datatype type)
     return NULL;
 }
 
+/* A complex number may well be kept as two reals. */
+void mra_check_cell(const marea_field *field, int cell)
+{
+    const char *number = kind_of_number(field->type);
+    int bytes;
+    if (!number || strcmp(number, "complex") == 0)
+        return;
+    PMPI_Type_size(field->type, &bytes);
+    if (bytes != cell)
+        mra_abort("%s holds numbers of %d bytes, but its MPI type has %d", field->name, cell,
+                  bytes);
+}
+
 /* A Fortran field brings its element's size, and is MPI_BYTE unless it holds numbers. */
 static bool name_type(const marea_field *field, struct mra_form *form)
 {
@@ -97,7 +110,8 @@ static bool place(const marea_field *field, int dim, struct mra_form *form, stru
     if (field->kind == MRA_ROOT && mra_world.rank != 0)
         return true;
     if (length < 0 || halo < 0)
-        return mra_refuse("%s has a negative length or halo on rank %d", field->name, mra_world.rank);
+        return mra_refuse("%s has a negative length or halo on rank %d", field->name,
+                          mra_world.rank);
     axis->length = axis->count = length;
     if (field->kind == MRA_TILE)
         return place_tile(field, dim, axis);

@@ -28,7 +28,8 @@ static void add(struct meeting *meeting, struct segment segment)
         return;
     }
     if ((meeting->count & (meeting->count - 1)) == 0)
-        meeting->segments = mra_allocate(meeting->segments, (2 * meeting->count + 1) * sizeof segment);
+        meeting->segments =
+            mra_allocate(meeting->segments, (2 * meeting->count + 1) * sizeof segment);
     meeting->segments[meeting->count++] = segment;
 }
 
@@ -83,7 +84,8 @@ struct walk {
 
 static bool is_dense(const struct walk *walk, int dim)
 {
-    return walk->held->axes[dim].stride == walk->unit && walk->wanted->axes[dim].stride == walk->unit;
+    return walk->held->axes[dim].stride == walk->unit &&
+           walk->wanted->axes[dim].stride == walk->unit;
 }
 
 static bool descend(const struct walk *walk, int dim, int64_t from, int64_t to)

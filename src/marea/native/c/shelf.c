@@ -91,7 +91,8 @@ void mra_open_shelved(struct mra_source *source)
         }
         mra_broadcast(&step, sizeof step, 0);
         if (step < 0) {
-            mra_refuse("no checkpoint in %s is whole; remove it to begin again", mra_launch()->shelf);
+            mra_refuse("no checkpoint in %s is whole; remove it to begin again",
+                       mra_launch()->shelf);
             mra_give_up();
         }
         place = of_step(step, "");
@@ -124,7 +125,8 @@ void mra_shelve(const struct mra_boundary *at)
     mra_flush_streams();
     if (mra_world.rank == 0)
         drop_drafts();
-    if (mra_capture(at, &manifest) && mra_save(&manifest, named("draft").text) && mra_world.rank == 0)
+    if (mra_capture(at, &manifest) && mra_save(&manifest, named("draft").text) &&
+        mra_world.rank == 0)
         keep_draft(at->step);
     if (!mra_agree())
         mra_say("warning: no checkpoint was written at step %" PRId64 ": %s", at->step,

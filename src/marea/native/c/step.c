@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ONE_LOOP "a program has one marea_step loop; keep its phase in the state, and branch on that"
+#define ONE_LOOP \
+    "a program has one marea_step loop; keep its phase in the state, and branch on that"
 
 static struct {
     enum { SETTING_UP, ARRIVED, STEPPING, LEFT } phase;
@@ -57,8 +58,8 @@ static void check_launcher(void)
     snprintf(reason, sizeof reason,
              "the launcher does not match the MPI library: it started %d ranks, but the program "
              "sees a world of %d. The program uses %.*s; put that library's mpiexec first on PATH",
-             mra_launch()->ranks, mra_world.size, (int)mra_min(60, (int64_t)strcspn(library, ",\n")),
-             library);
+             mra_launch()->ranks, mra_world.size,
+             (int)mra_min(60, (int64_t)strcspn(library, ",\n")), library);
     mra_connect();
     mra_send("WrongLauncher", ",\"reason\":%s", mra_quoted(reason));
     mra_say("%s", reason);

@@ -59,7 +59,8 @@ void mra_broadcast(void *data, size_t bytes, int root)
 void mra_gather(const void *mine, size_t bytes, void *all)
 {
     MPI_Request request;
-    PMPI_Iallgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, mra_world.comm, &request);
+    PMPI_Iallgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, mra_world.comm,
+                    &request);
     mra_wait(&request);
 }
 

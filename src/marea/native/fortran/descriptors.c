@@ -47,11 +47,13 @@ static marea_field describe(const CFI_cdesc_t *name, enum mra_kind kind, const C
 {
     char text[sizeof(marea_field){0}.name];
     marea_field field =
-        mra_new_field(trimmed(name, text, sizeof text), kind, array->base_addr, type_of(array));
+        mra_new_field(trimmed(name, text, sizeof text), 0, kind, array->base_addr, type_of(array));
     field.column_major = true;
     field.element = (int64_t)array->elem_len;
     field.dims = array->rank ? array->rank : 1;
     field.axes[0].length = 1;
+    if (array->base_addr && array->rank && array->dim[array->rank - 1].extent == -1)
+        mra_abort("%s is of assumed size; pass a section of it, as in u(:, :n)", field.name);
     for (int dim = 0; dim < array->rank && array->rank <= MAREA_MAX_DIMS; dim++) {
         int axis = array->rank - 1 - dim;
         if (array->base_addr) {
@@ -91,7 +93,8 @@ boxed mra_fortran_tile(const CFI_cdesc_t *name, const CFI_cdesc_t *array, const 
         int axis = field.dims - 1 - dim, length = (int)field.axes[axis].length;
         int halo = halos ? *(const int *)item(halos, dim, &field) : 0;
         mra_set_tile(&field, axis, *(const int *)item(sizes, dim, &field),
-                     length ? length - 2 * halo : 0, *(const int *)item(first, dim, &field) - 1, halo);
+                     length ? length - 2 * halo : 0, *(const int *)item(first, dim, &field) - 1,
+                     halo);
         field.axes[axis].periodic =
             periodic && mra_read_integer(item(periodic, dim, &field), periodic->elem_len);
     }
@@ -103,14 +106,15 @@ boxed mra_fortran_cyclic(const CFI_cdesc_t *name, const CFI_cdesc_t *array, cons
 {
     marea_field given = describe(name, MRA_CYCLIC, array);
     marea_field field =
-        marea_cyclic_(given.name, given.data, desc, nprow, npcol, myrow, mycol, given.type);
+        marea_cyclic_(given.name, 0, given.data, desc, nprow, npcol, myrow, mycol, given.type);
     field.element = given.element;
     if (given.dims == 2) {
         for (int axis = 0; axis < 2; axis++) {
             field.axes[axis].length = given.axes[axis].length;
             field.axes[axis].stride = given.axes[axis].stride;
         }
-    } else if (given.dims == 1 && (given.axes[0].stride == given.element || !given.axes[0].length)) {
+    } else if (given.dims == 1 &&
+               (given.axes[0].stride == given.element || !given.axes[0].length)) {
         field.axes[0].length = given.axes[0].length / mra_max(1, field.axes[1].length);
     } else {
         mra_abort("%s must have two dimensions, or one without gaps", field.name);
@@ -154,7 +158,8 @@ bool mra_fortran_step(const CFI_cdesc_t *step, const CFI_cdesc_t *limit, const C
     int count = (int)mra_max(0, list->dim[0].extent);
     marea_field fields[count + 1];
     for (int index = 0; index < count; index++)
-        memcpy(&fields[index], (const char *)list->base_addr + index * list->dim[0].sm, sizeof *fields);
+        memcpy(&fields[index], (const char *)list->base_addr + index * list->dim[0].sm,
+               sizeof *fields);
     if (!is_integer(step) || !is_integer(limit))
         mra_abort("the step and the limit of marea_step must be single integers");
     mra_flush_fortran = mra_fortran_flush;
@@ -169,7 +174,8 @@ struct mra_opening *mra_fortran_prepare(const CFI_cdesc_t *file, bool appending,
 {
     char given[PATH_MAX + 1];
     struct stat status;
-    struct mra_opening *opening = mra_prepare_opening(trimmed(file, given, sizeof given), appending);
+    struct mra_opening *opening =
+        mra_prepare_opening(trimmed(file, given, sizeof given), appending);
     /* Fortran would keep an old file's contents until the first write, and a stream's after it. */
     if (!opening || (!opening->keep && stat(opening->path, &status) == 0 &&
                      S_ISREG(status.st_mode) && truncate(opening->path, 0) != 0))

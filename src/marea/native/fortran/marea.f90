@@ -19,13 +19,13 @@ module marea
     public :: marea_plain, marea_sum, marea_root
     public :: marea_resumed, marea_split, marea_seed, marea_open, marea_checkpoint
     public :: marea_request, marea_answer, marea_pending, marea_granted, marea_cut_down
-    public :: marea_deferred, marea_refused, marea_ignored
+    public :: marea_deferred, marea_ignored
 
     integer(c_int64_t), parameter :: marea_forever = huge(0_c_int64_t)
 
     enum, bind(c)
         enumerator :: marea_pending, marea_granted, marea_cut_down
-        enumerator :: marea_deferred, marea_refused, marea_ignored
+        enumerator :: marea_deferred, marea_ignored
     end enum
 
     ! descriptors.c asserts that C's marea_field fits.
@@ -70,7 +70,7 @@ module marea
             bind(c, name='mra_fortran_block')
             import
             character(*, c_char), intent(in) :: name
-            type(*), target :: array(..)
+            type(*), intent(inout), target :: array(..)
             integer(c_int), intent(in), optional :: halo, dim
         end function
 
@@ -80,7 +80,7 @@ module marea
             bind(c, name='mra_fortran_tile')
             import
             character(*, c_char), intent(in) :: name
-            type(*), target :: array(..)
+            type(*), intent(inout), target :: array(..)
             integer(c_int), intent(in) :: sizes(:), first(:)
             integer(c_int), intent(in), optional :: halo(:)
             type(*), intent(in), optional :: periodic(:)
@@ -91,7 +91,7 @@ module marea
             bind(c, name='mra_fortran_cyclic')
             import
             character(*, c_char), intent(in) :: name
-            type(*), target :: array(..)
+            type(*), intent(inout), target :: array(..)
             integer(c_int), intent(in) :: desc(9)
             integer(c_int), value :: nprow, npcol, myrow, mycol
         end function
@@ -102,7 +102,7 @@ module marea
             bind(c, name='mra_fortran_records')
             import
             character(*, c_char), intent(in) :: name
-            type(*), target :: array(..)
+            type(*), intent(inout), target :: array(..)
             integer(c_int), intent(inout), target :: count
             type(c_funptr), intent(in), optional :: owner
         end function
@@ -111,21 +111,21 @@ module marea
         type(marea_field) function marea_plain(name, value) bind(c, name='mra_fortran_plain')
             import
             character(*, c_char), intent(in) :: name
-            type(*), target :: value(..)
+            type(*), intent(inout), target :: value(..)
         end function
 
         ! Numbers of which each rank holds a part. After a resize rank 0 has the sum, the others 0.
         type(marea_field) function marea_sum(name, value) bind(c, name='mra_fortran_sum')
             import
             character(*, c_char), intent(in) :: name
-            type(*), target :: value(..)
+            type(*), intent(inout), target :: value(..)
         end function
 
         ! Only rank 0 holds it.
         type(marea_field) function marea_root(name, value) bind(c, name='mra_fortran_root')
             import
             character(*, c_char), intent(in) :: name
-            type(*), target :: value(..)
+            type(*), intent(inout), target :: value(..)
         end function
 
         integer(c_int) function c_resumed() bind(c, name='marea_resumed')
@@ -142,7 +142,8 @@ module marea
             integer(c_int64_t), value :: seed
         end function
 
-        type(c_ptr) function c_prepare(file, appending, path, keep) bind(c, name='mra_fortran_prepare')
+        type(c_ptr) function c_prepare(file, appending, path, keep) &
+            bind(c, name='mra_fortran_prepare')
             import
             character(*, c_char), intent(in) :: file
             logical(c_bool), value :: appending
