@@ -75,7 +75,8 @@ class _Reader:
                     if len(known) > _REMEMBERED_ROWS:
                         known.clear()
                     shape = known[key] = self._shape(int(f5), int(f8), int(f9), int(f12))
-                if abs(submit) | abs(wait) | abs(run) | abs(label) >= _LARGEST:
+                usual = 0 <= label | submit | wait + 1 | run < _LARGEST
+                if not usual and abs(submit) | abs(wait) | abs(run) | abs(label) >= _LARGEST:
                     raise ValueError
             except ValueError:
                 if not (row := self._unusual(line, number)):

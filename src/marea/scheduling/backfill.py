@@ -44,7 +44,7 @@ class FirstK(Backfill):
     def admit(self, plan: Plan) -> None:
         stock, heads, aged = plan.stock, plan.queue.heads, plan.now - self._max_age
         any_aged = self._ages and (plan.kept or heads[0].since <= aged)
-        if not (any_aged or (plan.anything_fits() if self._ages else stock.free)):
+        if not (any_aged or heads[0].cores <= stock.free or plan.anything_fits()):
             return
         if plan.kept:
             plan.book_kept()

@@ -46,7 +46,8 @@ class Catalogue:
         if len(self._demands) >= REMEMBERED:
             self._demands.clear()
             self._shapes.clear()
-        self._check_names(request)
+        if request.partitions or request.only_nodes or request.excluded_nodes or request.licenses:
+            self._check_names(request)
         sizes = allowed_sizes(request.min_ranks, request.max_ranks, request.sizes)
         if not sizes or sizes[0] < 1:
             raise InputError(
@@ -64,13 +65,15 @@ class Catalogue:
             elsewhere = next(self._able_partitions(request, sizes[0]), None)
             problem, cure = mismatches[0].args
             raise InputError(f"the job {problem}; {f'try -p {elsewhere}' if elsewhere else cure}")
-        too_wide = bisect_left(sizes, True, key=lambda n: not any(s.spread(n) for s in shapes))
+        too_wide = 1
+        if request.kind is not Kind.RIGID:
+            too_wide = bisect_left(sizes, True, key=lambda n: not any(s.spread(n) for s in shapes))
         limits = [limit for s in shapes if (limit := _time_limit(request, s.partition))]
         demand = self._demands[request] = Demand(
             request=request,
             shapes=tuple(shapes),
             partition=shapes[0].partition.name,
-            sizes=sizes[: 1 if request.kind is Kind.RIGID else too_wide],
+            sizes=sizes[:too_wide],
             resizable=request.kind in (Kind.MALLEABLE, Kind.EVOLVING),
             time_limit=min(limits, default=None),
             cores=min(shape.fewest_cores(sizes[0]) for shape in shapes),

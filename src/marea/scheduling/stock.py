@@ -33,9 +33,13 @@ class Stock:
 
     def shadow(self, amount: int) -> tuple[Seconds, int]:
         """When so many, more than are free now, will be; and how many more there will be then."""
-        free = list(accumulate(self.amounts, initial=self.free - amount))
-        at = bisect_left(free, 0, 1)
-        return (self.dues[at - 1], free[at]) if at < len(free) else (math.inf, 0)
+        spare, at = self.free - amount, 0
+        for back in self.amounts:
+            spare += back
+            if spare >= 0:
+                return self.dues[at], spare
+            at += 1  # noqa: SIM113, as enumerate is slower
+        return math.inf, 0
 
 
 class Profile:
