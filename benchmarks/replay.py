@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.replay [LOG:POLICY ...]
 """
 
+import compileall
 import csv
 import resource
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import marea
 from benchmarks.figures import figure, shared_folder
 
 # The most CPU time allowed, against the reference's; None where only the starts are checked.
@@ -70,6 +72,7 @@ def compare(name, policy, most, scratch):
 
 
 def main():
+    compileall.compile_dir(Path(marea.__file__).parent, quiet=1)  # as installing does
     with tempfile.TemporaryDirectory() as scratch:
         for case in sys.argv[1:] or CASES:
             compare(*case.split(":"), CASES.get(case), Path(scratch))
