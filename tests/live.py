@@ -13,12 +13,12 @@ import msgspec
 import psutil
 import pytest
 
+from marea.backends.slurm.login import is_login_node
 from marea.protocol.client import Client
 from marea.protocol.home import Home
 from marea.protocol.records import JobRecord, Status
 from marea.protocol.requests import Cancel, GetStatus, ListQueue, Show, Wait
 from marea.protocol.startup import stop_server
-from marea.server.site import may_be_login_node
 
 PATIENCE_SECONDS = 120
 
@@ -75,7 +75,7 @@ class LiveQueue:
             timeout=PATIENCE_SECONDS,
             check=False,
         )
-        if expect != 2 and "may be a login node" in done.stderr and may_be_login_node():
+        if expect != 2 and "may be a login node" in done.stderr and is_login_node():
             pytest.skip("beside Slurm, no server starts unasked")
         assert expect in (None, done.returncode), f"{done}\n{self.server_log()}"
         return done

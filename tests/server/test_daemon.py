@@ -10,13 +10,13 @@ import sys
 
 import pytest
 
+from marea.backends.slurm.login import is_login_node
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, Launch
 from marea.protocol.client import open_reply
 from marea.protocol.home import Home, socket_address
 from marea.protocol.records import Receipt
 from marea.protocol.requests import HEADER, MAX_REQUEST_BYTES, VERSION, Submit
-from marea.server.site import may_be_login_node
 from tests.live import one_node, until
 
 pytestmark = pytest.mark.slow
@@ -41,7 +41,7 @@ def test_jobs_outlive_a_killed_server_and_the_next_adopts_them(queue):
     assert queue.output(goes_on) == "once\n"
 
 
-@pytest.mark.skipif(may_be_login_node(), reason="beside Slurm, no server starts unasked")
+@pytest.mark.skipif(is_login_node(), reason="beside Slurm, no server starts unasked")
 def test_many_first_submissions_at_once_share_one_server(queue):
     clients = [queue.spawn("submit", "--parsable", "--hold", "--", "true") for _ in range(6)]
     assert sorted(int(client.communicate()[0]) for client in clients) == [1, 2, 3, 4, 5, 6]

@@ -136,7 +136,9 @@ def command_across(
     # Given one list of hosts, Open MPI would put rank 0 on its own, wherever that is listed.
     parts = [[":", "--host", f"{host}:{n}", "-n", str(n), *program] for host, n in reach.ranks]
     words = [word for part in parts for word in part]
-    return [launcher.path, "--oversubscribe", "--bind-to", "none", *options, *words[1:]]
+    # It looks for its daemon beside the path that it was called by.
+    path = os.path.realpath(launcher.path)
+    return [path, "--oversubscribe", "--bind-to", "none", *options, *words[1:]]
 
 
 def settings_across(reach: Reach) -> Mapping[str, str]:

@@ -183,4 +183,5 @@ class LiveRun:
 
 
 def _may_change(record: JobRecord, now: Seconds) -> bool:
-    return record.state is not JobState.PENDING or (record.begin or 0) > now
+    waits_for_site = record.reason == "lease"
+    return waits_for_site or record.state is not JobState.PENDING or (record.begin or 0) > now

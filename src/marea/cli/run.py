@@ -13,6 +13,7 @@ import click
 from msgspec.structs import replace
 
 from marea.cli.job_options import check_launch
+from marea.cli.leases import backend_option
 from marea.cli.output import json_option, warn
 from marea.formats.workload_file import read_workload
 from marea.model.errors import InputError
@@ -41,11 +42,13 @@ INTERRUPTED = 130
 @click.option("--backfill", metavar="NAME", help="Override the policy's backfill.")
 @click.option("--resizing", metavar="NAME", help="Override the policy's resizing.")
 @click.option("--placement", metavar="NAME", help="Override the policy's placement.")
+@backend_option
 @json_option
 def run(
     workload_file: Path,
     cluster: Path | None,
     policies: tuple[str, ...],
+    backend: str | None,
     as_json: bool,
     **choices: str | None,
 ) -> None:
@@ -58,19 +61,31 @@ def run(
     Try:  marea run examples/demo.toml --policy easy --policy elastic
     """
     # Imported here, so that `marea --help` need not load Rich.
+    from marea.backends.slurm import allocation
+    from marea.backends.slurm.login import is_login_node
     from marea.cli.live_run import LiveRun
     from marea.cli.live_view import watch
     from marea.cli.run_results import Result, collect, print_document, print_results
 
     workload = _read(workload_file)
-    folder = Path(tempfile.mkdtemp(prefix="marea-run-"))
+    backend = backend or ("allocation" if allocation.is_inside() else None)
+    # Other nodes must see the server's home and the jobs' output, and /tmp is each node's own.
+    shared = Path.cwd() if backend not in (None, "local") or is_login_node() else None
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="marea-run-", dir=shared))
+    except OSError as error:
+        raise InputError(
+            f"cannot make a folder for the output in {shared or tempfile.gettempdir()}: "
+            f"{error.strerror}; run this from a folder that you can write"
+        ) from None
+    cores = workload.cores if backend in (None, "local") else None
     results: list[Result] = []
     try:
-        with _cluster_file(cluster, workload.cores) as cluster_file:
-            base = Settings(cluster_file, **choices)
+        with _cluster_file(cluster, cores) as cluster_file:
+            base = Settings(cluster_file, backend=backend, **choices)
             every = [replace(base, policy=policy) for policy in dict.fromkeys(policies)] or [base]
             for settings in every:
-                with _server(settings, folder) as client:
+                with _server(settings, folder, shared) as client:
                     if not results:
                         _try_settings(client, every)
                     name = settings.policy or client.ask(GetStatus(), Status).policy
@@ -104,9 +119,9 @@ def _cluster_file(named: Path | None, cores: int | None) -> Iterator[str | None]
 
 
 @contextmanager
-def _server(settings: Settings, folder: Path) -> Iterator[Client]:
+def _server(settings: Settings, folder: Path, shared: Path | None) -> Iterator[Client]:
     """If it fails, its log is saved in `folder`, since its home goes with it."""
-    with private_server(settings) as client:
+    with private_server(settings, shared and folder) as client:
         try:
             yield client
         except ServerError as error:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 from msgspec import structs
 
+from marea.cli.leases import backend_option, summary
 from marea.cli.output import format_time, harmless, json_option, print_fields, print_json, warn
 from marea.model.units import plural
 from marea.protocol.client import Client, NoServer
@@ -48,7 +49,7 @@ def server() -> None:
 
 @server.command()
 @_settings_options
-@click.option("--backend", type=click.Choice(["local"]), expose_value=False, help="Where jobs run.")
+@backend_option
 @click.option("--foreground", is_flag=True, help="Stay, and log to standard error.")
 @json_option
 def start(foreground: bool, as_json: bool, **settings: Any) -> None:
@@ -118,10 +119,12 @@ def status(as_json: bool) -> None:
             ("Process", f"{now.pid} on {now.host}, since {format_time(now.started)}"),
             ("Home", now.home),
             ("Cluster", _cluster(now)),
+            ("Leases", summary(now.leasing) if now.leasing else None),
             ("Policy", _policy(now)),
             ("Licences", "; ".join(licenses) or None),
             ("Jobs", f"{now.running_jobs:,} running, {now.pending_jobs:,} waiting"),
             *(("Warning", warning) for warning in now.warnings),
+            *(("Warning", trouble) for trouble in (now.leasing.troubles if now.leasing else ())),
         ]
     )
 
@@ -133,6 +136,11 @@ def _report(verb: str, now: Status, as_json: bool) -> None:
         print_json(_document(now))
     else:
         click.echo(harmless(f"{verb}: policy {_policy(now)} on {_cluster(now)}"))
+        if now.leasing and now.backend != "allocation":
+            click.echo(
+                f"Leases: {summary(now.leasing)}. To change these caps, set max_nodes and "
+                "max_node_hours under [slurm] in a --cluster file."
+            )
 
 
 def _document(now: Status) -> dict[str, object]:
@@ -142,13 +150,14 @@ def _document(now: Status) -> dict[str, object]:
 def _cluster(now: Status) -> str:
     gpus = f", {plural(now.gpus, 'GPU')}" if now.gpus else ""
     sizes = f"{plural(now.nodes, 'node')}, {plural(now.cores, 'core')}{gpus}"
-    return f"{now.settings.cluster_file or 'this machine'} ({sizes})"
+    leased = {"slurm": "Slurm's cluster", "allocation": "this allocation"}.get(now.backend)
+    return f"{leased or now.settings.cluster_file or 'this machine'} ({sizes})"
 
 
 def _policy(now: Status) -> str:
     choices = [
         f"{choice} {name}"
         for choice, name in structs.asdict(now.settings).items()
-        if name and choice not in ("cluster_file", "policy")
+        if name and choice not in ("cluster_file", "policy", "backend")
     ]
     return now.policy + (f" with {', '.join(choices)}" if choices else "")

@@ -23,6 +23,7 @@ from marea.cli.job_options import check_launch, job_options, spec_of
 from marea.cli.output import format_time, harmless, warn
 from marea.cli.terminal import relay_terminal
 from marea.formats.values import fold_hosts
+from marea.model.errors import InputError
 from marea.model.job import JobSpec, JobState
 from marea.model.units import plural
 from marea.protocol.client import Client
@@ -61,7 +62,11 @@ def shell(command: tuple[str, ...], **flags: str | bool | None) -> None:
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda number, frame: sys.exit(128 + number))
     # The server makes the home in which the door opens.
-    client.ask(GetStatus(), Status)
+    if client.ask(GetStatus(), Status).leasing:
+        raise InputError(
+            "a terminal cannot be handed to a job on another host; for an interactive job on "
+            "Slurm, use `salloc` or `srun --pty`"
+        )
     with _listening(door) as listener:
         receipt = client.ask(Submit(_calling_back(spec, door)), Receipt)
         name = str(receipt.id)

@@ -8,14 +8,15 @@ from itertools import islice
 import click
 
 from marea.cli.connection import connect, connect_if_used
+from marea.cli.leases import print_leases
 from marea.cli.output import format_time, json_option, print_json, print_table
 from marea.formats.values import fold_hosts, parse_duration
 from marea.model.energy import format_joules
 from marea.model.errors import InputError
 from marea.model.job import JobState, Kind
 from marea.model.units import Seconds, format_bytes
-from marea.protocol.records import JobRecord, NodeRecord, ShareRecord
-from marea.protocol.requests import ListHistory, ListNodes, ListQueue, ListShares
+from marea.protocol.records import JobRecord, NodeRecord, ShareRecord, Status
+from marea.protocol.requests import GetStatus, ListHistory, ListNodes, ListQueue, ListShares
 
 NAME_WIDTH = 30
 HISTORY_LINES = 50
@@ -139,13 +140,21 @@ def history(
 
 
 @click.command()
+@click.option("--leases", is_flag=True, help="List Slurm leases instead, with the last that ended.")
 @json_option
-def nodes(as_json: bool) -> None:
+def nodes(leases: bool, as_json: bool) -> None:
     """List the nodes, with what is in use on each.
 
     Nodes that are alike and hold the same jobs share a line; its figures are for one of them.
     """
-    records = connect().ask(ListNodes(), list[NodeRecord])
+    client = connect()
+    leasing = client.ask(GetStatus(), Status).leasing
+    if leases:
+        if leasing is None:
+            raise InputError("this server leases no nodes; that takes --backend slurm")
+        print_json(leasing) if as_json else print_leases(leasing, ended_too=True)
+        return
+    records = client.ask(ListNodes(), list[NodeRecord])
     if as_json:
         print_json(records)
         return
@@ -161,12 +170,26 @@ def nodes(as_json: bool) -> None:
             " ".join([f"{node.gpus_used}/{node.gpus}", *node.gpu_types]) if node.gpus else None,
             ",".join(node.features) or None,
             jobs or None,
+            *[node.lease] * bool(leasing),
         )
         alike.setdefault(line, []).append(node.name)
     print_table(
-        ("NODES", "PARTITIONS", "STATE", ">CORES", ">MEMORY", "GPUS", "FEATURES", "JOBS"),
+        (
+            "NODES",
+            "PARTITIONS",
+            "STATE",
+            ">CORES",
+            ">MEMORY",
+            "GPUS",
+            "FEATURES",
+            "JOBS",
+            *["LEASE"] * bool(leasing),
+        ),
         ((fold_hosts(names), *line) for line, names in alike.items()),
     )
+    if leasing:
+        click.echo()
+        print_leases(leasing, ended_too=False)
 
 
 @click.command()

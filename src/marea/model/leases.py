@@ -6,6 +6,10 @@ from msgspec import Struct
 
 from marea.model.units import Seconds
 
+TAG_PREFIX = "marea-"
+LOAN_SUFFIX = "-loan"
+"""Ends the tag of a lease that is only for growth, so that no other marea makes way for it."""
+
 
 class Bounds(Struct, frozen=True):
     """What a partition allows one lease."""
@@ -75,6 +79,8 @@ class Lease(Struct, omit_defaults=True):
     """The node of its batch script, which goes back last."""
     started: Seconds | None = None
     expires: Seconds | None = None
+    confirmed: bool = False
+    """`expires` is the site's word, and not just the least that was asked for."""
     ended: Seconds | None = None
     expected_start: Seconds | None = None
     reason: str | None = None
@@ -84,11 +90,17 @@ class Lease(Struct, omit_defaults=True):
     used: bool = False
     """Some job has run on it."""
 
+    @property
+    def size(self) -> int:
+        """The nodes that it has, or may come to have."""
+        return len(self.nodes) or self.ask.max_nodes
+
     def spent(self, now: Seconds) -> float:
         """In node-seconds."""
         if self.counted_until is None or self.state is LeaseState.ENDED:
             return self.node_seconds
-        until = min(now, self.expires or now)
+        limit = self.expires if self.confirmed else (self.started or now) + self.ask.max_time
+        until = min(now, limit or now)
         return self.node_seconds + len(self.nodes) * max(0.0, until - self.counted_until)
 
 

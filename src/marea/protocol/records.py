@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from marea.model.job import JobId, JobState, Mechanism, Request
 from marea.model.units import Bytes, Seconds, plural
+from marea.protocol.lease_records import LeasingStatus
 from marea.protocol.requests import Settings
 
 
@@ -189,7 +190,8 @@ class Outcome(Struct):
 class NodeRecord(Struct, gc=False):
     name: str
     state: str
-    """`idle`, `mixed`, `allocated`, `draining` or `drained`."""
+    """`idle`, `mixed`, `allocated`, `draining` or `drained`; on Slurm also `unleased`, `starting`
+    or `returning`."""
     reason: str | None
     partitions: list[str]
     features: tuple[str, ...]
@@ -201,6 +203,9 @@ class NodeRecord(Struct, gc=False):
     gpus_used: int
     gpu_types: list[str]
     jobs: list[JobId]
+    lease: str | None = None
+    load: float | None = None
+    """Of a leased node, over the last minute."""
 
 
 class ShareRecord(Struct):
@@ -234,3 +239,4 @@ class Status(Struct):
     running_jobs: int
     pending_jobs: int
     warnings: list[str]
+    leasing: LeasingStatus | None = None

@@ -30,6 +30,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     backfill: str | None = None
     resizing: str | None = None
     placement: str | None = None
+    backend: str | None = None
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True, forbid_unknown_fields=True):

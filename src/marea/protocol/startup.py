@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -32,7 +33,8 @@ def start_server(home: Home, change: Reload | None = None) -> Status | None:
             holder = home.lock_holder()
             if holder is None:
                 return _await_ready(_spawn(home, Startup(str(home.folder), change)), home)
-            if time.monotonic() > deadline:
+            elsewhere = " on " in holder and not holder.endswith(f" on {socket.gethostname()}")
+            if elsewhere or time.monotonic() > deadline:
                 raise ServerError(
                     f"{home.folder} is held by a server ({holder}) that does not answer here; "
                     "use it on that machine, or set MAREA_HOME to another folder"
@@ -54,9 +56,11 @@ def stop_server(home: Home) -> Status:
 
 
 @contextmanager
-def private_server(settings: Settings) -> Iterator[Client]:
+def private_server(settings: Settings, within: Path | None = None) -> Iterator[Client]:
     """A server in a temporary home. It and its jobs end with the block, or with this process."""
-    with tempfile.TemporaryDirectory(prefix="marea-") as folder:
+    with tempfile.TemporaryDirectory(
+        prefix="marea-", dir=within, ignore_cleanup_errors=True
+    ) as folder:
         home = Home(Path(folder))
         with _spawn(home, Startup(folder, Reload(settings), private=True)) as process:
             try:

@@ -87,6 +87,7 @@ def _queued(
     if obstacle := forecast.obstacle(job):
         yield {
             "nodes drained": "Too many of the nodes that it could use are drained.",
+            "lease": "The nodes that are leased now cannot hold it.",
             "partition down": f"Partition {job.cohort.demand.partition} is down.",
         }.get(obstacle) or f"It waits because {engine.quotas.obstacle(job, job.sizes[0])}."
         return

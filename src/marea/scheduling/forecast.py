@@ -54,7 +54,8 @@ class Forecast:
             engine, reason = self._engine, None
             if not engine.ledger.in_service(job):
                 up = any(shape.partition.up for shape in job.cohort.demand.shapes)
-                reason = "nodes drained" if up else "partition down"
+                absent = "lease" if engine.cluster.leasing else "nodes drained"
+                reason = absent if up else "partition down"
             elif limit := engine.quotas.obstacle(job, job.sizes[0]):
                 reason = "array throttle" if limit.startswith("its array") else "user limit"
             self._obstacles[job.cohort] = reason

@@ -1,6 +1,6 @@
 """The ledger of any cluster: cores, memory and GPUs on each node, and licences."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -39,6 +39,9 @@ class NodeLedger:
         """Jobs whose two generations both have their memory."""
         self._open = np.ones(len(cluster.nodes), np.int64)
         self._all_open = True
+        self._undrained, self._offered = self._open.copy(), self._open.copy()
+        self._closing = np.full(len(cluster.nodes), np.inf)
+        self._needed_until: Callable[[Job], Seconds] | None = None
         self._rooms: dict[tuple[Shape, ...], int] = {}
 
     def timeline(self, now: Seconds) -> Timeline:
@@ -103,6 +106,8 @@ class NodeLedger:
         count, least = spread
         if room is None:
             room = self.room_in(shape, free, own=own)
+        if self._needed_until:
+            room = room * (self._closing >= self._needed_until(job))
         able = (room >= least).nonzero()[0] if order is None else order[room[order] >= least]
         if own is not None and shape.max_nodes:
             new = able[own[able] == 0]
@@ -287,8 +292,19 @@ class NodeLedger:
 
     def drain(self, nodes: Iterable[str], drained: bool) -> None:
         index = self.table.index
-        self._open[[index[name] for name in nodes if name in index]] = not drained
-        self._all_open = bool(self._open.all())
+        self._undrained[[index[name] for name in nodes if name in index]] = not drained
+        self._reopen()
+
+    def offer(self, nodes: Mapping[str, Seconds], needed_until: Callable[[Job], Seconds]) -> None:
+        """Only these nodes are in service, each until its time, and for jobs that ask no more."""
+        known = {self.table.index[name]: nodes[name] for name in nodes.keys() & self.table.index}
+        self._offered[:], self._needed_until = 0, needed_until
+        self._offered[list(known)], self._closing[list(known)] = 1, list(known.values())
+        self._reopen()
+
+    def _reopen(self) -> None:
+        self._open = self._undrained * self._offered
+        self._all_open = bool(self._open.all()) and not self._needed_until
         self._rooms.clear()
 
     def in_service(self, job: Job) -> bool:

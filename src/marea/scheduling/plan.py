@@ -2,9 +2,9 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from marea.model.cluster import Cluster
 from marea.model.job import Kind
@@ -19,6 +19,9 @@ from marea.scheduling.ledger import GatedLedger, Timeline
 from marea.scheduling.loans import Loans
 from marea.scheduling.queue import by_place
 from marea.scheduling.stock import OPEN
+
+if TYPE_CHECKING:
+    from marea.scheduling.node_ledger import NodeLedger
 
 _start = attrgetter("reservation.start")
 
@@ -296,6 +299,26 @@ class Plan:
     def revoke(self, job: Job) -> None:
         """Before backfill: a promised job that has not started goes back to the queue."""
         self._loans.revoke(job, self.now)
+
+    def offer(
+        self, nodes: Mapping[str, Seconds], must_last: Callable[[Job], Seconds], now: Seconds
+    ) -> None:
+        """Only these nodes are in service, each until its time, unless they are drained too.
+
+        A job is admitted only to nodes that have `must_last(job)` seconds left.
+        """
+        # A cluster that leases has partitions, and so never the ledger of cores alone.
+        cast("NodeLedger", self._ledger).offer(nodes, lambda job: self.now + must_last(job))
+        self._timeline, self._reserved, self._kept_booked = None, 0, False
+        self.restricted = self._stale = True
+        self._loans.revoke_all(now)
+        self.wake_at(now)
+
+    def lacks_only_nodes(self, job: Job) -> bool:
+        """False for a waiting job that more nodes would not help."""
+        up = any(shape.partition.up for shape in job.cohort.demand.shapes)
+        unlicensed = job.spec.request.licenses and "licences" in (self._ledger.shortage(job) or "")
+        return up and not (unlicensed or self._dispatch.quotas.obstacle(job, job.sizes[0]))
 
     def command(self, command: Command) -> None:
         """A rule's own action, for whoever drives the engine to carry out."""

@@ -8,6 +8,7 @@ from marea.model.errors import InputError
 from marea.model.job import Dependency, JobId, JobSpec, JobState
 from marea.protocol.records import Prospect, Receipt
 from marea.scheduling.events import Ended, Submitted
+from marea.server import lease_view
 from marea.server.job import Job
 from marea.server.lookup import find_ids
 from marea.server.queue import Queue
@@ -25,6 +26,7 @@ def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
     if launch is None or not (launch.command or launch.script):
         raise InputError("the job has nothing to run; give it a command or a script")
     spec = _resolved(queue, asked, caller)
+    queue.check(spec)
     jobs = _expand(queue, asked, spec)
     ended = ended_dependencies(queue, jobs)
     for count, job in enumerate(jobs):
@@ -39,11 +41,13 @@ def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
         job.spec_id, job.launch_id = spec_id, launch_id
         queue.active[job.id] = job
         queue.save(job)
-    return Receipt(jobs[0].id, len(jobs) if spec.array else None, _doomed(spec, ended))
+    warnings = _doomed(spec, ended) + (lease_view.troubles(queue.leasing) if queue.leasing else [])
+    return Receipt(jobs[0].id, len(jobs) if spec.array else None, warnings)
 
 
 def preview(queue: Queue, asked: JobSpec, caller: str) -> Prospect:
     spec = structs.replace(_resolved(queue, asked, caller), application=None)
+    queue.check(spec)
     outlook = queue.engine.preview(spec, queue.now())
     return Prospect(outlook.reason, outlook.priority, outlook.expected_start)
 

@@ -6,7 +6,9 @@ import logging
 import sqlite3
 from typing import assert_never
 
+from marea.backends.leased.backend import LeasedBackend
 from marea.backends.local.backend import LocalBackend
+from marea.model.errors import InputError
 from marea.protocol import requests as ask
 from marea.protocol.home import Home
 from marea.protocol.records import CheckpointOutcome, JobRecord, Outcome, Status
@@ -24,7 +26,7 @@ STOP_PATIENCE_SECONDS = 3.0
 
 
 class Api:
-    def __init__(self, queue: Queue, backend: LocalBackend, home: Home) -> None:
+    def __init__(self, queue: Queue, backend: LocalBackend | LeasedBackend, home: Home) -> None:
         self._queue = queue
         self._backend = backend
         self._home = home
@@ -99,7 +101,13 @@ class Api:
             case ask.GetStatus():
                 return self.status()
             case ask.Reload():
-                queue.reload(site_as_asked(request, queue.site))
+                site = site_as_asked(request, queue.site)
+                if site.backend != queue.site.backend:
+                    raise InputError(
+                        f"the server runs on the {queue.site.backend} back end, and cannot change "
+                        f"to {site.backend} while it runs; stop it first with `marea server stop`"
+                    )
+                queue.reload(site)
                 self._backend.reconfigure(queue.site.cluster)
                 log.info("reloaded: %s", queue.site.settings)
                 return self.status()

@@ -81,6 +81,8 @@ def update(queue: Queue, request: Update) -> Outcome:
     def change(job: Job) -> None:
         _must_be_active(job)
         spec = _updated(job, request)
+        if request.time_limit or request.more_time or request.partitions:
+            queue.check(spec)
         queue.tell(Updated(job.id, job.for_engine(spec)))
         if job.run and (request.time_limit, request.more_time) != (None, None):
             job.run.time_limit = spec.request.time_limit or None

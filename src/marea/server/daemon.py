@@ -23,6 +23,8 @@ from marea.protocol.records import Status
 from marea.protocol.requests import Reply, Startup
 from marea.server import control
 from marea.server.api import Api
+from marea.server.claim import Claim
+from marea.server.leasing import Leasing, stored_book
 from marea.server.listener import Listener
 from marea.server.queue import Queue
 from marea.server.reports import on_report
@@ -39,19 +41,36 @@ def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
     """Return when told to stop. Jobs go on, unless the server is private."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     home = Home(Path(startup.home))
-    with _holding(home):
+    with _holding(home), closing(Claim(home)) as claim:
         # A home gets a store only with a server that starts, since a store makes others start.
         site = None if home.store.exists() else _choose_site(startup, None)
+        if site and site.backend != "local":
+            claim.take()
         os.close(home.open_private(home.store))
         with closing(Store(home.store)) as store:
-            site = site or _choose_site(startup, store.note("site", Site))
-            asyncio.run(_run(home, store, site, startup.private, on_ready))
+            if site is None:
+                last = store.note("site", Site)
+                site = _choose_site(startup, last)
+                if last and last.backend != site.backend:
+                    _check_nothing_runs(store, last.backend)
+            if site.backend != "local":
+                claim.take()
+            asyncio.run(_run(home, claim, store, site, startup.private, on_ready))
 
 
 def _choose_site(startup: Startup, last: Site | None) -> Site:
     site = site_as_asked(startup.change, last) if startup.change else site_as_it_was(last)
     build_engine(site.cluster)
     return site
+
+
+def _check_nothing_runs(store: Store, backend: str) -> None:
+    book = stored_book(store)
+    if any(job.run for job in store.active()) or (book and book.live()):
+        raise InputError(
+            f"jobs or leases are left from the {backend} back end, and no other could look after "
+            f"them; start it with --backend {backend}, and let them end or cancel them"
+        )
 
 
 @contextmanager
@@ -75,11 +94,17 @@ def _holding(home: Home) -> Iterator[None]:
 
 
 async def _run(
-    home: Home, store: Store, site: Site, private: bool, on_ready: Callable[[Status], None]
+    home: Home,
+    claim: Claim,
+    store: Store,
+    site: Site,
+    private: bool,
+    on_ready: Callable[[Status], None],
 ) -> None:
     loop = asyncio.get_running_loop()
-    backend = LocalBackend(home.folder, site.cluster)
-    queue = Queue(store, site, backend)
+    leasing = Leasing(home, claim, store, site) if site.cluster.leasing else None
+    backend = leasing.backend if leasing else LocalBackend(home.folder, site.cluster)
+    queue = Queue(store, site, backend, leasing)
     api = Api(queue, backend, home)
     listener = Listener(home, api)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -94,6 +119,8 @@ async def _run(
 
     await backend.open([queue.order(job) for job in queue.running()], partial(on_report, queue))
     try:
+        if leasing:
+            await leasing.open(queue)
         queue.open()
         await _unless_broken(queue, queue.settled())
         await listener.open()
@@ -111,8 +138,12 @@ async def _run(
             await listener.close(Reply(failure=str(error)))
             raise
         await listener.close(Reply(stopping=True))
+        if leasing:
+            await _unless_broken(queue, leasing.wind_down())
         await _unless_broken(queue, queue.settled())
     finally:
+        if leasing:
+            leasing.close()
         queue.close()
         await backend.close()
     log.info("stopped")

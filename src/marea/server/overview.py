@@ -8,6 +8,7 @@ from msgspec import structs
 from marea.model.allocation import Share
 from marea.protocol.home import Home
 from marea.protocol.records import LicenseRecord, NodeRecord, ShareRecord, Status
+from marea.server import lease_view
 from marea.server.job import Run
 from marea.server.queue import Queue
 
@@ -48,6 +49,8 @@ def list_nodes(queue: Queue) -> list[NodeRecord]:
             node.state = "draining" if node.jobs else "drained"
         elif node.jobs:
             node.state = "mixed" if node.cores_used < node.cores else "allocated"
+    if queue.leasing:
+        lease_view.mark_nodes(queue.leasing, nodes)
     return list(nodes.values())
 
 
@@ -73,7 +76,7 @@ def status(queue: Queue, home: Home, started: float) -> Status:
         host=site.host,
         home=str(home.folder),
         started=started,
-        backend="local",
+        backend=site.backend,
         policy=site.cluster.scheduler.policy,
         settings=site.settings,
         nodes=len(site.cluster.nodes),
@@ -85,4 +88,5 @@ def status(queue: Queue, home: Home, started: float) -> Status:
         running_jobs=len(running),
         pending_jobs=len(queue.active) - len(running),
         warnings=list(site.warnings),
+        leasing=lease_view.status(queue.leasing, queue.now()) if queue.leasing else None,
     )

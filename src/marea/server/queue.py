@@ -19,8 +19,9 @@ from marea.scheduling.actions import Answer, Resize, Start, Suspend
 from marea.scheduling.events import Ended, Event
 from marea.scheduling.outlook import Outlook
 from marea.scheduling.planning.records import Search
-from marea.server import checkpoints
+from marea.server import checkpoints, lease_view
 from marea.server.job import Job, Resizing, Run
+from marea.server.leasing import Leasing
 from marea.server.metering import Metering
 from marea.server.replay import rebuild_engine
 from marea.server.searches import Searches
@@ -39,9 +40,12 @@ LEARNING_WHILE_RUNNING = 180.0
 
 
 class Queue:
-    def __init__(self, store: Store, site: Site, backend: Backend) -> None:
+    def __init__(
+        self, store: Store, site: Site, backend: Backend, leasing: Leasing | None = None
+    ) -> None:
         self.store = store
         self.backend = backend
+        self.leasing = leasing
         self.active = {job.id: job for job in store.active()}
         """Waiting and running."""
         self.drained: dict[str, str | None] = store.note("drained", dict[str, str | None]) or {}
@@ -98,8 +102,9 @@ class Queue:
         self.call_pass()
 
     def _adopt(self, site: Site, learning: bytes | None) -> None:
+        rule = self.leasing.adopt(site) if self.leasing else None
         self.engine = rebuild_engine(
-            site.cluster, self.active, self.store, self.drained, learning, self.now()
+            site.cluster, self.active, self.store, self.drained, learning, self.now(), rule
         )
         self.site = site
         self.store.set_note("site", site)
@@ -155,8 +160,22 @@ class Queue:
     def forecast(self) -> dict[JobId, Outlook]:
         now = self.now()
         if self._forecast is None or now > self._forecast[0] + FORECAST_SECONDS:
-            self._forecast = (now, self.engine.forecast(now))
+            outlooks = self.engine.forecast(now)
+            for job, outlook in outlooks.items() if self.leasing else ():
+                outlooks[job] = self.amend(job, outlook)
+            self._forecast = (now, outlooks)
         return self._forecast[1]
+
+    def amend(self, job: JobId, outlook: Outlook) -> Outlook:
+        """With what the site says of the lease that the job waits for, if it waits for one."""
+        if self.leasing is None:
+            return outlook
+        return lease_view.amend(self.leasing, self.engine.jobs[job], outlook)
+
+    def check(self, spec: JobSpec) -> None:
+        """Raises InputError for a job that no lease could ever hold."""
+        if self.leasing:
+            self.leasing.rule.rules.check(spec, self.engine.catalogue.resolve(spec.request))
 
     async def settled(self) -> None:
         """Return when all changes so far are scheduled and on disk."""
@@ -200,9 +219,14 @@ class Queue:
                 elif isinstance(action, Suspend):
                     # The engine has promised its cores to another, so it must go either way.
                     job = self.active[action.job]
-                    checkpoints.suspend(self, job, str(action.motive), force=True)
+                    # On a lease, one that cannot save itself may as well use the time that is left.
+                    checkpoints.suspend(self, job, str(action.motive), force=not self.leasing)
                 elif isinstance(action, Search):
                     self._effects.append(partial(self.searches.start, action))
+                elif self.leasing:
+                    self._effects.append(partial(self.leasing.carry_out, action))
+            if self.leasing:
+                self.leasing.save()
             if now >= self._learning_due:
                 self._save_learning()
             self.store.commit()

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Mapping
 
+from marea.leasing.notices import Resumed
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobState
 from marea.model.units import Seconds
 from marea.policies.registry import build_engine
+from marea.scheduling.choices import Rule
 from marea.scheduling.engine import Engine
 from marea.scheduling.events import Adopted, Drained, Narrowed, Resizable, Submitted
 from marea.server.job import Job
@@ -21,9 +23,12 @@ def rebuild_engine(
     drained: Collection[str],
     learning: bytes | None,
     now: Seconds,
+    leases: Rule | None = None,
 ) -> Engine:
     """An engine that stands where the last one stood, after a restart or a reload."""
-    engine = build_engine(cluster)
+    engine = build_engine(cluster, [leases] if leases else [])
+    if leases:
+        engine.handle(Resumed(), now)
     if learning is not None:
         engine.load_learning(learning, now)
     if nodes := tuple(node.name for node in cluster.nodes if node.name in drained):

@@ -1,13 +1,13 @@
 """Which cluster a server schedules, and by which policy."""
 
-import os
-import shutil
 import socket
 from pathlib import Path
 
 from msgspec import Struct, structs
 
+from marea.backends.lessors import SITES
 from marea.backends.local.machine import discover
+from marea.backends.slurm.login import is_login_node
 from marea.formats.cluster_file import read_cluster
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
@@ -15,7 +15,6 @@ from marea.model.units import plural
 from marea.protocol.requests import Reload, Settings
 
 CHOICES = ("order", "backfill", "resizing", "placement")
-SLURM_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")
 
 
 class Site(Struct, frozen=True):
@@ -23,59 +22,82 @@ class Site(Struct, frozen=True):
     cluster: Cluster
     host: str
     warnings: tuple[str, ...] = ()
+    backend: str = "local"
 
 
 def site_as_asked(change: Reload, last: Site | None) -> Site:
     """A new cluster file brings its own policy, and a new policy its own choices."""
     asked = change.settings
     if last is None or change.defaults or asked.cluster_file:
-        return _read(asked)
+        return _read(asked, last)
     kept = Settings(last.settings.cluster_file) if asked.policy else last.settings
-    return _read(structs.replace(kept, **_given(asked, ("policy", *CHOICES))))
+    return _read(structs.replace(kept, **_given(asked, ("policy", "backend", *CHOICES))), last)
 
 
 def site_as_it_was(last: Site | None) -> Site:
     """For a server that nobody asked for. A cluster file gone bad must not strand its jobs."""
-    if (last is None or last.host != socket.gethostname()) and may_be_login_node():
-        raise InputError(
-            "this machine has Slurm's commands, so it may be a login node, where jobs must not "
-            "run. To run jobs on this very machine, say so once: marea server start --backend local"
-        )
     if last is None:
-        return _read(Settings())
+        return _read(Settings(), None)
+    host = socket.gethostname()
+    if last.backend == "local" and last.host != host:
+        _refuse_login_node()
     try:
-        return _read(last.settings)
+        return _read(last.settings, last)
     except InputError as error:
-        return structs.replace(last, warnings=(f"{error}; going on with the cluster as it was",))
+        remark = f"{error}; going on with the cluster as it was"
+        return structs.replace(last, host=host, warnings=(remark,))
 
 
-def may_be_login_node() -> bool:
-    """Slurm's commands are here, and are not just a distribution's package that nobody set up."""
-    sbatch = shutil.which("sbatch")
-    return sbatch is not None and (
-        os.path.realpath(sbatch) != "/usr/bin/sbatch"
-        or any(name.startswith("SLURM_CONF") for name in os.environ)
-        or any(os.path.exists(f"{folder}/slurm.conf") for folder in SLURM_FOLDERS)
-    )
+def _refuse_login_node() -> None:
+    if is_login_node():
+        raise InputError(
+            "Slurm is set up on this machine, so it may be a login node, where jobs must not run. "
+            "Say once where they are to: `marea server start --backend slurm` leases nodes from "
+            "Slurm, and `marea server start --backend local` runs them on this very machine"
+        )
 
 
-def _read(settings: Settings) -> Site:
+def _backend(settings: Settings, cluster: Cluster, last: Site | None) -> str:
+    """As asked, else as the cluster file implies, else as it last ran."""
+    if settings.backend and (last is None or settings != last.settings):
+        return settings.backend
+    if cluster.leasing and not settings.backend:
+        return last.backend if last and last.backend != "local" else "slurm"
+    if last and (last.backend != "local" or last.host == socket.gethostname()):
+        return last.backend
+    if not settings.backend:
+        _refuse_login_node()
+    return "local"
+
+
+def _read(settings: Settings, last: Site | None) -> Site:
     machine = discover()
     cluster = Cluster(nodes=(machine,))
     remarks: list[str] = []
     if settings.cluster_file is not None:
         cluster = read_cluster(Path(settings.cluster_file), machine, remarks)
+    backend = _backend(settings, cluster, last)
+    if backend != "local":
+        if cluster.nodes != (machine,) or cluster.partitions:
+            remarks.append(
+                f"the nodes and partitions of {settings.cluster_file} are ignored, since those "
+                "come from Slurm; --backend local would use them"
+            )
+        cluster = SITES[backend].discover(cluster, remarks)
+    elif cluster.leasing:
+        remarks.append(f"[slurm] in {settings.cluster_file} counts only with --backend slurm")
+        cluster = structs.replace(cluster, leasing=None)
     scheduler = cluster.scheduler
     if settings.policy:
         scheduler = structs.replace(scheduler, policy=settings.policy, **dict.fromkeys(CHOICES))
     scheduler = structs.replace(scheduler, **_given(settings, CHOICES))
-    if cluster.cores > machine.cores:
+    if backend == "local" and cluster.cores > machine.cores:
         remarks.append(
             f"the cluster's nodes add up to {cluster.cores:,} cores, but this machine has "
             f"{plural(machine.cores, 'core')}; jobs will share cores and run slower"
         )
     cluster = structs.replace(cluster, scheduler=scheduler)
-    return Site(settings, cluster, socket.gethostname(), tuple(remarks))
+    return Site(settings, cluster, socket.gethostname(), tuple(remarks), backend)
 
 
 def _given(settings: Settings, fields: tuple[str, ...]) -> dict[str, str]:

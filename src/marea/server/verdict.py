@@ -4,6 +4,7 @@ from marea.model.job import JobState
 from marea.model.units import format_duration, plural
 from marea.protocol.records import Verdict
 from marea.scheduling.outlook import Explanation
+from marea.server import lease_view
 from marea.server.job import Job
 from marea.server.queue import Queue
 
@@ -18,7 +19,9 @@ def explain(queue: Queue, job: Job) -> Verdict:
         sentences.insert(0, f"Task {job.label} is job {job.id}.")
     if job.ended is None and job.run and job.run.blocked_by:
         sentences.append(f"It cannot be resized now: {job.run.blocked_by}.")
-    outlook = present.outlook
+    outlook = present.outlook and queue.amend(job.id, present.outlook)
+    if queue.leasing and job.ended is None and not job.run:
+        sentences += lease_view.log_hints(queue.leasing)
     return Verdict(
         id=job.id,
         state=job.state,

@@ -12,7 +12,16 @@ from typing import Any, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from marea.backends.base import Abandoned, Committed, Exited, Listener, Order, Report
+from marea.backends.base import (
+    Abandoned,
+    Committed,
+    Exited,
+    Listener,
+    Order,
+    Recovered,
+    Report,
+    Saved,
+)
 from marea.backends.folder import JobFolder
 from marea.backends.leased import wire
 from marea.backends.leased.keepers import Keeper, Keepers
@@ -50,6 +59,9 @@ class _Job:
     """The latest of each kind, for a keeper that may have missed it."""
     lost: str | None = None
     """Why it is being stopped to run again."""
+    expired: bool = False
+    saved: bool = False
+    """It has a checkpoint, without which it would only run out of time again."""
     cancelled: bool = False
     failure: tuple[Exited, int] | None = None
     """Believed once each of its keepers has answered this ping."""
@@ -69,6 +81,7 @@ class LeasedBackend:
         self._tenant = tenant
         self._jobs: dict[JobId, _Job] = {}
         self._ended: dict[JobId, _Job] = {}
+        self._unlaunched: dict[JobId, Order] = {}
         self._listener: Listener = lambda report: None
         self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
             reduce(or_, Report.__subclasses__())
@@ -88,14 +101,15 @@ class LeasedBackend:
     async def open(self, running: Collection[Order], listener: Listener) -> None:
         self._listener = listener
         folders = {path.name: path for path in self.keepers.folders.root.glob("*/nodes/*/jobs/*")}
-        unlaunched = []
         for order in running:
             path = folders.get(f"{order.job}.{order.attempt}")
             if path is None or not self._adopt(order, JobFolder(path)):
-                unlaunched.append(order)
-        for order in unlaunched:
-            self.start(order)
-        self.keepers.open()
+                self._unlaunched[order.job] = order
+
+    def launch_leftovers(self) -> None:
+        """Start what the last server had no time to, now that the keepers have called."""
+        while self._unlaunched:
+            self.start(self._unlaunched.popitem()[1])
 
     def start(self, order: Order) -> None:
         ended = self._ended.get(order.job)
@@ -146,11 +160,13 @@ class LeasedBackend:
     async def close(self) -> None:
         self.keepers.close()
 
-    def lose(self, is_gone: Callable[[str, str], bool], reason: str) -> None:
-        """The site has taken back the nodes for which `is_gone(tag, node)` holds."""
+    def lose(self, fate: Callable[[str, str], tuple[str, bool] | None]) -> None:
+        """For a tag and a node that is gone, `fate` says why, and whether its time had run out."""
         for job in list(self._jobs.values()):
-            if not (gone := [seat for seat in job.seats() if is_gone(*seat)]):
+            gone = {seat: found for seat in sorted(job.seats()) if (found := fate(*seat))}
+            if not gone:
                 continue
+            reason, job.expired = min(gone.values(), key=lambda found: found[1])
             # A lease that freed itself did so only after its jobs had ended.
             if not all(self.keepers.folders.farewell(tag).exists() for tag, _ in gone):
                 job.lost = reason
@@ -205,6 +221,7 @@ class LeasedBackend:
             job.placement = job.coming[1] if isinstance(report, Committed) else job.placement
             job.coming = None
             job.said.pop("resize", None)
+        job.saved |= isinstance(report, Saved | Recovered) and report.step is not None
         if not isinstance(report, Exited):
             self._report(report)
         elif report.state is not JobState.FAILED or job.lost:
@@ -234,7 +251,7 @@ class LeasedBackend:
             return None
         for report in (record.outcome, record.saved, *record.recoveries):
             if report:
-                self._report(report)
+                self._accept(job, report)
         return record.end
 
     def _stopped(self, job: _Job, reason: str) -> Exited:
@@ -243,7 +260,8 @@ class LeasedBackend:
 
     def _end(self, job: _Job, end: Exited) -> None:
         if job.lost and end.state in (JobState.FAILED, JobState.CANCELLED):
-            state = JobState.CANCELLED if job.cancelled else JobState.PENDING
+            state = JobState.TIMEOUT if job.expired and not job.saved else JobState.PENDING
+            state = JobState.CANCELLED if job.cancelled else state
             reason = None if job.cancelled else job.lost
             end = replace(end, state=state, exit_code=None, reason=reason)
         self._ended[end.job] = self._jobs.pop(end.job)
@@ -255,7 +273,8 @@ class LeasedBackend:
             return None
         others = [held for job in self._jobs.values() if job is not own for held in job.held()]
         hellos = {node: keeper.hello for (_, node), keeper in self.keepers.present.items()}
-        return place(allocation, hosts, anchor, self._nodes, hellos, others, own and own.placement)
+        kept = own.placement if own else None
+        return place(allocation, hosts, anchor, self._nodes, hellos, others, kept)
 
     def _call(self, method: str, job: JobId, *arguments: object) -> None:
         if running := self._jobs.get(job):

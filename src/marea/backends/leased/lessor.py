@@ -11,6 +11,10 @@ class SiteError(Exception):
     """A command failed, and this is what it said. It may have taken effect all the same."""
 
 
+class Forbidden(SiteError):
+    """The site never allows this."""
+
+
 class Lessor(Protocol):
     """It keeps no account of leases, and makes no decisions. Each call may raise `SiteError`."""
 
@@ -25,7 +29,7 @@ class Lessor(Protocol):
         """The user's jobs whose names begin with `prefix`; with `rivals`, who else waits too."""
 
     async def shrink(self, id: str, keep: Collection[str]) -> None:
-        """Give back a running job's other nodes."""
+        """Give back a running job's other nodes, or raise `Forbidden`."""
 
     async def cancel(self, tag: str) -> None:
         """By name, since an id may be another job's by now. It is no error if there is none."""

@@ -17,10 +17,15 @@ _INHERITED_FILTERS = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SINFO_", "SCANCE
 _UNWANTED_DEFAULTS = ("SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SBATCH_EXPORT")
 
 
-def locate(program: str) -> str:
+def copies(program: str) -> list[str]:
+    """Each on the PATH, but for the stand-ins that a job of marea's has there."""
     folders = [folder for folder in os.get_exec_path() if not holds_standins(folder)]
-    if found := shutil.which(program, path=os.pathsep.join(folders)):
-        return found
+    return [path for folder in folders if (path := shutil.which(program, path=folder))]
+
+
+def locate(program: str) -> str:
+    if found := copies(program):
+        return found[0]
     raise SiteError(f"there is no {program} on the PATH")
 
 
@@ -29,13 +34,17 @@ def configuration() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
 
 
-def run(command: Sequence[str], script: str = "") -> str:
-    """Its standard output."""
+def environment() -> dict[str, str]:
     variables = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(_INHERITED_FILTERS) and name not in _UNWANTED_DEFAULTS
     }
+    return variables | configuration()
+
+
+def run(command: Sequence[str], script: str = "") -> str:
+    """Its standard output."""
     try:
         done = subprocess.run(
             [locate(command[0]), *command[1:]],
@@ -43,7 +52,7 @@ def run(command: Sequence[str], script: str = "") -> str:
             capture_output=True,
             text=True,
             errors="replace",
-            env=variables | configuration() | {"SLURM_TIME_FORMAT": "%s"},
+            env=environment() | {"SLURM_TIME_FORMAT": "%s"},
             timeout=PATIENCE_SECONDS,
             check=False,
         )

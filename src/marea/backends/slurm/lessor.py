@@ -7,9 +7,11 @@ import secrets
 import shlex
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from marea.backends.leased.lessor import SiteError
+from marea.backends.leased.lessor import Forbidden, SiteError
 from marea.backends.slurm import commands, listings
 from marea.backends.standins.install import SHELL
 from marea.formats.values import fold_hosts
@@ -25,7 +27,26 @@ _WITHOUT_SLURM = 'unset "${!SLURM@}"; eval "$0"'
 """A launcher's daemon that saw Slurm's variables would take the lease for its own allocation."""
 
 
-def discover(settings: Cluster) -> Cluster:
+def discover(settings: Cluster, remarks: list[str]) -> Cluster:
+    """A wrong account shows at once, and not only when the first job waits."""
+    cluster = read_nodes(settings)
+    try:
+        try_request(cluster)
+    except SiteError as error:
+        remarks.append(f"Slurm would refuse a lease: {error}")
+    return cluster
+
+
+def try_request(cluster: Cluster) -> str:
+    """What Slurm says to the smallest lease of the default partition. Nothing is submitted."""
+    assert cluster.leasing
+    partition = next(one for one in cluster.partitions if one.default)
+    nodes = cluster.leasing.bounds[partition.name].min_nodes
+    ask = Ask(partition.name, partition.nodes, nodes, nodes, MINUTE, MINUTE)
+    return commands.run(["sbatch", *Slurm(cluster).options(ask), "--test-only"], "#!/bin/sh\n")
+
+
+def read_nodes(settings: Cluster) -> Cluster:
     """`settings`, with Slurm's nodes and partitions."""
     try:
         listing = commands.run(listings.NODES)
@@ -91,7 +112,14 @@ class Slurm:
         return Survey(began, leases, waiting, idle)
 
     async def shrink(self, id: str, keep: Collection[str]) -> None:
-        await commands.ask(["scontrol", "update", f"JobId={id}", f"NodeList={fold_hosts(keep)}"])
+        try:
+            await commands.ask(
+                ["scontrol", "update", f"JobId={id}", f"NodeList={fold_hosts(keep)}"]
+            )
+        except SiteError as error:
+            if re.search("not supported|disabled|denied|not permitted", str(error), re.IGNORECASE):
+                raise Forbidden(str(error)) from None
+            raise
 
     async def cancel(self, tag: str) -> None:
         await commands.ask(["scancel", f"--user={os.getuid()}", f"--name={tag}"])
@@ -100,12 +128,22 @@ class Slurm:
         return step(id, node)
 
 
+@cache
+def _binds_tasks() -> bool:
+    """Where Slurm cannot, it answers `--cpu-bind` with a remark in the job's output."""
+    configuration = commands.run(["scontrol", "show", "config"])
+    return bool(re.search(r"^TaskPlugin\s*=.*(affinity|cgroup)", configuration, re.MULTILINE))
+
+
 def step(id: str, node: str) -> list[str]:
     # A job's own SLURM_CONF leads nowhere, so that its scripts cannot reach the real Slurm.
     settings = [f"{name}={value}" for name, value in commands.configuration().items()]
+    srun, unbound = "srun", True
+    with suppress(SiteError):
+        srun, unbound = commands.locate("srun"), _binds_tasks()
     return [
-        *("/usr/bin/env", "-u", "SLURM_CONF", *settings, commands.locate("srun")),
+        *("/usr/bin/env", "-u", "SLURM_CONF", *settings, srun, *["--cpu-bind=none"] * unbound),
         *(f"--jobid={id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--overlap", "--whole"),
-        *("--mpi=none", "--cpu-bind=none", "--input=none", "--export=ALL", "--quiet"),
+        *("--mpi=none", "--input=none", "--export=ALL", "--quiet"),
         *("--job-name=marea", *SHELL, "-c", _WITHOUT_SLURM),
     ]

@@ -13,13 +13,11 @@ from marea.backends.leased.lessor import SiteError
 from marea.formats.values import expand_hosts, parse_duration
 from marea.model.cluster import Cluster, Node, Partition
 from marea.model.errors import InputError, suggest
-from marea.model.leases import Bounds, LeaseState, Rival, Sighting, Terms
+from marea.model.leases import LOAN_SUFFIX, TAG_PREFIX, Bounds, LeaseState, Rival, Sighting, Terms
 from marea.model.units import MIB, Seconds
 
 NODES = ("sinfo", "--noheader", "--Node", "--exact", "--format=%N|%P|%c|%z|%m|%l|%s|%a|%G|%f")
 IDLE_NODES = ("sinfo", "--noheader", "--Node", "--states=idle", "--format=%N|%T")
-LOAN_SUFFIX = "-loan"
-"""Ends the name of a lease that is only for growth, so that no other marea makes way for it."""
 
 _JOB_FIELDS = "AUTPDNSelQrbnfj"
 _STATES = {
@@ -107,7 +105,7 @@ def read_jobs(
                 seen = _sighting(job, state)
                 ours[name] = ours.get(name, seen) if state is LeaseState.ENDED else seen
         elif state is LeaseState.PENDING and _WAITS_FOR_NODES.fullmatch(job["r"]):
-            waiting += [] if name.startswith("marea-") and name.endswith(LOAN_SUFFIX) else [job]
+            waiting += [] if name.startswith(TAG_PREFIX) and name.endswith(LOAN_SUFFIX) else [job]
     waiting.sort(key=lambda job: (-(_count(job["Q"]) or 0), _count(job["A"]) or 0))
     return ours, tuple(_rivals(waiting, cluster))
 
@@ -129,7 +127,7 @@ def _rows(listing: str, separator: str) -> Iterator[dict[str, str]]:
 
 
 def _sighting(job: dict[str, str], state: LeaseState | None) -> Sighting:
-    nodes = expand_hosts(job["N"]) if state is LeaseState.RUNNING and job["N"] else ()
+    nodes = expand_hosts(job["N"]) if state is not LeaseState.PENDING and job["N"] else ()
     reason = job["r"] if state is LeaseState.PENDING else job["T"]
     plain = state is LeaseState.RUNNING or reason == "None"
     start, end = _count(job["S"]) or None, _count(job["e"]) or None

@@ -1,0 +1,141 @@
+"""What a job needs of a lease: which nodes, how many, and for how long."""
+
+import math
+from functools import lru_cache
+
+from msgspec import Struct
+
+from marea.model.cluster import Cluster
+from marea.model.errors import InputError
+from marea.model.job import JobSpec, Kind
+from marea.model.leases import Bounds, Lease, Terms
+from marea.model.units import HOUR, MINUTE, Seconds, format_duration, plural
+from marea.scheduling.demand import Demand, Shape
+from marea.scheduling.job import Job
+
+USUAL_TIME = 4 * HOUR
+"""Unless the user names a `max_time`, a lease is longer only for a job that cannot move."""
+BOOT_TIME = MINUTE
+"""From a lease's start to that of its first job."""
+WORTHWHILE = 4
+"""In margins: the shortest lease for a job that can move on."""
+
+
+class Need(Struct):
+    job: Job
+    partition: str
+    suitable: frozenset[str]
+    least: int
+    """The nodes that it must have at once."""
+    most: float
+    """Those that it, and the jobs like it, could use."""
+    must_last: Seconds
+    """How long a node must have left to be of use to it."""
+    min_time: Seconds
+    max_time: Seconds
+    loan: bool = False
+    replaces: str | None = None
+
+
+class Rules:
+    """A cluster's terms, as they bear on jobs and leases."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        assert cluster.leasing
+        self.terms: Terms = cluster.leasing
+        self._names = [node.name for node in cluster.nodes]
+        self.suitable = lru_cache(maxsize=1000)(self._suitable)
+
+    def bounds(self, partition: str) -> Bounds:
+        return self.terms.bounds.get(partition, Bounds())
+
+    def longest(self, partition: str) -> Seconds:
+        limit = min(self.bounds(partition).longest or math.inf, self.terms.max_time or math.inf)
+        return limit // MINUTE * MINUTE if limit < math.inf else limit
+
+    def usual(self, partition: str) -> Seconds:
+        return min(self.longest(partition), self.terms.max_time or USUAL_TIME)
+
+    def margin(self, length: Seconds) -> Seconds:
+        return min(self.terms.margin, length / 4)
+
+    def retires(self, lease: Lease) -> Seconds:
+        """When its jobs must begin to leave."""
+        if lease.expires is None or lease.started is None:
+            return math.inf
+        return lease.expires - self.margin(lease.expires - lease.started)
+
+    def must_last(self, spec: JobSpec, demand: Demand) -> Seconds:
+        """A job without a limit is promised half of a usual lease."""
+        partition, limit = demand.partition, demand.time_limit
+        longest = self.longest(partition)
+        if can_go_on(spec):
+            return min(limit or math.inf, 2 * self.margin(longest))
+        return min(limit or self.usual(partition) / 2, longest - _boot_time(longest))
+
+    def need(self, job: Job, least: int, most: float, seconds: Seconds) -> Need:
+        """For `least` ranks at once, and `most` in all for about so many seconds."""
+        shape = job.base.shape if job.base else job.cohort.demand.shapes[0]
+        partition = shape.partition.name
+        suitable, room = self.suitable(shape, least)
+        longest, must_last = self.longest(partition), self.must_last(job.spec, job.cohort.demand)
+        shortest = must_last + _boot_time(longest)
+        if can_go_on(job.spec):
+            shortest = max(shortest, min(WORTHWHILE * self.margin(longest), seconds))
+        shortest = min(math.ceil(shortest / MINUTE) * MINUTE, longest)
+        nodes = max(min(shape.min_nodes or 1, least), -(-least // room))
+        wanted = min(seconds + 2 * self.terms.margin, self.usual(partition))
+        return Need(
+            *(job, partition, suitable, nodes, max(nodes, most / room), must_last),
+            *(shortest, max(shortest, wanted)),
+        )
+
+    def check(self, spec: JobSpec, demand: Demand) -> None:
+        """Raises InputError if no lease could ever hold the job."""
+        terms, shape = self.terms, demand.shapes[0]
+        partition, limit = shape.partition.name, demand.time_limit
+        longest = self.longest(partition)
+        if limit and limit > longest and not can_go_on(spec):
+            own = longest == (terms.max_time or 0) // MINUTE * MINUTE
+            raise InputError(
+                f"the job asks for {format_duration(limit)}, but a lease in partition {partition} "
+                f"lasts {format_duration(longest)} at most; lower -t, "
+                f"{'raise max_time in [slurm], ' * own}or let it move from lease to lease with "
+                "--malleable or --checkpoint-every"
+            )
+        if spec.launch and spec.launch.checkpoints.in_memory:
+            raise InputError(
+                "a checkpoint in memory would end with its lease; remove --checkpoint-to memory"
+            )
+        nodes = max(shape.fewest_nodes(demand.sizes[0]), self.bounds(partition).min_nodes)
+        if nodes > terms.max_nodes:
+            raise InputError(
+                f"a lease in partition {partition} has at least {plural(nodes, 'node')}, but "
+                f"max_nodes is {terms.max_nodes}; raise it in [slurm]"
+            )
+        seconds = min(self.must_last(spec, demand) + _boot_time(longest), longest)
+        if nodes * seconds > terms.max_node_hours * HOUR:
+            raise InputError(
+                f"the job needs {plural(nodes, 'node')} for {format_duration(seconds)}, but "
+                f"max_node_hours is {terms.max_node_hours:g}; raise it in [slurm], or lower -t"
+            )
+
+    def _suitable(self, shape: Shape, ranks: int) -> tuple[frozenset[str], int]:
+        """The nodes to ask for, and the ranks that any one of them holds.
+
+        The smaller kinds of node are left out where the job could not do with so many of them.
+        """
+        most = shape.max_nodes or self.terms.max_nodes
+        hosts = [host for host in shape.hosts if host[0] * most >= ranks] or shape.hosts[:1]
+        names = frozenset(self._names[index] for _, _, nodes in hosts for index in nodes)
+        return names, hosts[-1][0]
+
+
+def can_go_on(spec: JobSpec) -> bool:
+    """Whether it means to outlive a lease, by moving or by a checkpoint."""
+    periodic = bool(spec.launch and spec.launch.checkpoints.every)
+    return periodic or spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING)
+
+
+def _boot_time(longest: Seconds) -> Seconds:
+    return min(BOOT_TIME, longest / 4)

@@ -1,0 +1,63 @@
+"""Good citizenship: which of our nodes would let somebody else's waiting job start."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+from marea.leasing.holdings import Holdings
+from marea.model.leases import Lease, Rival, Survey
+from marea.model.units import Seconds
+
+
+def make_way(
+    survey: Survey,
+    leases: Sequence[Lease],
+    held: Holdings,
+    leaving: Collection[str],
+    helped: Collection[str],
+    may_shrink: bool,
+    now: Seconds,
+) -> Iterator[tuple[Rival, set[str]]]:
+    """Each job that can be let in, with the nodes to give back for it.
+
+    Behind a job that cannot, only those count that the site could backfill.
+    """
+    free, gone, shadow = {*survey.idle, *leaving}, set(leaving), math.inf
+    for rival in survey.rivals:
+        if shadow < math.inf and now + (rival.time_limit or math.inf) > shadow:
+            continue
+        at_hand = sorted(free & rival.nodes)[: rival.count]
+        short = rival.count - len(at_hand)
+        nodes = _pick(short, rival, leases, held, gone, may_shrink) if short else set()
+        if nodes is None or (nodes and rival.id in helped):
+            shadow = min(shadow, rival.expected_start or now)
+            continue
+        free.difference_update(at_hand)
+        gone |= nodes
+        if nodes:
+            yield rival, nodes
+
+
+def _pick(
+    count: int,
+    rival: Rival,
+    leases: Sequence[Lease],
+    held: Holdings,
+    gone: set[str],
+    may_shrink: bool,
+) -> set[str] | None:
+    """Idle nodes first, then those of the lease that would end soonest. None if too few."""
+    parcels: list[tuple[tuple[int, int, int, Seconds], list[str]]] = []
+    for lease in leases:
+        left = [node for node in lease.nodes if node not in gone]
+        spare = [node for node in left if node not in held.taken and node in held.serving]
+        cost = len(held.busy.intersection(left)), lease.expires or math.inf
+        if spare == left:
+            parcels.append(((cost[0], 1, len(left), cost[1]), left))
+        if may_shrink and lease.head:
+            singles = (node for node in reversed(spare) if node != lease.head)
+            parcels += [((int(node in held.busy), 0, 1, cost[1]), [node]) for node in singles]
+    picked: set[str] = set()
+    for _, nodes in sorted(parcels, key=lambda parcel: parcel[0]):
+        if len(picked & rival.nodes) < count and not rival.nodes.isdisjoint(nodes):
+            picked.update(nodes)
+    return picked if len(picked & rival.nodes) >= count else None

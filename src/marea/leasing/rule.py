@@ -1,0 +1,269 @@
+"""The rule that takes leases for the queue, moves jobs off those that must go, and returns them.
+
+The engine's cluster is the whole site. Only the nodes of leases are in service, and a node goes
+back only after it is out of service and no job has anything on it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+from marea.leasing import asking, notices, rivals, words
+from marea.leasing.book import Book, Bookkeeper, sort_of
+from marea.leasing.holdings import Holdings
+from marea.leasing.needs import Need, Rules
+from marea.model.cluster import Cluster
+from marea.model.job import JobId
+from marea.model.leases import Lease, LeaseState, Survey
+from marea.model.units import MINUTE, Seconds
+from marea.scheduling.actions import Motive
+from marea.scheduling.choices import Rule
+from marea.scheduling.dispatch import Dispatch
+from marea.scheduling.events import Notice
+from marea.scheduling.job import Job
+from marea.scheduling.plan import Plan
+
+MUSTER_SECONDS = 45.0
+"""A new lease waits this long for all its keepers, so that a job starts on all its nodes."""
+YIELD_SECONDS = 5 * MINUTE
+"""How long no job grows after nodes were given back for one that has not started yet."""
+
+
+class LeaseRule(Rule):
+    def __init__(self, book: Book, cluster: Cluster, anchor: Callable[[JobId], str | None]) -> None:
+        self.book, self.rules = book, Rules(cluster)
+        self.clerk = Bookkeeper(book)
+        self.may_shrink = True
+        self.serving: dict[str, Seconds] = {}
+        """The nodes in service, with the ends of their leases."""
+        self.leaving: dict[str, Motive] = {}
+        """The nodes that are being emptied, and why."""
+        self.wants_rivals = False
+        """Whether the next survey should tell who else waits."""
+        self.shopping: asking.Shopping | None = None
+        self._anchor = anchor
+        self._survey: Survey | None = None
+        self._yielded: dict[str, Motive] = {}
+        self._helped: dict[str, Seconds] = {}
+        self._musters: dict[str, Seconds] = {}
+        """By tag, when a lease goes into service with whatever keepers it has."""
+        self._idle_since: dict[str, Seconds] = {}
+        self._trims: dict[str, tuple[str, ...] | None] = {}
+        """By tag, the nodes to keep; None after a failure, until the next poll."""
+        self._closing = False
+
+    def hear(self, notice: Notice, plan: Plan, now: Seconds) -> None:
+        clerk, lease = self.clerk, self.book.leases.get(getattr(notice, "tag", ""))
+        if isinstance(notice, notices.Accepted | notices.Unconfirmed):
+            clerk.in_flight.discard(notice.tag)
+        match notice:
+            case notices.Resumed():
+                self.book.setbacks.clear()
+                self.may_shrink, self.shopping = True, None
+                self._serve(plan, now, anew=True)
+            case notices.Closing():
+                self._closing = True
+            case notices.Surveyed(survey):
+                self._survey = survey
+                self._trims = {tag: keep for tag, keep in self._trims.items() if keep}
+                for command in clerk.surveyed(survey, now):
+                    plan.command(command)
+            case _ if lease is None or lease.ended is not None:
+                return
+            case notices.Accepted(_, id):
+                clerk.accepted(lease, id, now)
+            case notices.Unconfirmed(_, message):
+                clerk.unconfirmed(lease, message, self._first_backoff, now)
+            case notices.KeeperCame():
+                clerk.keeper_came(lease, notice, now)
+            case notices.KeeperLeft(tag, node):
+                clerk.keepers.get(tag, set()).discard(node)
+            case notices.Trimmed():
+                self._trimmed(lease, notice, now)
+            case notices.Returned():
+                clerk.end(lease, "returned" if lease.started else "withdrawn", now)
+        self._serve(plan, now)
+
+    def apply(self, plan: Plan) -> None:
+        self._serve(plan, plan.now)
+        running = self._running()
+        held = Holdings(running, self.serving, plan.admitted(), self._anchor)
+        for node in held.busy & held.lease_of.keys():
+            if not (lease := held.lease_of[node]).used:
+                lease.used = True
+                self.book.setbacks.pop(sort_of(lease.ask), None)
+        self._make_way(plan, running, held)
+        self._evacuate(plan, held)
+        crowded = self._shop(plan, held)
+        self._return_idle(plan, running, held, at_once=crowded or self._closing)
+        self._serve(plan, plan.now)
+        lent = any(node not in held.taken for node in self.serving)
+        self.wants_rivals = self.rules.terms.give_back and bool(lent or self._helped)
+
+    def explain(self, job: Job, plan: Plan) -> Iterator[str]:
+        return words.explain(self, job, plan.now)
+
+    @property
+    def _first_backoff(self) -> Seconds:
+        return 2 * self.rules.terms.poll_interval
+
+    def _running(self) -> list[Lease]:
+        return [lease for lease in self.book.leases.values() if lease.state is LeaseState.RUNNING]
+
+    def _serve(self, plan: Plan, now: Seconds, anew: bool = False) -> None:
+        """Put in service the nodes that have a keeper and are not about to go back."""
+        running, serving, self.leaving = self._running(), {}, {}
+        self._musters = {
+            one.tag: self._musters.get(one.tag, now + MUSTER_SECONDS) for one in running
+        }
+        for lease in running:
+            if self.clerk.keepers.get(lease.tag, set()).issuperset(lease.nodes):
+                self._musters[lease.tag] = min(self._musters[lease.tag], now)
+        replaced = {one.ask.replaces for one in running if self._musters[one.tag] <= now}
+        for lease in running:
+            retires, keepers = self.rules.retires(lease), self.clerk.keepers.get(lease.tag, set())
+            for node in lease.nodes:
+                if now >= retires or lease.tag in replaced:
+                    self.leaving[node] = Motive("lease {} was about to end", (lease.id,))
+                elif node in self._yielded:
+                    self.leaving[node] = self._yielded[node]
+                elif node in keepers and self._musters[lease.tag] <= now:
+                    serving[node] = lease.expires or math.inf
+            for time in (retires, self._musters[lease.tag]):
+                plan.wake_at(time if time > now else math.inf)
+        self._yielded = {node: why for node, why in self._yielded.items() if node in self.leaving}
+        if anew or serving != self.serving:
+            self.serving = serving
+            plan.offer(serving, lambda job: self.rules.must_last(job.spec, job.cohort.demand), now)
+
+    def _make_way(self, plan: Plan, running: list[Lease], held: Holdings) -> None:
+        survey, self._survey = self._survey, None
+        if survey is None or not self.rules.terms.give_back:
+            return
+        waiting = {rival.id for rival in survey.rivals}
+        self._helped = {id: until for id, until in self._helped.items() if id in waiting}
+        for rival, nodes in list(
+            rivals.make_way(
+                survey, running, held, self.leaving, self._helped, self.may_shrink, plan.now
+            )
+        ):
+            motive = Motive("it made way for Slurm's job {}", (rival.id,))
+            self._yielded |= dict.fromkeys(nodes, motive)
+            self._helped[rival.id] = plan.now + YIELD_SECONDS
+        self._serve(plan, plan.now)
+        held.serving = self.serving
+
+    def _evacuate(self, plan: Plan, held: Holdings) -> None:
+        now = plan.now
+        for job, nodes in held.jobs.items():
+            due, anchor = Dispatch.limit_end(job, now), held.anchors.get(job)
+            doomed = {
+                node: held.lease_of[node]
+                for node in nodes & self.leaving.keys()
+                if node in self._yielded or due > (held.lease_of[node].expires or math.inf)
+            }
+            if not (doomed and job.spot) or job.suspending:
+                continue
+            node = anchor if anchor in doomed else min(doomed, key=lambda n: n in self._yielded)
+            motive, lease = self.leaving[node], doomed[node]
+            if node != anchor and job.elastic and plan.move(job, motive):
+                plan.wake_at(now + 1)
+            elif node not in self._yielded or now >= self.rules.retires(lease):
+                # A job that could move has half of the margin to do so, or to be given room.
+                last_call = (self.rules.retires(lease) + (lease.expires or now)) / 2
+                if now >= last_call or node == anchor or not job.elastic:
+                    if job.spec.requeue:
+                        plan.suspend(job, motive)
+                else:
+                    plan.wake_at(last_call)
+            elif not (job.elastic and (job.elastic.next or job in plan.promised)):
+                # It cannot be resized after all, so the nodes stay in use.
+                for each in doomed:
+                    self._yielded.pop(each, None)
+
+    def _shop(self, plan: Plan, held: Holdings) -> bool:
+        """True if idle nodes must go back before a job can have the lease that it needs."""
+        book, rules, now = self.book, self.rules, plan.now
+        needs: list[Need] = []
+        if not self._closing:
+            needs += asking.successor_needs(plan, rules, held, book.last_wait)
+            needs += asking.waiting_needs(plan, rules)
+            pause = max(self._helped.values(), default=now)
+            plan.wake_at(pause if pause > now else math.inf)
+            # Loans are called in for any job that waits, so growth would come to nothing.
+            if not needs and pause <= now:
+                needs += asking.growth_needs(plan, rules, held)
+        self._note_endings(plan, needs)
+        coming = [
+            lease
+            for lease in book.live()
+            if lease.state in (LeaseState.ASKED, LeaseState.PENDING)
+            or self._musters.get(lease.tag, now) > now
+        ]
+        shopping = self.shopping = asking.Shopping(book, coming, rules, held, now)
+        shopping.consider(needs)
+        for lease in shopping.new:
+            self.clerk.in_flight.add(lease.tag)
+            plan.command(notices.Acquire(lease.tag, lease.ask))
+        for lease in shopping.unwanted():
+            if lease.state is not LeaseState.RUNNING and lease.tag not in self.clerk.in_flight:
+                self._give_back(plan, lease)
+        for setback in book.setbacks.values():
+            plan.wake_at(setback.until if setback.until > now else math.inf)
+        return shopping.crowded
+
+    def _note_endings(self, plan: Plan, needs: list[Need]) -> None:
+        """A lease that the jobs could not use would serve them no better a second time."""
+        ended, self.clerk.ended = self.clerk.ended, []
+        for lease in ended:
+            plan.command(notices.Lost(lease.tag))
+            in_vain = not lease.used and lease.reason != "withdrawn"
+            if in_vain and any(asking.covers(lease.ask, need) for need in needs):
+                message = f"lease {lease.id} ended ({lease.reason}) before any job had run on it"
+                self.book.set_back(lease, message, self._first_backoff, plan.now)
+
+    def _return_idle(self, plan: Plan, running: list[Lease], held: Holdings, at_once: bool) -> None:
+        now, idle_time = plan.now, self.rules.terms.idle_time
+        self._idle_since = {
+            node: self._idle_since.get(node, now)
+            for node, lease in held.lease_of.items()
+            if node not in held.busy and (self._musters.get(lease.tag, now) <= now or self._closing)
+        }
+        for lease in running:
+            spent = set()
+            for node in self._idle_since.keys() & set(lease.nodes):
+                # A job that was suspended for this very lease must be given time to come.
+                patience = idle_time if lease.used else max(idle_time, self._grace(lease))
+                if at_once or node in self.leaving or now >= self._idle_since[node] + patience:
+                    spent.add(node)
+                else:
+                    plan.wake_at(self._idle_since[node] + patience)
+            keep = tuple(node for node in lease.nodes if node not in spent or node == lease.head)
+            # While its head answers, its id is nobody else's.
+            answers = lease.head in self.clerk.keepers.get(lease.tag, ())
+            if len(spent) == len(lease.nodes):
+                self._give_back(plan, lease)
+            elif (
+                keep != lease.nodes and self.may_shrink and answers and lease.tag not in self._trims
+            ):
+                assert lease.id
+                self._trims[lease.tag] = keep
+                for node in set(lease.nodes).difference(keep):
+                    self._yielded.setdefault(node, Motive("it was idle"))
+                plan.command(notices.Trim(lease.tag, lease.id, keep))
+
+    def _grace(self, lease: Lease) -> Seconds:
+        return self.rules.terms.margin if lease.ask.replaces else 1.0
+
+    def _give_back(self, plan: Plan, lease: Lease) -> None:
+        lease.state = LeaseState.RETURNING
+        plan.command(notices.Return(lease.tag))
+
+    def _trimmed(self, lease: Lease, notice: notices.Trimmed, now: Seconds) -> None:
+        keep = self._trims.pop(lease.tag, None)
+        if notice.forbidden:
+            # All is weighed again, with whole leases.
+            self.may_shrink, self._yielded, self._helped = False, {}, {}
+        elif notice.failure:
+            self._trims[lease.tag] = None
+        elif keep:
+            self.clerk.set_nodes(lease, tuple(node for node in lease.nodes if node in keep), now)
