@@ -55,6 +55,11 @@ class CoreLedger:
 
     def claim(self, job: Job, base: Spot | None, due: Seconds) -> None:
         self.bookings = None
+        if base is job.base and base:
+            self.cores.take(-base.cores, job.due)
+            self.cores.take(base.cores, due)
+            job.due = due
+            return
         if job.elastic:
             self._count(job, -1)
         elif not job.spot:
@@ -68,7 +73,12 @@ class CoreLedger:
             self._count(job, +1)
 
     def hold(self, job: Job, spot: Spot | None) -> None:
-        if job.elastic:
+        state, held, base = job.elastic, job.spot, job.base
+        if state and held and base and spot and spot is state.next and spot.cores >= base.cores:
+            if held.cores > spot.cores:  # `move` has counted all else
+                self._vacant += held.cores - spot.cores
+            job.spot, state.next = spot, None
+        elif job.elastic:
             self._count(job, -1)
             job.spot, job.elastic.next = spot, None
             self._count(job, +1)
@@ -94,6 +104,10 @@ class CoreLedger:
             if self.bookings:
                 self.bookings.ended(spot.cores, job.due)
             job.base = job.spot = None
+        elif job.elastic and job.base:
+            self._count(job, -1)
+            self.cores.take(-job.base.cores, job.due)
+            job.base = job.spot = job.elastic.next = self.bookings = None
         else:
             self.claim(job, None, 0.0)
             self.hold(job, None)
@@ -112,7 +126,8 @@ class CoreLedger:
             return own.ranks
         if own.shape.exclusive:
             return job.sizes[-1]
-        return own.ranks + max(0, self._vacant - self._promised) // own.shape.cores_per_rank
+        free = self._vacant - self._promised
+        return own.ranks + (free // own.shape.cores_per_rank if free > 0 else 0)
 
     def spare_cores(self) -> int:
         spare = self.cores.free - self._lent
@@ -129,13 +144,20 @@ class CoreLedger:
         return min(job.ranks - job.base.ranks, -(-short // job.base.shape.cores_per_rank))
 
     def reshape(self, job: Job, ranks: int) -> Spot:
-        return self.spot(job, ranks)
+        return job.cohort.demand.shapes[0].spots.get(ranks) or self.spot(job, ranks)
 
     def move(self, job: Job, spot: Spot) -> Mechanism:
-        assert job.elastic
-        self._count(job, -1)
-        job.elastic.next = spot
-        self._count(job, +1)
+        state, held, base = job.elastic, job.spot, job.base
+        assert state
+        if held and base and not state.next and held.cores >= base.cores <= spot.cores:
+            more, state.next = spot.cores - held.cores, spot
+            self._lent += more
+            if more > 0:
+                self._vacant -= more
+        else:
+            self._count(job, -1)
+            state.next = spot
+            self._count(job, +1)
         return job.spec.request.resize_by
 
     def part(self, job: Job, spot: Spot, ranks: int) -> Spot:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -84,7 +84,7 @@ class Engine:
         self._changed = False
         """Whether the policy has anything new to consider."""
         self._last_pass = -math.inf
-        about_a_job: dict[type, Callable[[Any, Job, Seconds], None]] = {
+        self._about_a_job: dict[type, Callable[[Any, Job, Seconds], None]] = {
             events.Held: self._held,
             events.Released: self._released,
             events.Updated: self._updated,
@@ -101,7 +101,6 @@ class Engine:
             events.Adopted: self._adopted,
             events.Drained: self._drained,
             events.Requested: self._requested,
-            **{kind: partial(self._about, handler) for kind, handler in about_a_job.items()},
         }
 
     @cached_property
@@ -114,7 +113,11 @@ class Engine:
         return planning
 
     def handle(self, event: events.Event, now: Seconds) -> None:
-        self._handlers.get(type(event), self._noticed)(event, now)
+        handler = self._about_a_job.get(type(event))
+        if handler is None:
+            self._handlers.get(type(event), self._noticed)(event, now)
+        elif job := self.jobs.get(event.job):  # type: ignore[union-attr]
+            handler(event, job, now)
 
     def schedule(self, now: Seconds) -> list[Action]:
         """One pass: start what fits, protect who is next, lend out the rest."""
@@ -144,7 +147,9 @@ class Engine:
         self.next_wakeup = plan.wakeup
         if loans.borrowers or loans.promised:
             loans.settle(now)
-            self.next_wakeup = min(plan.wakeup, loans.next_deadline)
+            for deadline in loans.deadlines.values():
+                if deadline < self.next_wakeup:
+                    self.next_wakeup = deadline
         if rules:
             for rule in rules:
                 rule.conclude(plan, self.dispatch.actions, now)
@@ -216,12 +221,6 @@ class Engine:
         demand.time_limit = request.time_limit or None
         member = self._fair_share.association(spec.user, None)
         return Cohort(demand, spec.user, member, spec.nice, None, demand.time_limit or UNLIMITED)
-
-    def _about(
-        self, handler: Callable[[Any, Job, Seconds], None], event: Any, now: Seconds
-    ) -> None:
-        if job := self.jobs.get(event.job):
-            handler(event, job, now)
 
     def submitted(self, event: events.Submitted, now: Seconds) -> None:
         spec, refusal = event.spec, None

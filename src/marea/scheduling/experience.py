@@ -80,7 +80,7 @@ class Experience(Learner):
             if event.exact:
                 if event.ranks not in pace.steps:
                     pace.record(event.ranks, event.step_seconds)
-                pace.run_on(event.ranks, now)
+                pace.speed = pace.speed_at(event.ranks)
             elif event.ranks == job.ranks and not state.next:
                 self._measured(event, job, pace, now)
 
@@ -117,7 +117,7 @@ class Experience(Learner):
         if not pace.hear(event.ranks, event.step_seconds):
             return
         pace.run_on(event.ranks, now)
-        step = pace.steps[event.ranks]
+        step, pace.review = pace.steps[event.ranks], now
         if event.steps_left is None:
             left = now - (job.started or 0.0)
         else:

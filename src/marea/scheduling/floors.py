@@ -40,7 +40,8 @@ class Floors:
     def limit_sizes(self, job: Job) -> None:
         state = job.elastic
         assert state
-        high = max(self.wanted(job)[1], state.floor) if self.lends else state.floor
+        borrows = self.lends and state.wish is None
+        high = max(self.wanted(job)[1], state.floor) if borrows else state.floor
         first, last = bisect_left(state.options, state.floor), bisect_right(state.options, high)
         job.sizes = state.options[first:last] or (state.floor,)
 

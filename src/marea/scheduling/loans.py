@@ -5,7 +5,6 @@ the job starts once the borrower has shrunk. A borrower that cannot shrink is pi
 promises that rested on it are taken back, so that the queue goes on.
 """
 
-import math
 from collections.abc import Sequence
 
 from marea.model.allocation import Allocation
@@ -160,8 +159,9 @@ class Loans:
         if self.promised:
             self._start_promised(now)
         if self._aimed and not self._shrinking:
-            for job in [job for job in self._aimed if job.spot and job.movable]:
-                self._grow(job, now)
+            for job in list(self._aimed):
+                if job.spot and job.movable:
+                    self._grow(job, now)
         if self._unanswered:
             self._defer()
 
@@ -180,7 +180,8 @@ class Loans:
             self._ledger.claim(job, job.base, job.due + pause)
         if self._dispatch.billing:
             self._dispatch.bill(job, now)
-        self._repin(job, not state.ready, now)
+        if state.pinned or not state.ready:
+            self._repin(job, not state.ready, now)
         if job.narrowed or state.wish:  # perhaps while it was resizing
             self.narrow(job, now)
 
@@ -266,10 +267,6 @@ class Loans:
             job.elastic.floor = min(job.elastic.floor, spot.ranks)
             self._repin(job, True, now)
 
-    @property
-    def next_deadline(self) -> Seconds:
-        return min(self.deadlines.values(), default=math.inf)
-
     def _start_promised(self, now: Seconds) -> None:
         ledger = self._ledger
         blocked = []
@@ -299,16 +296,19 @@ class Loans:
         spot, state = job.base, job.elastic
         assert spot
         if state and state.target > spot.ranks:
-            ranks = at_most(job.sizes, min(state.target, self._ledger.room(job)))
-            if ranks < state.target and self._shrinking:
-                return  # waiting for the cores costs less than starting small and growing
-            spot, state.target = self._ledger.reshape(job, ranks), ranks
+            if (room := self._ledger.room(job)) < state.target:
+                if self._shrinking:
+                    return  # waiting for the cores costs less than starting small and growing
+                state.target = at_most(job.sizes, room)
+            spot = self._ledger.reshape(job, state.target)
         if job.due != now + job.cohort.duration:
             self._ledger.claim(job, job.base, now + job.cohort.duration)
         del self.promised[job]
         self._dispatch.start(job, spot, now)
         if state:
             self.watch(job, now)
+            if job in self._aimed and spot.ranks == state.target:
+                del self._aimed[job]
 
     def _enlarge(self, job: Job, now: Seconds) -> None:
         state = job.elastic
@@ -327,9 +327,12 @@ class Loans:
     def _grow(self, job: Job, now: Seconds) -> None:
         state = job.elastic
         assert state
-        if state.target > job.ranks and not (state.defaulted or job in self.promised):
-            ranks = at_most(job.sizes, min(state.target, self._ledger.room(job)))
-            if ranks > job.ranks:
+        assert job.spot
+        ranks, had = state.target, job.spot.ranks
+        if ranks > had and not (state.defaulted or job in self.promised):
+            if (room := self._ledger.room(job)) < ranks:
+                ranks = at_most(job.sizes, room)
+            if ranks > had:
                 self._resize(job, ranks, state.motive, now)
         if job.ranks in job.sizes:
             del self._aimed[job]

@@ -18,6 +18,9 @@ TRUSTED = 3
 FASTER = 1.03
 """By how much a larger size must beat a smaller one to count as faster."""
 
+APART = 1.25
+"""Sizes nearer than this ratio differ too little for their times to show a ceiling."""
+
 PRIOR_KNEE = 4.0
 """Until two sizes are measured, the knee is taken to be this many times the middle of the job's
 range, which makes that middle 80% efficient."""
@@ -68,8 +71,10 @@ class Pace(Struct, eq=False):
 
     def run_on(self, ranks: int, now: Seconds, pause: Seconds = 0.0) -> None:
         """From now on, after the pause, it has this size."""
-        self.done, self.since = self.done_by(now), max(now, self.since) + pause
-        self.speed, self.review = self.speed_at(ranks), now
+        if now > self.since:
+            self.done, self.since = self.done + (now - self.since) * self.speed, now
+        self.since += pause
+        self.speed = self.speed_at(ranks)
 
     def hear(self, ranks: int, seconds: Seconds) -> bool:
         """Take one report of a step's time. True once there are enough to have been recorded."""
@@ -93,12 +98,14 @@ class Pace(Struct, eq=False):
 
     def fit(self) -> None:
         """Find the ceiling, and the knee by the smallest and the largest size under it."""
-        steps = self.steps
+        steps, self.review = self.steps, 0.0
         near_best = min(steps.values()) * FASTER
-        best = min([size for size, time in steps.items() if time <= near_best])
-        low, high = min(steps), max(steps)
-        # Neighbouring sizes differ too little for their times to show anything.
-        self.ceiling = best if high >= best * FASTER**8 else None
+        known = sorted(steps)
+        low, high = known[0], known[-1]
+        for best in known:
+            if steps[best] <= near_best:
+                break
+        self.ceiling = best if high >= best * APART else None
         high = self.ceiling or high
         if low < high:
             parallel = (steps[low] - steps[high]) / (1 / low - 1 / high)

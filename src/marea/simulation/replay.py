@@ -171,15 +171,17 @@ class _Simulator:
                     heappush(ends, (run.end, job, run))
                 else:
                     self._carry_out(action, now)
+            while flexible and ends[0][2].end != ends[0][0] and ends[0][1] > 0:
+                heappop(ends)  # a resize has moved this end, and it calls for no pass
         for outlook in engine.forecast(engine.plan.now, limit=0).values():
             self.refused[f"the job never left the queue ({outlook.reason})"] += 1
 
     def _carry_out(self, action: Action, now: Seconds) -> None:
-        if isinstance(action, Start):
-            self._start(action, now)
-        elif isinstance(action, Resize):
+        if isinstance(action, Resize):
             self._resize(action, now)
             heappush(self._ends, (now, 0, _NO_RUN))  # so that another pass follows at once
+        elif isinstance(action, Start):
+            self._start(action, now)
         elif isinstance(action, Sleep | Wake) and self.meter:
             for time, boot in self.meter.switch(action, now):
                 heappush(self._ends, (time, boot, _NO_RUN))
@@ -223,8 +225,8 @@ class _Simulator:
         state = self._flexible[job]
         run = state.run
         if now > state.since:
-            state.work = max(0.0, state.work - (now - state.since) * state.rate)
-        state.since = max(now, state.since) + self._pause
+            state.work, state.since = max(0.0, state.work - (now - state.since) * state.rate), now
+        state.since += self._pause
         state.rate = self._rate(job, state.scaling, action.ranks, action.allocation)
         state.limit_end += self._pause
         run.resizes += (Change(now, action.ranks, _cores(action.allocation)),)
@@ -249,7 +251,7 @@ class _Simulator:
 
 
 def _cores(allocation: Allocation) -> int:
-    return sum([share.cores for share in allocation])
+    return allocation[0].cores if len(allocation) == 1 else sum([one.cores for one in allocation])
 
 
 def _cut(run: Run, limit_end: Seconds) -> None:

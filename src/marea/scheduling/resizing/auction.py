@@ -89,8 +89,11 @@ def outbid(taker: Bid, bids: list[Bid], idle: int) -> int:
             if marginal * theirs * theirs <= margin * rival or bid is taker:
                 continue
             total = cores + theirs
-            fair = min(round(total * root / (root + math.sqrt(rival))), total - bid.low * bid.width)
-            more = at_most(taker.job.sizes, min(fair // width, taker.high))
+            more = round(total * root / (root + math.sqrt(rival))) // width
+            if more <= had:
+                continue
+            spared = (total - bid.low * bid.width) // width
+            more = at_most(taker.job.sizes, min(more, spared, taker.high))
             if more <= had:
                 continue
             fewer = at_most(bid.job.sizes, (total - more * width) // bid.width)

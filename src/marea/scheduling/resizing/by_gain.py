@@ -29,7 +29,8 @@ class ByGain(Resizing):
 
     def resize(self, plan: Plan) -> None:
         """Call in what admitted jobs need, size those that start, and lend the rest."""
-        idle, awaited, motives = plan.idle_cores(), None, dict[Job, Motive]()
+        motives: dict[Job, Motive] = {}
+        idle, awaited = plan.idle_cores(), None
         if self._experience.notice and plan.queue.length:
             awaited, idle = self._hold_back(plan, idle)
         bids = self._bids(plan, motives)
@@ -108,7 +109,11 @@ class ByGain(Resizing):
         done = pace.done_by(now)
         left = pace.work - done
         if not pace.counted:
-            left = min(max(left, OUTLAST * done), (job.time_limit or math.inf) - done)
+            limit = job.cohort.demand.time_limit
+            if left < OUTLAST * done:
+                left = OUTLAST * done
+            if limit and left > limit - done:
+                left = limit - done
         pace.left = left = left if left > 1 else 1.0
         # Past this, a higher knee would only let a job that scales well crowd out shorter ones.
         knee = min(pace.knee, PRIOR_KNEE * job.spec.request.max_ranks)
