@@ -15,6 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 class Gromacs:
     name, program = "gromacs", "gmx_mpi"
+    resumes = "continuing from step"
 
     def shorten(self, folder, steps):
         path = folder / "argon.mdp"
@@ -29,6 +30,7 @@ class Gromacs:
 
 class Lammps:
     name, program = "lammps", "lmp"
+    resumes = "Reading restart file"
 
     def shorten(self, folder, steps):
         path = folder / "melt.lmp"
@@ -41,10 +43,10 @@ class Lammps:
 
 
 def run(queue, recipe, steps, sizes):
-    """Its record and its energies, after it has been on each of `sizes` in turn."""
+    """Its record and its energies, after it has been on as many of `sizes` as it had time for."""
     if not shutil.which(recipe.program):
         pytest.skip(f"Debian's {recipe.name} is not installed")
-    folder = queue.folder / f"{recipe.name}-{'-'.join(map(str, sizes))}"
+    folder = queue.folder / f"{recipe.name}-{steps}-{'-'.join(map(str, sizes))}"
     shutil.copytree(EXAMPLES / recipe.name, folder)
     recipe.shorten(folder, steps)
     env = variables("Open MPI", queue.folder)
@@ -53,10 +55,22 @@ def run(queue, recipe, steps, sizes):
     queue.run("release", job)
     queue.until(job, state="running")
     for size in sizes[1:]:
-        queue.run("resize", job, size, "--wait")
+        queue.run("resize", job, size, "--wait", expect=None)
     record = queue.wait(job)
     assert record["state"] == "completed", queue.output(job)
     return record, recipe.potential(folder)
+
+
+def compare(queue, recipe, steps, sizes=(1, 2, 1)):
+    """A resized run's record, its number of steps, and the energies of it and of two others."""
+    record, resized = run(queue, recipe, steps, sizes)
+    # Nothing can hold an unmodified program back, so on a fast machine it gets more to do.
+    while len(record["resizes"]) < len(sizes) - 1:
+        assert all("ended" in each["reason"] for each in record["failed_resizes"]), record
+        steps *= 2
+        record, resized = run(queue, recipe, steps, sizes)
+    one, other = (run(queue, recipe, steps, [size])[1] for size in sizes[:2])
+    return record, steps, resized, one, other
 
 
 def distance(one, other):

@@ -28,7 +28,7 @@ OPTIONS = {"heat_swap.py": ["--swap"]}
 @pytest.mark.parametrize("name", MALLEABLE)
 def test_an_example_gives_the_same_bits_with_and_without_resizes(tmp_path, name, mpi):
     (work := tmp_path / "work").mkdir()
-    program = ["python", EXAMPLES / name, *SMALL.get(name, ["--size", 13]), "--steps", 20]
+    program = ["python", EXAMPLES / name, *SMALL.get(name, ["--size", 14]), "--steps", 20]
     options = ["--json", "-n", "1-3", "--sizes", "1,3", *OPTIONS.get(name, [])]
     verdict = verify(work, *options, "--", *program, mpi=mpi, scratch=tmp_path)
     assert [each["to_ranks"] for each in verdict["resizes"]] == [3, 1]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 STOP_SECONDS = 600.0
 """For the program to reach a point where it can save itself, and to do so."""
-SETTLE_SECONDS = 2.0
+SETTLE_SECONDS = 1.0
 """Nothing shows that a program watches for a file; one that has lived this long is taken to."""
 SETUP_FACTOR = 5
 SETUP_GRACE_SECONDS = 60.0
