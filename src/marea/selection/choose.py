@@ -35,8 +35,14 @@ class NoPlanError(InputError):
     """These machines cannot run the application, though more of them might."""
 
 
-def answer(question: Question, predictor: Predictor | None = None) -> Answer:
-    """Bad input is part of the answer, and never raised."""
+def answer(
+    question: Question, predictor: Predictor | None = None, known: dict[object, Found] | None = None
+) -> Answer:
+    """Bad input is part of the answer, and never raised.
+
+    `known` keeps what was found for each offer, from one question about a cluster to the next.
+    """
+    known = {} if known is None else known
     nodes = {node.name: node for node in question.cluster.nodes}
     sizes, (fewest, most) = allowed_sizes(*question.sizes), question.machines
     try:
@@ -44,8 +50,11 @@ def answer(question: Question, predictor: Predictor | None = None) -> Answer:
         found: list[Found | None] = []
         for number, offer in enumerate(question.offers, 1):
             vacant = [replace(nodes[v.node], cores=v.ranks, memory=v.memory) for v in offer]
+            key = question.application, question.sizes, question.machines, offer
             try:
-                found.append(chooser.choose(vacant, sizes, range(fewest, most + 1)))
+                if key not in known:
+                    known[key] = chooser.choose(vacant, sizes, range(fewest, most + 1))
+                found.append(known[key])
             except NoPlanError:
                 if number == len(question.offers) and not any(found):
                     raise

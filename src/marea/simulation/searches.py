@@ -5,7 +5,7 @@ from marea.model.cluster import Cluster
 from marea.model.job import JobSpec
 from marea.planner.child import Search
 from marea.planner.vetting import confine, vetting
-from marea.selection.answer import Answer
+from marea.selection.answer import Answer, Found
 
 REMEMBERED = 10_000
 
@@ -14,6 +14,7 @@ class Searches:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._answers: dict[object, Answer] = {}
+        self._found: dict[object, Found] = {}
 
     def vet(self, spec: JobSpec) -> JobSpec:
         question = vetting(spec, self._cluster)
@@ -26,6 +27,9 @@ class Searches:
 
             if len(self._answers) >= REMEMBERED:
                 self._answers.clear()
-            foreign = isinstance(question.application.model, Own)
-            self._answers[key] = Search(question).wait() if foreign else answer(question)
+                self._found.clear()
+            if isinstance(question.application.model, Own):
+                self._answers[key] = Search(question).wait()
+            else:
+                self._answers[key] = answer(question, known=self._found)
         return self._answers[key]
