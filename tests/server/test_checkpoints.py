@@ -7,7 +7,9 @@ import psutil
 import pytest
 
 from tests.backends import walks
+from tests.examples.test_resized import HELD, ROOT
 from tests.live import until
+from tests.runtime.stage import run_plain
 
 pytestmark = pytest.mark.slow
 
@@ -134,6 +136,7 @@ def test_a_new_job_continues_from_a_named_folder_and_may_take_more_steps(queue):
 
 def test_a_job_that_has_no_state_is_neither_saved_nor_run_twice(queue):
     queue.start(1)
+    (other := queue.folder / "marea-1.checkpoints" / "step-9").mkdir(parents=True)
     line = "srun sh -c 'echo ran; until [ -e gate ]; do sleep 0.05; done; exit 3'"
     job = queue.submit("--checkpoint-every", "1s", "--wrap", line)
     until(lambda: queue.output(job))
@@ -142,4 +145,20 @@ def test_a_job_that_has_no_state_is_neither_saved_nor_run_twice(queue):
     assert queue.wait(job)["exit_code"] == 3
     assert queue.output(job) == "ran\n"
     assert "only a running job" in queue.refusal("checkpoint", job)
+    assert list(queue.folder.glob(f"{other.parent.name}.before-*/{other.name}"))
     assert not list(queue.folder.glob("*.checkpoints"))
+
+
+def test_a_job_that_swaps_resumes_with_its_spares_and_swaps_again(queue):
+    queue.start(3)
+    program = [ROOT / "examples" / "heat_swap.py", "--size", 9, "--steps", 400]
+    options = ["-n", "1-3", "--malleable", "--resize-by", "swap", "--balance", "off"]
+    job = queue.submit(*options, "-e", "errors.txt", "--", "python", HELD, *program)
+    queue.run("resize", job, 2, "--wait")
+    until(lambda: not queue.run("checkpoint", job, expect=None).returncode)
+    next(each for each in queue.processes() if str(HELD) in each.cmdline()[1:2]).kill()
+    queue.until(job, lambda record: record["recoveries"])
+    queue.run("resize", job, 3, "--wait")
+    queue.write("release", "")
+    assert queue.wait(job)["state"] == "completed"
+    assert queue.output(job) == run_plain(*program).stdout

@@ -62,8 +62,8 @@ class Process:
         self._listener.listen()
         self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
         told = runtime.environment(f"unix:@{name}", token, number, ranks, resumed=number > 0)
-        self._child = self._cleanup.enter_context(
-            subprocess.Popen(
+        try:
+            child = subprocess.Popen(
                 _launch_command(command, ranks, folder),
                 cwd=folder,
                 env={**_surroundings(), "PWD": str(folder), **told, **variables},
@@ -72,7 +72,10 @@ class Process:
                 stderr=subprocess.PIPE,
                 start_new_session=True,
             )
-        )
+        except OSError as error:
+            self._cleanup.close()
+            raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+        self._child = self._cleanup.enter_context(child)
         for pipe, text in ((self._child.stdout, self.stdout), (self._child.stderr, self.stderr)):
             assert pipe is not None
             self._selector.register(pipe, selectors.EVENT_READ, partial(self._copy, pipe, text))

@@ -46,10 +46,11 @@ class Saves:
 
     def prepare(self) -> None:
         """Fail now, rather than at the first checkpoint."""
-        if not self.settings.folder and not self._job.charter.order.attempt:
-            # They are those of another server's job with this id.
-            shutil.rmtree(self.folder, ignore_errors=True)
+        fresh = not (self.settings.folder or self._job.charter.order.attempt)
         try:
+            if fresh and self.folder.exists():
+                # They are those of another server's job with this id.
+                self.folder.rename(f"{self.folder}.before-{time.strftime('%Y%m%d-%H%M%S')}")
             if self._memory:
                 self._memory.mkdir(mode=0o700)
             elif self.settings.folder or self.settings.every:

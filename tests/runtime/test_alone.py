@@ -1,0 +1,51 @@
+"""Checkpoints under plain `mpiexec`."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.backends import walks
+from tests.live import until
+from tests.runtime.stage import CROWDED, MPIEXEC
+
+pytestmark = pytest.mark.slow
+
+ENV = os.environ | CROWDED | {"MAREA_CHECKPOINT_DIR": "saved"}
+
+
+def run(folder, ranks, steps, **variables):
+    command = [MPIEXEC, "-n", str(ranks), sys.executable, walks.WALKER, str(steps)]
+    return subprocess.run(command, cwd=folder, env=ENV | variables, capture_output=True, text=True)
+
+
+def test_a_run_resumes_on_any_rank_count_and_passes_over_a_damaged_checkpoint(tmp_path):
+    run(tmp_path, 3, 12, CHECKPOINT_AT="4")
+    assert "resuming at step 5" in run(tmp_path, 1, 20, CHECKPOINT_AT="14").stderr
+    (tmp_path / "saved" / "step-15" / "rank-0").unlink()
+    said = run(tmp_path, 2, 30).stderr
+    assert "step-15/rank-0 is damaged: it is missing" in said
+    assert "resuming at step 5" in said
+    assert walks.results(tmp_path) == walks.undisturbed(30)[1]
+    (tmp_path / "saved" / "step-5" / "index").write_text("")
+    for _ in range(2):
+        assert "remove it to begin again" in run(tmp_path, 1, 30).stderr
+
+
+@pytest.mark.parametrize("cause", [{"EVERY": "0.05"}, {"SIGNAL": "sigusr1"}], ids=str)
+def test_a_killed_run_resumes_from_a_checkpoint_that_time_or_a_signal_caused(tmp_path, cause):
+    env = ENV | {f"MAREA_CHECKPOINT_{name}": value for name, value in cause.items()}
+    command = [sys.executable, walks.WALKER]
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.DEVNULL) as program:
+        try:
+            until(lambda: walks.lines_logged(tmp_path))
+            if "SIGNAL" in cause:
+                program.send_signal(signal.SIGUSR1)
+            until(lambda: list(tmp_path.glob("saved/step-*")))
+        finally:
+            program.kill()
+    steps = walks.lines_logged(tmp_path) + 20
+    assert "resuming at step" in run(tmp_path, 1, steps).stderr
+    assert walks.results(tmp_path) == walks.undisturbed(steps)[1]
