@@ -78,3 +78,13 @@ def test_an_endless_stream_of_short_jobs_passes_a_long_wide_one_only_for_so_long
             bench.tell(events.Ended(job))
         bench.run_pass()
     assert bench.now > LONG_WAIT
+
+
+@pytest.mark.parametrize(("limit", "most", "starts"), [(HOUR, 100, 1), (DAY, 100, 0), (DAY, 20, 1)])
+def test_the_last_cores_are_kept_for_short_jobs_if_they_can_be_lent_meanwhile(limit, most, starts):
+    bench = Bench(100, "throughput")
+    bench.stepping((10, most), DAY)
+    job = bench.submit(89, limit)
+    bench.commit()
+    assert (job in bench.starts) == starts
+    assert starts or "at hand for short jobs" in bench.why(job)

@@ -5,12 +5,17 @@ import math
 from marea.model.units import HOUR, Seconds
 from marea.scheduling.choices import Backfill
 from marea.scheduling.demand import UNLIMITED
+from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
 from marea.scheduling.prediction import Prediction
 
 WAIT_PER_SECOND = 100
 LONG_WAIT: Seconds = 36 * HOUR
 """On predictions, a job is protected once it has waited so many times its own, or this long."""
+
+HEADROOM = 0.03
+SHORT: Seconds = HOUR
+"""On predictions, this part of the cores is kept for jobs this short, where that wastes none."""
 
 
 class NoBackfill(Backfill):
@@ -102,6 +107,8 @@ class OnPredictions(Backfill):
                 cohort.duration = (cohort.demand.time_limit or UNLIMITED) if strict else predicted
         protected: set[str] = set()
         line = iter(plan.line())
+        if plan.borrowers:
+            line = (job for job in line if not _takes_headroom(job, plan))
         for job in line:
             if job.cores <= stock.free and plan.try_start(job):
                 continue
@@ -114,6 +121,26 @@ class OnPredictions(Backfill):
                 if len(protected) == plan.partitions:
                     plan.backfill(line)
                     return
+
+    def why_held(self, job: Job, plan: Plan) -> str | None:
+        if not job.cohort.predicted:
+            self._predict(job.cohort)
+        if not _takes_headroom(job, plan):
+            return None
+        return f"the last {HEADROOM:.0%} of the cores are only lent, to be at hand for short jobs"
+
+
+def _takes_headroom(job: Job, plan: Plan) -> bool:
+    """Whether a long job would leave too few cores, all of which running jobs can use on loan."""
+    free = plan.stock.free
+    if not 0 <= free - job.cores < int(HEADROOM * plan.total_cores):
+        return False
+    if job.cohort.predicted <= SHORT or plan.now - job.since >= LONG_WAIT:
+        return False
+    return free <= sum(
+        (one.sizes[-1] - one.sizes[0]) * one.spec.request.cores_per_rank
+        for one in plan.borrowers.values()
+    )
 
 
 class Conservative(Backfill):

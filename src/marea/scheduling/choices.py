@@ -49,6 +49,10 @@ class Backfill(Protocol):
     def admit(self, plan: "Plan") -> None:
         """Go down `plan.line()`, starting jobs and protecting those that must wait."""
 
+    def why_held(self, job: Job, plan: "Plan") -> str | None:
+        """Words that follow "but", for a job that has room and is kept waiting all the same."""
+        return None
+
 
 class Resizing(Protocol):
     """How big."""

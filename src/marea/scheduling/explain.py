@@ -104,10 +104,12 @@ def _queued(
     if resource := engine.ledger.shortage(job):
         running = sorted(engine.dispatch.admitted(), key=lambda one: one.due)
         holders = [one for one in running if engine.ledger.stands_in_way(one, job, resource)]
-        held = ", ".join(_holder(one, now) for one in holders[:NAMED])
+        named = ", ".join(_holder(one, now) for one in holders[:NAMED])
         more = f" and {len(holders) - NAMED:,} more" if len(holders) > NAMED else ""
         yield f"It needs {_need(job, resource)}, and too few are free."
-        yield f"They are held by {held}{more}."
+        yield f"They are held by {named}{more}."
+    elif held := engine.policy.backfill.why_held(job, engine.plan):
+        yield f"There is room for it now, but {held}."
     elif not engine.policy.backfill.jumps and ahead:
         yield "There is room for it now, but this policy lets no job jump."
     elif blocking := [one for one, at in forecast.booked if at.start < now + job.cohort.duration]:
