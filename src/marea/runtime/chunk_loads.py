@@ -84,6 +84,13 @@ def weigh(timings: Sequence[Timings], compute_seconds: list[float], steps: int) 
         loads.owners.extend([rank] * len(each.seconds))
         inside = sum(each.seconds.values()) / steps
         loads.other_seconds.append(max(0.0, compute_seconds[rank] - inside))
+    last = _Process.latest
+    if last and (last.keys, last.owners, len(last.speeds)) == (
+        loads.keys,
+        loads.owners,
+        len(speeds),
+    ):
+        loads = _blend(last, loads)
     _Process.latest, _Process.owners = loads, None
     return loads.seconds(BALANCERS[_Process.method](loads))
 
@@ -112,6 +119,15 @@ def own_places(keys: Sequence[Any], rank: int, ranks: int) -> Sequence[int]:
         for place, key in enumerate(keys)
         if (owner[key] == rank if key in owner else place in run)
     ]
+
+
+def _blend(last: Loads, new: Loads) -> Loads:
+    """So that one disturbed window does not decide where the chunks go."""
+
+    def means(name: str) -> list[float]:
+        return [(a + b) / 2 for a, b in zip(getattr(last, name), getattr(new, name), strict=True)]
+
+    return Loads(new.keys, means("work"), new.owners, means("speeds"), means("other_seconds"))
 
 
 def _on(loads: Loads, ranks: int) -> Loads:
