@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS ?= $(filter-out figures,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
 .PHONY: demo test quick lint benchmarks
 
@@ -7,7 +8,7 @@ demo: .venv/installed  ## one workload under easy and under elastic, side by sid
 	PATH="$(CURDIR)/$(BIN):$$PATH" marea run examples/demo.toml --policy easy --policy elastic
 
 test: .venv/installed-dev  ## every test
-	$(BIN)/pytest
+	$(BIN)/pytest $(PYTEST_FLAGS)
 
 quick: .venv/installed-dev  ## the tests that start no job and read no large log
 	$(BIN)/pytest -m "not slow"
@@ -17,6 +18,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmarks: .venv/installed-dev  ## every figure in docs/figures.md; takes hours
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

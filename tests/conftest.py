@@ -15,10 +15,33 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+NO_SHARED = "../shared is absent"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help=f"fail a skip, unless {NO_SHARED}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return forbid_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return forbid_skip((yield), collector.config)
+
+
+def forbid_skip(report, config):
+    if report.skipped and config.getoption("--no-skips") and NO_SHARED not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"no skip is allowed: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real logs and recorded tool output that lies beside the checkout."""
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not folder.is_dir():
-        pytest.skip("../shared is absent")
+        pytest.skip(NO_SHARED)
     return folder
