@@ -116,7 +116,7 @@ def _assemble(
     whole = Box(low, tuple(map(max, ends)))
     cells = np.zeros([len(axis) for axis in whole.axes], dtype)
     for number, box in enumerate(boxes):
-        fill(number, cells[(*box.within(whole).slices, ...)])
+        fill(number, cells[box.within(whole).slices] if cells.ndim else cells)
     return Grid(cells, low)
 
 

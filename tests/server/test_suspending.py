@@ -1,0 +1,59 @@
+"""Stopping a job so that it resumes, with a back end that only takes notes."""
+
+from functools import partial
+
+from marea.backends.base import Exited, Saved
+from marea.model.job import JobState
+from marea.server import checkpoints, control
+from marea.server.reports import on_report
+from tests.server.test_queue import bench
+
+__all__ = ["bench"]
+
+
+def suspend(bench, force):
+    bench.do(partial(checkpoints.suspend, force=force), bench.queue.active[1], "its lease ends")
+
+
+def interrupt(bench):
+    bench.do(on_report, Exited(1, bench.queue.now(), JobState.PENDING, None, "its node is lost"))
+
+
+def test_an_order_to_stop_outlasts_the_server_and_ends_in_a_new_attempt(bench):
+    bench.submit()
+    suspend(bench, force=True)
+    assert "its lease ends" in bench.show(1).reason
+    bench.boot()
+    assert bench.backend.named("checkpoint") == [(1, 1, True)]
+    bench.do(on_report, Saved(1, 1, 0.0, 7, "/saved/step-7"))
+    interrupt(bench)
+    assert [order.attempt for (order,) in bench.backend.named("start")] == [1]
+    assert (bench.show(1).checkpoint.step, bench.backend.named("cancel")) == (7, [])
+
+
+def test_a_job_that_cannot_save_itself_is_stopped_only_by_force(bench):
+    bench.submit()
+    suspend(bench, force=False)
+    bench.do(on_report, Saved(1, 1, 0.0, failure="no space"))
+    assert (bench.show(1).reason, bench.backend.named("cancel")) == (None, [])
+    suspend(bench, force=True)
+    bench.do(on_report, Saved(1, 1, 1.0, failure="a periodic one, which answers nothing"))
+    assert bench.backend.named("cancel") == []
+    bench.do(on_report, Saved(1, 2, 2.0, failure="no space"))
+    assert bench.backend.named("cancel") == [(1,)]
+    bench.end(1, JobState.CANCELLED)
+    assert (bench.show(1).state, bench.show(1).requeues) == ("running", 1)
+
+
+def test_an_interrupted_job_that_must_not_run_again_fails(bench):
+    bench.submit(requeue=False)
+    interrupt(bench)
+    assert (bench.show(1).state, bench.show(1).reason) == ("failed", "its node is lost")
+
+
+def test_cancelling_outranks_a_suspension(bench):
+    bench.submit()
+    suspend(bench, force=True)
+    bench.do(control.cancel, ["1"])
+    interrupt(bench)
+    assert bench.show(1).state == "cancelled"
