@@ -23,7 +23,7 @@ OPTIONS = (
     Option("stop-signal", None, "SIG", "With --resize-by signal: what to send; by default TERM."),
     Option("stop-file", None, "FILE", "Or the file to make, for a program that watches for one."),
     Option("checkpoint-every", None, "TIME", "Save the state so often, and resume after a fault."),
-    Option("checkpoint-to", None, "FOLDER|memory", "Where; a job resumes from what it finds there."),
+    Option("checkpoint-to", None, "FOLDER|memory", "Where; it resumes from what it finds there."),
     Option("checkpoint-signal", None, "SIG", "Also save the state when the ranks get this signal."),
     Option("retries", None, "N", "Resume at most this often after the program dies; by default 3."),
     Option("application", None, "FILE", "Choose machines, size and split by this file."),
