@@ -13,7 +13,7 @@ from marea.model.sizes import allowed_sizes
 from marea.model.units import GIB
 from marea.policies.registry import build_policy
 from marea.scheduling import events
-from marea.scheduling.actions import Answer, Start
+from marea.scheduling.actions import Answer, Command, Start
 from marea.scheduling.engine import Engine
 from marea.scheduling.pace import TRUSTED
 
@@ -64,6 +64,9 @@ class Bench:
     def run_pass(self):
         for action in self.engine.schedule(self.now):
             self.log.append(action)
+            self.carry_out(action)
+            if isinstance(action, Command):
+                continue
             assert action.job in self.engine.jobs
             if isinstance(action, Answer):
                 continue
@@ -77,6 +80,9 @@ class Bench:
                 assert str(action.motive)
                 self.resizing[action.job] = action
         self.check()
+
+    def carry_out(self, action):
+        """For a bench that follows some rule's own actions."""
 
     def send(self, event):
         self.tell(event)

@@ -24,7 +24,7 @@ class Wake(Command):
 
 
 class Woke(Notice):
-    """These nodes are up: they have booted, or would not go to sleep."""
+    """These nodes have booted."""
 
     nodes: tuple[str, ...]
 
@@ -33,3 +33,5 @@ class Asleep(Notice):
     """These nodes are down: they were found so, or failed to wake."""
 
     nodes: tuple[str, ...]
+    refused: bool = False
+    """They would not go to sleep, and are being woken. They are left alone for a while."""

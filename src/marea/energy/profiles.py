@@ -85,9 +85,9 @@ class Profiles:
         key = (kind, gigahertz, top)
         if key not in self._defaults:
             every = [one for name in self._by_application if (one := self._own_effect(name, *key))]
-            logs = (sum(map(math.log, ratios)) for ratios in zip(*every, strict=True))
-            means = (math.exp(total / len(every)) for total in logs)
-            self._defaults[key] = Effect(*means) if every else None
+            # The middle of their range errs least at the worst, however many are alike.
+            middles = (math.sqrt(min(ratios) * max(ratios)) for ratios in zip(*every, strict=True))
+            self._defaults[key] = Effect(*middles) if every else None
         return self._defaults[key]
 
     def _own_effect(

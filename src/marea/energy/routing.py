@@ -30,6 +30,9 @@ from marea.scheduling.stock import Stock
 
 REMEMBERED = 20_000
 
+LEASE_PATIENCE: Seconds = 10 * MINUTE
+"""The least that a job waits for a lease of its kind, before any kind will do."""
+
 
 class Kind(Struct, eq=False):
     name: str
@@ -85,6 +88,7 @@ class Router(Placement, Rule):
         self._alarms: list[tuple[Seconds, int, Job, _Booking]] = []
         self._serial = count()
         self._tried: set[tuple[str, Kind]] = set()
+        self._leases = cluster.leasing is not None
         self._pack = Pack()
         self.reconsidered: list[Job] = []
         """Jobs to route again in the next pass, if they still wait."""
@@ -111,8 +115,9 @@ class Router(Placement, Rule):
         self._ring(plan)
         fresh = [job for job in dict.fromkeys(self.reconsidered) if plan.is_queued(job)]
         self.reconsidered = []
+        drains = plan.restricted and not self._leases
         for head in plan.queue.heads:
-            stranded = plan.restricted and head in self._booked and not plan.ledger.in_service(head)
+            stranded = drains and head in self._booked and not plan.ledger.in_service(head)
             job = head.cohort.last
             while (
                 job and not (job.enlarges or job.spec.application) and (stranded or not job.routed)
@@ -157,10 +162,13 @@ class Router(Placement, Rule):
     def route(self, job: Job, plan: Plan, hurry: bool = False) -> None:
         self.leave(job)
         plan.route(job, (), None)
-        options = self._options(job, plan.now)
+        # Nobody knows how soon Slurm will grant a lease of one kind, so a late job takes any.
+        options = [] if hurry and self._leases else self._options(job, plan.now)
         ranked = soonest(options) if hurry else self.rank(job, options) if options else ()
         for option in ranked:
             if plan.route(job, option.kind.names, option.ranks if self.picks_size else None):
+                if self._leases:
+                    option.patience = max(option.patience, LEASE_PATIENCE)
                 if application := application_of(job.spec):
                     if len(self._tried) > REMEMBERED:
                         self._tried.clear()

@@ -1,7 +1,7 @@
 """Idle nodes go to sleep, and come back for the jobs that need them.
 
-A node sleeps once it has idled away as much as a boot costs, so that it never spends more than
-twice what it would if the future were known. The same wait follows every boot, so no node flaps.
+A node sleeps once it has idled away more than a boot costs. The same wait follows every boot, so
+no node flaps.
 """
 
 import math
@@ -21,6 +21,9 @@ from marea.scheduling.events import Notice
 from marea.scheduling.job import Job, Reservation
 from marea.scheduling.node_table import Ints, NodeSpot
 from marea.scheduling.plan import Plan
+
+PATIENCE = 1.5
+"""In times that cost as much idle as a boot. Above 1, since a boot also holds up a job."""
 
 RETRY: Seconds = 600
 """How long a node that would not go to sleep is left alone."""
@@ -49,8 +52,8 @@ class SleepRule(Rule):
             ledger = power_ledger(plan)
             states, index = ledger.states, ledger.table.index
             nodes = np.array([index[name] for name in notice.nodes if name in index], np.int64)
-            if isinstance(notice, Woke):
-                self._stubborn_until[nodes[states.state[nodes] == ASLEEP]] = now + RETRY
+            if isinstance(notice, Asleep) and notice.refused:
+                self._stubborn_until[nodes] = now + RETRY
             states.change(nodes, UP if isinstance(notice, Woke) else ASLEEP, now)
             ledger.touched[nodes] = True
 
@@ -60,7 +63,7 @@ class SleepRule(Rule):
         if self._patience is None:
             after = self._after
             self._patience = (
-                states.break_even if after is None else np.full(len(states.idle), after)
+                PATIENCE * states.break_even if after is None else np.full(len(states.idle), after)
             )
             useful = states.break_even[states.may_sleep & np.isfinite(states.break_even)]
             self._horizon = float(useful.max(initial=states.boot.max()))

@@ -66,7 +66,7 @@ class EnergySettings(Struct, frozen=True, omit_defaults=True):
     """How much later than it could, `energy` placement may let a job finish."""
     sleep_idle_nodes: bool = False
     sleep_after: Seconds | None = None
-    """None is the idle time that costs as much as a boot."""
+    """None is one and a half times the idle time that costs as much as a boot."""
     keep_awake: tuple[str, ...] = ()
     sleep_command: str | None = None
     wake_command: str | None = None

@@ -190,8 +190,8 @@ class Outcome(Struct):
 class NodeRecord(Struct, gc=False):
     name: str
     state: str
-    """`idle`, `mixed`, `allocated`, `draining` or `drained`; on Slurm also `unleased`, `starting`
-    or `returning`."""
+    """`idle`, `mixed`, `allocated`, `draining`, `drained`, `asleep` or `booting`; on Slurm also
+    `unleased`, `starting` or `returning`."""
     reason: str | None
     partitions: list[str]
     features: tuple[str, ...]

@@ -16,7 +16,7 @@ from marea.simulation.results import Run
 COLUMNS = (
     *("job_id", "submit", "start", "end", "ranks", "cores", "wait", "turnaround"),
     *("bounded_slowdown", "resizes", "core_seconds", "malleable", "state", "logged_wait"),
-    *("user", "name", "policy"),
+    *("user", "name", "policy", "energy_joules"),
 )
 _FORMULA_STARTS = tuple("=+-@\t\r\n")
 
@@ -43,6 +43,7 @@ def job_rows(outcome: Outcome) -> Iterator[tuple[object, ...]]:
             arrival.spec.user or None,
             arrival.spec.name or None,
             outcome.name,
+            run.joules,
         )
 
 

@@ -8,6 +8,7 @@ from bokeh.document import Document
 from bokeh.resources import Resources
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from marea.model.energy import format_joules
 from marea.model.errors import InputError
 from marea.model.units import format_duration, plural
 from marea.report import groups, words
@@ -17,6 +18,7 @@ from marea.report.clock import Clock
 from marea.report.columns import columns_of, logged_load, simulated_load, step_edges
 from marea.report.gantt import choose_window, lay_out
 from marea.report.gantt_chart import PHASES, gantt_charts
+from marea.report.power import power_charts
 from marea.report.sweep import sweep
 from marea.simulation.experiment import Outcome, Progress
 from marea.simulation.malleability import STRETCH
@@ -67,6 +69,7 @@ def render_report(outcomes: Sequence[Outcome], progress: Progress | None = None)
         gantts = [lay_out(jobs, window, cores, boxes // len(every)) for jobs in every]
         charts = load_charts(loads, logged, edges, clock, cores)
         charts |= gantt_charts(gantts, window, clock, cores)
+        charts |= power_charts(outcomes, edges, clock, charts["use"].x_range)
         if spreads:
             charts["waits"] = wait_chart(every)
         if swept:
@@ -105,6 +108,7 @@ def _environment() -> Environment:
         decimal=lambda number: "–" if number is None else f"{number:,.1f}",
         percent=lambda share: "–" if share is None else f"{share:.0%}",
         plural=plural,
+        joules=lambda joules: "–" if joules is None else format_joules(joules),
         mention=words.mention,
     )
     environment.globals.update(

@@ -81,7 +81,7 @@ class Engine:
         self.plan.gated, self.plan.route = self.gated, self._route
         self._cohorts: dict[tuple[object, ...], Cohort] = {}
         self._unclaimed_learning: dict[str, Any] = {}
-        self._changed = False
+        self._changed = bool(policy.rules)
         """Whether the policy has anything new to consider."""
         self._last_pass = -math.inf
         self._about_a_job: dict[type, Callable[[Any, Job, Seconds], None]] = {
@@ -413,7 +413,8 @@ class Engine:
             self.quotas.check_size(trial)
         except InputError:
             return False
-        if nodes and self.plan.restricted and not self.ledger.in_service(trial):
+        drains = self.plan.restricted and not self.cluster.leasing
+        if nodes and drains and not self.ledger.in_service(trial):
             return False
         if cohort is not job.cohort:
             self.queue.remove(job)

@@ -149,6 +149,8 @@ def drain(queue: Queue, request: Drain) -> None:
         else:
             queue.drained.pop(node, None)
     queue.store.set_note("drained", queue.drained)
+    if not request.drained:
+        queue.switches.resumed(request.nodes)
 
 
 def _for_each(queue: Queue, names: Iterable[str], change: Callable[[Job], None]) -> Outcome:

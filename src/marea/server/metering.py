@@ -17,6 +17,7 @@ from marea.model.job import JobId, JobState
 from marea.model.units import Seconds
 from marea.server.bills import bill
 from marea.server.job import Bill, Job, Tally
+from marea.server.lease_energy import LeaseEnergy
 
 if TYPE_CHECKING:
     from marea.server.queue import Queue
@@ -35,6 +36,9 @@ class OnThisMachine(Protocol):
     def usage(self, job: JobId) -> tuple[Seconds, tuple[str, ...]] | None:
         """The CPU time of a running job so far, and its GPUs."""
 
+    def cpus_of(self, job: JobId) -> tuple[int, ...]:
+        """Those that a running job is bound to."""
+
 
 class Books(Struct):
     since: Seconds
@@ -46,6 +50,8 @@ class Books(Struct):
     idle_watts: float | None = None
     """As the meter sees it."""
     profiles: list[Profile] = []
+    leases: dict[str, dict[str, Seconds]] = {}
+    """Those whose energy is not yet read: until when each had each node."""
 
 
 class Metering:
@@ -60,24 +66,27 @@ class Metering:
         """Since the last interval was closed."""
         self._gpus: dict[JobId, tuple[str, ...]] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._leases = LeaseEnergy(queue) if queue.leasing else None
 
     def adopt(self) -> None:
         """Take up the queue's site, and its new engine."""
         queue, reopen = self._queue, self._timer is not None
-        if reopen:
+        if reopen and not self._leases:
             self.close()
-        nodes = queue.site.cluster.nodes
+        nodes = queue.engine.cluster.nodes
         self.nodes = {node.name: node for node in nodes}
         known = all(node.has_watts for node in nodes)
         self.floor_watts = sum(node.floor_watts(False) for node in nodes) if known else None
         for profile in self.profiles:
             queue.engine.handle(Profiled(profile), queue.now())
-        if reopen:
+        if reopen and not self._leases:
             self.open()
 
     def open(self) -> None:
         """The time since the books were last kept had no meter."""
         self.advance()
+        if self._leases:
+            self._leases.look(self._queue.now())
         cluster = self._queue.site.cluster
         if isinstance(self._queue.backend, OnThisMachine):
             self.meters = Meters(cluster.energy, with_gpus=cluster.gpus > 0)
@@ -85,8 +94,16 @@ class Metering:
                 self._cpu_seconds(job)
         self._timer = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._tick)
 
+    def change_floor(self, watts: float) -> None:
+        """Nodes have gone down or come up."""
+        if self.floor_watts is not None:
+            self.advance()
+            self.floor_watts += watts
+
     def close(self) -> None:
         self.advance()
+        if self._leases:
+            self._leases.close()
         if self._timer:
             self._timer.cancel()
         if self.meters:
@@ -110,11 +127,14 @@ class Metering:
             return job.energy
         if not job.allocations:
             return None
-        now = self.books.until if job.tally and job.tally.seconds else self._queue.now()
-        fault = self.meters.fault if self.meters else "Slurm has given no figure"
+        sampled = self.meters and job.tally and job.tally.seconds
+        now = self.books.until if sampled else self._queue.now()
+        fault = self.meters.fault if self.meters else self._leases and self._leases.fault
         return bill(job, self.nodes, now, fault)
 
-    def before_starts(self, now: Seconds) -> None:
+    def before_actions(self, now: Seconds) -> None:
+        if self._leases:
+            self._leases.look(now)
         if self.measuring:
             self.advance(now)
 
@@ -127,9 +147,10 @@ class Metering:
 
     def settle(self, job: Job) -> None:
         """The job is over."""
-        job.energy = None
-        job.energy, job.tally = self.bill(job), None
-        self.learn(job)
+        was_known, job.energy = job.energy and job.energy.joules, None
+        job.energy = self.bill(job)
+        if not was_known:
+            self.learn(job)
 
     def learn(self, job: Job) -> None:
         """From a run that was completed at the first attempt, on one kind of node."""

@@ -47,6 +47,8 @@ def list_nodes(queue: Queue) -> list[NodeRecord]:
     for node in nodes.values():
         if node.name in queue.drained:
             node.state = "draining" if node.jobs else "drained"
+        elif node.name in queue.switches.down:
+            node.state = queue.switches.down[node.name]
         elif node.jobs:
             node.state = "mixed" if node.cores_used < node.cores else "allocated"
     if queue.leasing:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from marea.backends.base import Backend, Order
+from marea.energy.messages import Sleep, Wake
 from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
 from marea.scheduling.actions import Answer, Resize, Start, Suspend
@@ -27,6 +28,7 @@ from marea.server.replay import rebuild_engine
 from marea.server.searches import Searches
 from marea.server.site import Site
 from marea.server.store import Store
+from marea.server.switches import Switches
 from marea.server.wishes import on_answer
 
 log = logging.getLogger("marea")
@@ -62,6 +64,7 @@ class Queue:
         self._last_spec: tuple[JobSpec, int] | None = None
         self._learning_due = math.inf
         self.metering = Metering(self)
+        self.switches = Switches(self)
         self.searches = Searches(self)
         self._adopt(site, store.note("learning", bytes))
 
@@ -94,6 +97,7 @@ class Queue:
             self._save_learning()
             self.store.commit()
         self.metering.close()
+        self.switches.close()
         self.searches.close()
 
     def reload(self, site: Site) -> None:
@@ -109,6 +113,7 @@ class Queue:
         self.site = site
         self.store.set_note("site", site)
         self.metering.adopt()
+        self.switches.adopt()
 
     def running(self) -> list[Job]:
         return [job for job in self.active.values() if job.run]
@@ -208,7 +213,7 @@ class Queue:
             now = self.now()
             actions = self.engine.schedule(now)
             if actions:
-                self.metering.before_starts(now)
+                self.metering.before_actions(now)
             for action in actions:
                 if isinstance(action, Start):
                     self._start(action, now)
@@ -221,6 +226,8 @@ class Queue:
                     job = self.active[action.job]
                     # On a lease, one that cannot save itself may as well use the time that is left.
                     checkpoints.suspend(self, job, str(action.motive), force=not self.leasing)
+                elif isinstance(action, Sleep | Wake):
+                    self.switches.order(action)
                 elif isinstance(action, Search):
                     self._effects.append(partial(self.searches.start, action))
                 elif self.leasing:
@@ -244,9 +251,11 @@ class Queue:
         job.state = JobState.RUNNING
         job.run = Run(now, start.partition, start.time_limit, start.allocation)
         job.take(start.allocation, now)
+        job.run.gigahertz = start.gigahertz
         self.save(job)
         self._effects.append(partial(self.backend.start, self.order(job)))
         self._effects.append(partial(self.metering.launched, job.id))
+        self.switches.tune(job)
         self._learning_due = min(self._learning_due, now + LEARNING_WHILE_RUNNING)
 
     def _resize(self, resize: Resize) -> None:

@@ -64,6 +64,7 @@ def introduce(engine: Engine, job: Job, ended: dict[JobId, JobState], now: Secon
                 job.array,
                 target,
                 run.unfit,
+                gigahertz=run.gigahertz,
             ),
             now,
         )

@@ -83,6 +83,7 @@ def _on_committed(queue: Queue, job: Job, run: Run, report: Committed) -> None:
         ),
     )
     job.take(target, report.time)
+    queue.switches.tune(job)
     run.allocation, run.resizing = target, None
     run.paused += report.pause or 0.0
     queue.tell(Resized(job.id, report.pause or 0.0, report.preparation))
@@ -112,6 +113,7 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
     if report.peak_memory is not None:
         job.peak_memory = max(job.peak_memory or 0, report.peak_memory)
     queue.metering.exited(job)
+    queue.switches.tune(job)
     queue.after_commit(partial(queue.backend.forget, job.id))
     interrupted = report.state is JobState.PENDING
     if run.stopping_to == "requeue" or (interrupted and job.spec.requeue and not run.stopping_to):

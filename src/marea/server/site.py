@@ -13,6 +13,7 @@ from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.units import plural
 from marea.protocol.requests import Reload, Settings
+from marea.server.switches import as_it_can_be_run
 
 CHOICES = ("order", "backfill", "resizing", "placement")
 
@@ -96,7 +97,7 @@ def _read(settings: Settings, last: Site | None) -> Site:
             f"the cluster's nodes add up to {cluster.cores:,} cores, but this machine has "
             f"{plural(machine.cores, 'core')}; jobs will share cores and run slower"
         )
-    cluster = structs.replace(cluster, scheduler=scheduler)
+    cluster = as_it_can_be_run(structs.replace(cluster, scheduler=scheduler), remarks)
     return Site(settings, cluster, socket.gethostname(), tuple(remarks), backend)
 
 

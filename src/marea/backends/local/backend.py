@@ -160,6 +160,10 @@ class LocalBackend:
         gpus = tuple(gpu for placement in running.held() for gpu in placement.gpus)
         return sum(map(processes.cpu_seconds, family)), gpus
 
+    def cpus_of(self, job: JobId) -> tuple[int, ...]:
+        held = self._running[job].held() if job in self._running else []
+        return held[0].cpus if held else ()
+
     def forget(self, job: JobId) -> None:
         if ended := self._ended.pop(job, None):
             shutil.rmtree(ended.folder.path, ignore_errors=True)
