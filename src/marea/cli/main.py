@@ -40,6 +40,7 @@ SECTIONS = {
     },
     "Administer": {
         "server": "server:server",
+        "doctor": "doctor:doctor",
         "drain": "control:drain",
         "resume": "control:resume",
     },

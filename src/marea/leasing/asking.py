@@ -144,7 +144,10 @@ class Shopping:
         least = Ask(need.partition, nodes, need.least, 0, need.min_time, 0, need.loan)
         alike = [other for other in needs if covers(least, other)]
         supply = sum(lease.size for lease in awaited)
-        lacking = math.ceil(sum(other.most for other in alike)) - supply
+        lacking = math.ceil(sum(other.most for other in alike))
+        if awaited or need.loan:
+            lacking = min(lacking, len(need.suitable - self._held.lease_of.keys()))
+        lacking -= supply
         # A second request goes in only if it at least doubles the first.
         if lacking < max(supply, 1) or len(self._coming) >= MAX_REQUESTS:
             return None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 
+from marea.model.allocation import Share
 from marea.model.job import JobId
 from marea.model.leases import Lease
 from marea.model.units import Seconds
@@ -24,18 +25,35 @@ class Holdings:
         self.jobs: dict[Job, set[str]] = {}
         """All that each holds or is promised."""
         self.owned: dict[Job, set[str]] = {}
-        """What it cannot give up: its base, its anchor, and a loan that cannot be called in."""
+        """What it cannot give up: its anchor and its floor; or all, if it cannot move."""
         self.anchors: dict[Job, str] = {}
         for job in jobs:
             held = nodes_of(job.spot) | nodes_of(job.elastic.next if job.elastic else None)
-            self.owned[job] = nodes_of(job.base) | (set() if job.movable else held)
+            self.jobs[job] = self.owned[job] = held | nodes_of(job.base)
             if job.spot:
                 # A job that starts in this very pass is not known to the back end yet.
-                self.anchors[job] = anchor(job.id) or job.spot.allocation[0].node
-                self.owned[job].add(self.anchors[job])
-            self.jobs[job] = held | self.owned[job]
+                first = self.anchors[job] = anchor(job.id) or job.spot.allocation[0].node
+                self.jobs[job].add(first)
+                if job.movable and job.base and job.base.ranks <= job.spot.ranks:
+                    self.owned[job] = self._floor(job.spot, job.base, first)
         self.busy: set[str] = set().union(*self.jobs.values())
         self.taken: set[str] = set().union(*self.owned.values())
+
+    def _floor(self, spot: Spot, base: Spot, anchor: str) -> set[str]:
+        """Wherever its base lies now, a job can move it to these, which keep the fewest leases."""
+
+        def distance(share: Share) -> tuple[bool, bool, bool, bool]:
+            lease = self.lease_of.get(share.node)
+            elsewhere = lease is not self.lease_of.get(anchor)
+            lent = bool(lease and lease.ask.loan)
+            return share.node != anchor, share.node not in self.serving, elsewhere, lent
+
+        nodes, ranks, count = {anchor}, 0, 0
+        for share in sorted(spot.allocation, key=distance):
+            if ranks < base.ranks or count < len(base.allocation):
+                nodes.add(share.node)
+                ranks, count = ranks + share.ranks, count + 1
+        return nodes
 
     def lasting(self, among: frozenset[str], until: Seconds = -math.inf) -> set[str]:
         return {node for node, end in self.serving.items() if node in among and end >= until}

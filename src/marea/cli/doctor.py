@@ -1,0 +1,97 @@
+"""`marea doctor`."""
+
+import fcntl
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from marea.backends.findings import Finding
+from marea.cli.leases import backend_option
+from marea.cli.output import harmless, json_option, print_json
+from marea.model.errors import InputError
+from marea.protocol.client import Client
+from marea.protocol.home import Home
+from marea.protocol.records import Status
+from marea.protocol.requests import GetStatus, Settings
+
+
+@click.command()
+@click.option("--cluster", metavar="FILE", help="By default, the running server's.")
+@backend_option
+@click.option(
+    "--wait",
+    type=click.IntRange(0),
+    default=60,
+    metavar="SECONDS",
+    help="For Slurm to start the trial job; 0 runs none.  [default: 60]",
+)
+@json_option
+def doctor(cluster: str | None, backend: str | None, wait: int, as_json: bool) -> None:
+    """Check that jobs can run here, and say what to change.
+
+    It tries the MPI launcher with a job of two ranks, on a private server. On Slurm it also checks
+    what the site permits, and that job takes two nodes for a few seconds. Exits 1 if a check fails.
+    """
+    findings = []
+    for finding in _examine(cluster and os.path.abspath(cluster), backend, wait):
+        findings.append(finding)
+        if not as_json:
+            click.echo(harmless(f"{finding.verdict:<8} {finding.check:<12} {finding.detail}"))
+            if finding.cure:
+                click.echo(f"{'':<21} To change: {finding.cure}.")
+    healthy = all(finding.verdict != "failed" for finding in findings)
+    if as_json:
+        print_json({"healthy": healthy, "findings": findings})
+    sys.exit(0 if healthy else 1)
+
+
+def _examine(cluster_file: str | None, backend: str | None, wait: int) -> Iterator[Finding]:
+    # Imported here, to keep `marea --help` quick.
+    from marea.backends.slurm import allocation, checks, login
+    from marea.cli.trial import try_job
+    from marea.formats.cluster_file import read_cluster
+    from marea.model.cluster import Cluster, Node
+
+    home, cluster = Home.default(), Cluster(nodes=())
+    if Client(home).serving():
+        status = Client(home).ask(GetStatus(), Status)
+        cluster_file = cluster_file or status.settings.cluster_file
+        backend = backend or status.backend
+    if cluster_file:
+        cluster = read_cluster(Path(cluster_file), Node("node", 1))
+    if backend is None and allocation.is_inside():
+        backend = "allocation"
+    backend = backend or ("slurm" if cluster.leasing or login.is_login_node() else "local")
+    findings = [_check_home(home)]
+    if backend == "slurm":
+        findings += checks.check_site(cluster)
+    yield from findings
+    if any(finding.verdict == "failed" for finding in findings):
+        return
+    if backend == "local":
+        with tempfile.NamedTemporaryFile("w", suffix=".toml") as two_cores:
+            print('[[nodes]]\nnames = "node"\ncores = 2', file=two_cores, flush=True)
+            yield from try_job(Settings(two_cores.name, backend=backend), home.folder, wait)
+    elif wait:
+        yield from try_job(Settings(cluster_file, backend=backend), home.folder, wait)
+    else:
+        yield Finding("Nodes", "unknown", "no trial job was run, so neither was MPI checked")
+
+
+def _check_home(home: Home) -> Finding:
+    try:
+        with open(home.open_private(home.start_lock)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+    except InputError as error:
+        problem, _, cure = str(error).rpartition("; ")
+        return Finding("Home", "failed", problem, cure)
+    except OSError as error:
+        detail = f"{home.folder} has no file locks ({error.strerror}), which the store needs"
+        return Finding(
+            "Home", "failed", detail, "set MAREA_HOME to a folder on another file system"
+        )
+    return Finding("Home", "ok", f"{home.folder} can be written and locked")
