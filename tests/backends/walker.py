@@ -1,7 +1,7 @@
 """A malleable program whose every step shows in its output and files, whatever its size.
 
 It steps until the file `stop` exists, or for as many steps as its argument says. Other files steer
-it, and it leaves a file `in-PHASE` while it is in a phase that would otherwise pass too quickly.
+it, and it leaves a file `in-PHASE` on entering a phase that would otherwise pass too quickly.
 """
 
 import os
@@ -24,7 +24,6 @@ def linger(phase):
     if LINGER and comm.rank == 0:
         os.symlink(os.devnull, f"in-{phase}-{os.getpid()}")
         time.sleep(LINGER)
-        os.system(f"rm in-{phase}-{os.getpid()}")
 
 
 class Slow:
@@ -41,7 +40,8 @@ def asked(name):
     return comm.bcast(os.path.exists(name))
 
 
-print("setting up") if comm.rank == 0 else None
+if comm.rank == 0:
+    print("setting up")
 rows = marea.split(ROWS)
 u = np.repeat(np.array(rows, np.int64)[:, None], COLUMNS, axis=1)
 state = marea.State(u=marea.Block(u), total=0, slow=Slow())
