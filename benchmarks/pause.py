@@ -145,8 +145,8 @@ def peak_bytes(old, new, way, size):
 
 
 def compare(old, new):
-    def median(measure, *arguments, repeats=REPEATS):
-        return statistics.median(measure(old, new, *arguments) for _ in range(repeats))
+    def median(measure, *arguments):
+        return statistics.median(measure(old, new, *arguments) for _ in range(REPEATS))
 
     def show(what, ratio, seconds, **target):
         figure(f"{old}→{new}: {what}", ratio, "×", detail=f"{seconds * 1e3:.0f} ms", **target)
@@ -158,7 +158,7 @@ def compare(old, new):
     show("handover over TCP ÷ copy", tcp / copy, tcp, at_most=10)
     spawn = median(spawn_seconds)
     show("spawn and Alltoallv ÷ handover", spawn / handover, spawn, at_least=2)
-    restart = median(pause_seconds, "restart")
+    restart = pause_seconds(old, new, "restart")
     show("restart ÷ handover", restart / handover, restart, at_least=10)
     empty = peak_bytes(old, new, "memory", 8 * new)
     for way in ("memory", "tcp"):
