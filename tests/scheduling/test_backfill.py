@@ -163,3 +163,13 @@ def test_backfill_never_delays_a_protected_job_whichever_resource_is_short(seed)
         bench.run_pass()
     assert promises
     assert all(bench.starts[job] <= promised for job, promised in promises.items())
+
+
+def test_a_flood_in_one_partition_leaves_the_first_job_of_another_protected():
+    partitions = (Partition("a", ("n1",), default=True), Partition("b", ("n2",)))
+    bench = Bench(Cluster(nodes(2, 2), partitions), backfill="first:2")
+    for limit in range(100, 105):
+        bench.submit(2, limit)
+    bench.submit(1, 100, partitions=("b",)), bench.submit(2, 100, partitions=("b",))
+    assert bench.submit(1, 200, partitions=("b",)) not in bench.starts
+    assert bench.submit(1, 100, partitions=("b",)) in bench.starts

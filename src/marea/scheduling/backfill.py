@@ -1,6 +1,7 @@
 """Who may jump: nobody, or whoever delays no protected job."""
 
 import math
+from collections.abc import Iterator
 
 from marea.model.units import HOUR, Seconds
 from marea.scheduling.choices import Backfill
@@ -36,7 +37,7 @@ class NoBackfill(Backfill):
 
 
 class FirstK(Backfill):
-    """Protects the first k waiting jobs of each partition. With k = 1, this is Lifka's EASY.
+    """Protects the first k waiting jobs, and the first of each partition. k = 1 is Lifka's EASY.
 
     Under an order in which later jobs can outrank it for ever, a job that has waited `max_age`
     keeps its reservation from then on.
@@ -53,33 +54,44 @@ class FirstK(Backfill):
             return
         if plan.kept:
             plan.book_kept()
-        counts: dict[str, int] = {}
-        line, full = iter(plan.line()), 0
+        led: set[str] = set()
+        line, left = iter(plan.line()), self._protected
         for job in line:
-            if job.reservation:
-                if plan.advance(job):
-                    continue
-            elif job.cores <= stock.free and plan.try_start(job):
+            if not _must_wait(job, plan, aged):
                 continue
-            partition = job.cohort.demand.partition
-            count = counts.get(partition, 0) + 1
-            if count > self._protected or (plan.restricted and not plan.may_run(job)):
-                continue
-            if not job.reservation:
-                (plan.keep if job.since <= aged else plan.protect)(job)
-            if count < self._protected:
-                if not (any_aged or plan.kept or plan.any_hope()):
-                    return
-                plan.pass_over(job)
-            elif (full := full + 1) == plan.partitions:
-                plan.backfill(line)
+            led.add(job.cohort.demand.partition)
+            if not (left := left - 1):
+                plan.backfill(line if len(led) == plan.partitions else _lead(line, led, plan, aged))
                 break
-            counts[partition] = count
+            if not (any_aged or plan.kept or plan.any_hope()):
+                return
+            plan.pass_over(job)
         if plan.kept:
             plan.honour()
         for oldest in heads[:1] if any_aged else ():
             if oldest.since <= aged and not oldest.reservation and plan.may_run(oldest):
                 plan.keep(oldest)
+
+
+def _must_wait(job: Job, plan: Plan, aged: Seconds) -> bool:
+    """Start the job, or else protect it. True if it is protected."""
+    if job.reservation:
+        return not plan.advance(job) and plan.may_run(job)
+    if job.cores <= plan.stock.free and plan.try_start(job):
+        return False
+    if plan.restricted and not plan.may_run(job):
+        return False
+    (plan.keep if job.since <= aged else plan.protect)(job)
+    return True
+
+
+def _lead(line: Iterator[Job], led: set[str], plan: Plan, aged: Seconds) -> Iterator[Job]:
+    """The rest of the line, less the first of each other partition, which is protected too."""
+    for job in line:
+        if job.cohort.demand.partition in led:
+            yield job
+        elif _must_wait(job, plan, aged):
+            led.add(job.cohort.demand.partition)
 
 
 class OnPredictions(Backfill):
