@@ -93,16 +93,20 @@ def speed():
     import scipy.optimize  # noqa: F401
 
     for sites, target in ((8, 2), (30, None), (300, None)):
-        times, candidates = [], []
+        times, busy, candidates = [], [], []
         for seed, memory in enumerate((0.01, 0.01, 0.05, 0.2, 0.2, 0.6)):
             rng = random.Random(seed)
             cluster = random_grid(rng, 1_000, sites)
             application = random_stencil(rng, cluster, memory)
-            began = time.perf_counter()
+            began, used = time.perf_counter(), time.process_time()
             found = Chooser(application, cluster).choose(cluster.nodes, ANY_SIZE)
             times.append(time.perf_counter() - began)
+            busy.append(time.process_time() - used)
             candidates.append(found.candidates)
-        detail = f"median {statistics.median(times):.2g} s; up to {max(candidates):,} candidates"
+        detail = (
+            f"median {statistics.median(times):.2g} s; up to {max(busy):.2g} s of CPU time and "
+            f"{max(candidates):,} candidates"
+        )
         what = f"1,000 machines in {sites} sites, slowest of {len(times)}"
         figure(what, max(times), " s", at_most=target, detail=detail)
 
