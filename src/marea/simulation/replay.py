@@ -27,7 +27,7 @@ from marea.scheduling.engine import Engine
 from marea.scheduling.events import Ended, Progressed, Resizable, Resized, Submitted
 from marea.scheduling.orders import ByArrival
 from marea.scheduling.planning.history import pace_of
-from marea.scheduling.planning.rule import Search, Searched
+from marea.scheduling.planning.records import Search, Searched
 from marea.scheduling.resizing.fixed import Fixed
 from marea.simulation.malleability import Malleability, Scaling, Task, tasks_of
 from marea.simulation.power import PowerTrace, Wattmeter
