@@ -84,7 +84,7 @@ static int ascending(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* The median of the last steps, where rank 1 goes over each row twice. */
+/* The quickest of the last steps, where rank 1 goes over each row twice. */
 static double uneven(int64_t count)
 {
     enum { LAST = 101 };
@@ -102,7 +102,7 @@ static double uneven(int64_t count)
         took[i % LAST] = seconds(CLOCK_MONOTONIC) - began;
     }
     qsort(took, LAST, sizeof *took, ascending);
-    return took[LAST / 2];
+    return took[0];
 }
 
 int main(int argc, char **argv)
