@@ -27,10 +27,14 @@ class Site:
         self.cluster = Cluster(machines, (partition,), leasing=self.terms)
         self.book, self.now, self.log = Book("marea-test-"), 1000.0, []
         self.anchors, self.held, self.specs, self.listed = {}, {}, {}, {}
-        self.shrinks = True
-        self.rule = LeaseRule(self.book, self.cluster, self.anchors.get)
+        self.shrinks, self.scripts = True, set()
+        self.rule = LeaseRule(self.book, self.cluster, self._anchor)
         self.engine = build_engine(self.cluster, [self.rule])
         self.tell(notices.Resumed())
+
+    def _anchor(self, job):
+        resizable = self.specs[job].request.kind == "malleable"
+        return job in self.anchors and (self.anchors[job], resizable and job not in self.scripts)
 
     def tell(self, *told):
         told = list(told)
@@ -48,7 +52,9 @@ class Site:
                 self.held[job] = [share.node for share in action.allocation]
                 leased = {node for lease in self.book.live() for node in lease.nodes}
                 assert leased.issuperset(self.held[job])
-                self.anchors.setdefault(job, self.held[job][0])
+                stays = job in self.scripts or self.anchors.get(job) in self.held[job]
+                if not (stays and job in self.anchors):
+                    self.anchors[job] = self.held[job][0]
                 return [events.Resizable(job) if isinstance(action, Start) else events.Resized(job)]
             case Suspend(job):
                 del self.held[job], self.anchors[job]

@@ -294,8 +294,10 @@ def test_a_job_leaves_an_expiring_lease_by_a_resize_where_its_supervisor_is_else
     assert str(site.actions(Resize)[-1].motive) == f"lease {brief.id} was about to end"
 
 
-def test_the_next_lease_is_asked_for_in_time_and_taken_as_soon_as_it_comes():
+@pytest.mark.parametrize("script", [False, True])
+def test_the_next_lease_is_asked_for_in_time_and_taken_as_soon_as_it_comes(script):
     site = Site(longest=HOUR)
+    site.scripts = {1} if script else set()
     job = site.submit(spec(2, malleable=True))
     first = site.grant("n1", "n2")
     site.wait(55 * MINUTE)
@@ -304,6 +306,7 @@ def test_the_next_lease_is_asked_for_in_time_and_taken_as_soon_as_it_comes():
     assert site.last.ask.replaces == first.tag
     site.grant("n3", "n4")
     assert (site.held[job], first.state, len(site.asks)) == (["n3", "n4"], "ended", 2)
+    assert (len(site.actions(Suspend)), len(site.actions(Resize))) == (script, not script)
 
 
 def test_with_no_next_lease_a_job_saves_itself_and_waits():
@@ -345,6 +348,7 @@ def test_any_mix_of_jobs_is_served_within_the_caps_and_leaves_no_lease(seed):
     draw = random.Random(seed)
     site = Site(longest=HOUR, max_nodes=draw.randint(4, 8), max_node_hours=5000)
     site.shrinks, to_come, work = draw.random() < 0.7, 12, {}
+    site.scripts = set(draw.sample(range(1, 13), 4))
     for _ in range(3000):
         if to_come and draw.random() < 0.1:
             low, malleable = draw.randint(1, 4), draw.random() < 0.5

@@ -22,6 +22,7 @@ from marea.protocol.supervisor import (
     Saved,
     Stepping,
     Unbalanced,
+    Will,
     Wish,
 )
 
@@ -54,6 +55,13 @@ class Order(Struct, frozen=True):
     partition: str
     array: tuple[JobId, int] | None = None
     """Its array's id, and its index there."""
+    will: Will | None = None
+    """The job runs already, and the new supervisor takes it over from the one that wrote this."""
+
+    @property
+    def since(self) -> int:
+        """With the attempt, it tells one supervisor of a job from another."""
+        return self.will.generation if self.will else 0
 
 
 Listener: TypeAlias = Callable[[Report], None]

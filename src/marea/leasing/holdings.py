@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias
 
 from marea.model.allocation import Share
 from marea.model.job import JobId
@@ -10,6 +11,9 @@ from marea.model.units import Seconds
 from marea.scheduling.demand import Spot
 from marea.scheduling.job import Job
 
+Anchor: TypeAlias = Callable[[JobId], tuple[str, bool] | None]
+"""The node of a job's supervisor, and whether a resize could take that elsewhere."""
+
 
 class Holdings:
     def __init__(
@@ -17,7 +21,7 @@ class Holdings:
         leases: Iterable[Lease],
         serving: Mapping[str, Seconds],
         jobs: Iterable[Job],
-        anchor: Callable[[JobId], str | None],
+        anchor: Anchor,
     ) -> None:
         self.lease_of = {node: lease for lease in leases for node in lease.nodes}
         self.serving = serving
@@ -27,12 +31,17 @@ class Holdings:
         self.owned: dict[Job, set[str]] = {}
         """What it cannot give up: its anchor and its floor; or all, if it cannot move."""
         self.anchors: dict[Job, str] = {}
+        self.moored: set[Job] = set()
+        """The jobs that can leave their anchors only by a checkpoint."""
         for job in jobs:
             held = nodes_of(job.spot) | nodes_of(job.elastic.next if job.elastic else None)
             self.jobs[job] = self.owned[job] = held | nodes_of(job.base)
             if job.spot:
                 # A job that starts in this very pass is not known to the back end yet.
-                first = self.anchors[job] = anchor(job.id) or job.spot.allocation[0].node
+                first, loose = anchor(job.id) or (job.spot.allocation[0].node, False)
+                self.anchors[job] = first
+                if not (loose and first in held):
+                    self.moored.add(job)
                 self.jobs[job].add(first)
                 if job.movable and job.base and job.base.ranks <= job.spot.ranks:
                     self.owned[job] = self._floor(job.spot, job.base, first)

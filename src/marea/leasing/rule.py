@@ -5,14 +5,13 @@ back only after it is out of service and no job has anything on it.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from marea.leasing import asking, notices, rivals, words
 from marea.leasing.book import Book, Bookkeeper, sort_of
-from marea.leasing.holdings import Holdings
+from marea.leasing.holdings import Anchor, Holdings
 from marea.leasing.needs import Need, Rules
 from marea.model.cluster import Cluster
-from marea.model.job import JobId
 from marea.model.leases import Lease, LeaseState, Survey
 from marea.model.units import MINUTE, Seconds
 from marea.scheduling.actions import Motive
@@ -29,7 +28,7 @@ YIELD_SECONDS = 5 * MINUTE
 
 
 class LeaseRule(Rule):
-    def __init__(self, book: Book, cluster: Cluster, anchor: Callable[[JobId], str | None]) -> None:
+    def __init__(self, book: Book, cluster: Cluster, anchor: Anchor) -> None:
         self.book, self.rules = book, Rules(cluster)
         self.clerk = Bookkeeper(book)
         self.may_shrink = True
@@ -165,20 +164,22 @@ class LeaseRule(Rule):
                 continue
             node = anchor if anchor in doomed else min(doomed, key=lambda n: n in self._yielded)
             motive, lease = self.leaving[node], doomed[node]
-            if node != anchor and job.elastic and plan.move(job, motive):
+            stuck = not job.elastic or (node == anchor and job in held.moored)
+            under_way = bool(job.elastic and (job.elastic.next or job in plan.promised))
+            retires = self.rules.retires(lease)
+            if not stuck and plan.move(job, motive):
                 plan.wake_at(now + 1)
-            elif node not in self._yielded or now >= self.rules.retires(lease):
-                # A job that could move has half of the margin to do so, or to be given room.
-                last_call = (self.rules.retires(lease) + (lease.expires or now)) / 2
-                if now >= last_call or node == anchor or not job.elastic:
-                    if job.spec.requeue:
-                        plan.suspend(job, motive)
-                else:
-                    plan.wake_at(last_call)
-            elif not (job.elastic and (job.elastic.next or job in plan.promised)):
-                # It cannot be resized after all, so the nodes stay in use.
-                for each in doomed:
+            elif node in self._yielded and now < retires:
+                # If it cannot be resized after all, the nodes stay in use.
+                for each in () if under_way else doomed:
                     self._yielded.pop(each, None)
+            else:
+                # A resize that is under way has half of the margin, and a checkpoint the rest.
+                last_call = (retires + (lease.expires or now)) / 2 if under_way else retires
+                if not stuck and now < last_call:
+                    plan.wake_at(last_call)
+                elif job.spec.requeue:
+                    plan.suspend(job, motive)
 
     def _shop(self, plan: Plan, held: Holdings) -> bool:
         """True if idle nodes must go back before a job can have the lease that it needs."""

@@ -37,6 +37,8 @@ class Placement(Struct, frozen=True):
     """As `CUDA_VISIBLE_DEVICES` names them."""
     hosts: tuple[Host, ...] = ()
     """One for each share; none where all the nodes are shares of one machine."""
+    by_heir: bool = False
+    """Of a resize: a new supervisor, on the first of these nodes, is to have the job."""
 
     @property
     def ranks(self) -> int:
@@ -168,12 +170,22 @@ class Recovered(Report, frozen=True):
     reason: str
 
 
+class Will(Report, frozen=True):
+    """What an heir needs in order to take the job over, as `generation`."""
+
+    generation: int
+    address: str
+    token: str
+    seconds_used: Seconds
+
+
 class Exited(Report, frozen=True):
     """All of the job's processes are gone."""
 
     time: Seconds
     state: JobState
-    """`PENDING` if it was stopped through no fault of its own, and is to run again."""
+    """`PENDING` if it was stopped through no fault of its own, and is to run again; `RUNNING` if
+    it goes on under another supervisor."""
     exit_code: int | None
     reason: str | None = None
     cpu_seconds: Seconds | None = None
@@ -205,4 +217,4 @@ class Record(Message, frozen=True):
 
 
 ToSupervisor: TypeAlias = Resize | Cancel | SetTimeLimit | Reply | Checkpoint
-FromSupervisor: TypeAlias = Record | Progress | Unbalanced
+FromSupervisor: TypeAlias = Record | Will | Progress | Unbalanced

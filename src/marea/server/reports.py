@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from marea.backends.base import (
     Abandoned,
     Committed,
@@ -104,6 +106,18 @@ def _on_abandoned(queue: Queue, job: Job, run: Run, report: Abandoned) -> None:
     queue.save(job)
 
 
+def _charge_kept_time(queue: Queue, job: Job, run: Run) -> None:
+    """With its whole limit on each lease, a job that goes from one to the next would never meet it.
+
+    Setting up again, and the work that is lost, are not its fault.
+    """
+    if run.time_limit and job.checkpoint and job.checkpoint.time > run.started:
+        resumed = [one.time for one in job.recoveries if one.time > run.started and job.attempt]
+        kept = job.checkpoint.time - min(resumed, default=run.started) - run.paused
+        request = replace(job.spec.request, time_limit=max(run.time_limit - max(kept, 0), 1))
+        queue.respecify(job, replace(job.spec, request=request))
+
+
 def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
     when = max(report.time, run.started)
     job.let_go(when)
@@ -118,6 +132,8 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
     interrupted = report.state is JobState.PENDING
     if run.stopping_to == "requeue" or (interrupted and job.spec.requeue and not run.stopping_to):
         queue.tell(Ended(job.id, None))
+        if queue.leasing and interrupted:
+            _charge_kept_time(queue, job, run)
         queue_again(queue, job)
         return
     job.exit_code = report.exit_code

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 from typing import Any, Protocol
@@ -26,12 +25,13 @@ from marea.backends.folder import JobFolder
 from marea.backends.leased import wire
 from marea.backends.leased.keepers import Keeper, Keepers
 from marea.backends.leased.placing import place
+from marea.backends.leased.wards import Heir, Ward, find_wards
 from marea.model.allocation import Allocation
 from marea.model.cluster import Cluster
 from marea.model.job import JobId, JobState, Mechanism
 from marea.model.units import Seconds
 from marea.protocol.home import Home
-from marea.protocol.supervisor import Host, Placement, Record
+from marea.protocol.supervisor import Host, Placement, Record, Will
 
 DOUBT_SECONDS = 1.0
 """A job may die of a lease's end just before that lease's keepers do."""
@@ -48,39 +48,12 @@ class Tenant(Protocol):
     def keeper_changed(self, hello: wire.Hello, present: bool) -> None: ...
 
 
-@dataclass
-class _Job:
-    order: Order
-    home: tuple[str, str]
-    """The lease and the node of its supervisor."""
-    placement: Placement
-    coming: tuple[int, Placement] | None = None
-    said: dict[str, wire.ToKeeper] = field(default_factory=dict)
-    """The latest of each kind, for a keeper that may have missed it."""
-    lost: str | None = None
-    """Why it is being stopped to run again."""
-    expired: bool = False
-    saved: bool = False
-    """It has a checkpoint, without which it would only run out of time again."""
-    cancelled: bool = False
-    failure: tuple[Exited, int] | None = None
-    """Believed once each of its keepers has answered this ping."""
-
-    def held(self) -> list[Placement]:
-        return [self.placement, self.coming[1]] if self.coming else [self.placement]
-
-    def seats(self) -> set[tuple[str, str]]:
-        """Each lease and node that it cannot live without."""
-        pairs = zip(self.placement.hosts, self.placement.allocation, strict=False)
-        return {self.home, *((host.lease, share.node) for host, share in pairs)}
-
-
 class LeasedBackend:
     def __init__(self, home: Home, cluster: Cluster, tenant: Tenant) -> None:
         assert cluster.leasing
         self._tenant = tenant
-        self._jobs: dict[JobId, _Job] = {}
-        self._ended: dict[JobId, _Job] = {}
+        self._jobs: dict[JobId, Ward] = {}
+        self._ended: dict[JobId, Ward] = {}
         self._unlaunched: dict[JobId, Order] = {}
         self._listener: Listener = lambda report: None
         self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
@@ -94,17 +67,15 @@ class LeasedBackend:
         self._nodes = {node.name: node for node in cluster.nodes}
         self.keepers.reconfigure(cluster.leasing)
 
-    def anchor(self, job: JobId) -> str | None:
-        """The node of the job's supervisor and script, which it cannot leave while it runs."""
-        return self._jobs[job].home[1] if job in self._jobs else None
+    def anchor(self, job: JobId) -> tuple[str, bool] | None:
+        """The node of the job's supervisor, and whether a resize could take that elsewhere."""
+        ward = self._jobs.get(job)
+        return (ward.home[1], ward.may_leave_home) if ward else None
 
     async def open(self, running: Collection[Order], listener: Listener) -> None:
         self._listener = listener
-        folders = {path.name: path for path in self.keepers.folders.root.glob("*/nodes/*/jobs/*")}
-        for order in running:
-            path = folders.get(f"{order.job}.{order.attempt}")
-            if path is None or not self._adopt(order, JobFolder(path)):
-                self._unlaunched[order.job] = order
+        self._jobs = find_wards(self.keepers.folders, running)
+        self._unlaunched = {order.job: order for order in running if order.job not in self._jobs}
 
     def launch_leftovers(self) -> None:
         """Start what the last server had no time to, now that the keepers have called."""
@@ -121,7 +92,7 @@ class LeasedBackend:
             reason = "its nodes were gone before it could start"
             self._report(Exited(order.job, time.time(), JobState.PENDING, None, reason))
             return
-        job = self._jobs[order.job] = _Job(order, (placement.hosts[0].lease, first), placement)
+        job = self._jobs[order.job] = Ward(order, (placement.hosts[0].lease, first), placement)
         self._say(job, "start", wire.Launch(order, placement))
 
     def resize(
@@ -132,7 +103,11 @@ class LeasedBackend:
         if running.coming and running.coming[0] == generation:
             placement: Placement | None = running.coming[1]
         else:
-            placement = self._place(allocation, running.home[1], running)
+            stays = any(share.node == running.home[1] for share in allocation)
+            leaves = running.may_leave_home and mechanism is Mechanism.HANDOVER and not stays
+            anchor = allocation[0].node if leaves else running.home[1]
+            if placement := self._place(allocation, anchor, running):
+                placement = replace(placement, by_heir=leaves)
         if placement is None:
             self._report(Abandoned(job, generation, "one of the new nodes is leased no longer"))
             return
@@ -173,7 +148,12 @@ class LeasedBackend:
             if job.failure:
                 self._end(job, job.failure[0])
             elif job.home in gone:
-                self._end(job, self._last_words(job) or self._stopped(job, reason))
+                end = self._last_words(job)
+                if end and end.state is JobState.RUNNING and job.heir and job.heir.home not in gone:
+                    job.lost = None
+                    self._crown(job)
+                else:
+                    self._end(job, end or self._stopped(job, reason))
             elif job.lost:
                 self._call("cancel", job.order.job)
 
@@ -181,10 +161,12 @@ class LeasedBackend:
         return self._tenant.knows(hello)
 
     def greet(self, keeper: Keeper) -> None:
+        home = keeper.hello.tag, keeper.hello.node
         for job in self._jobs.values():
-            if job.home == (keeper.hello.tag, keeper.hello.node):
-                for message in job.said.values():
-                    keeper.channel.send(message)
+            for message in job.said.values() if job.home == home else ():
+                keeper.channel.send(message)
+            if job.heir and job.heir.home == home:
+                keeper.channel.send(job.heir.launch)
         self._tenant.keeper_changed(keeper.hello, True)
 
     def miss(self, keeper: Keeper) -> None:
@@ -196,41 +178,61 @@ class LeasedBackend:
             return
         report = self._decoder.decode(message.report)
         job = self._jobs.get(report.job)
-        if job and job.order.attempt == message.attempt:
+        if job and message.supervisor == (job.order.attempt, job.order.since):
             self._accept(job, report)
+        elif job and job.heir and message.supervisor == (job.order.attempt, job.heir.since):
+            job.heir.reports.append(report)
+            if isinstance(report, Committed):
+                self._crown(job)
         elif isinstance(report, Exited) and report.job not in self._ended:
             keeper.channel.send(wire.Call("forget", report.job, []))
 
-    def _adopt(self, order: Order, folder: JobFolder) -> bool:
-        try:
-            charter, record = folder.read_charter(), folder.read_record()
-        except (OSError, msgspec.DecodeError):
-            return False
-        if charter is None:
-            return False
-        home = folder.path.parents[3].name, folder.path.parents[1].name
-        job = self._jobs[order.job] = _Job(order, home, (record or charter).placement)
-        if record and record.also_held and record.generation < record.last_requested:
-            job.coming = record.last_requested, record.also_held
-        job.said["start"] = wire.Launch(charter.order, charter.placement)
-        return True
+    def _appoint(self, job: Ward, will: Will) -> None:
+        if job.heir or not job.coming or job.coming[0] != will.generation:
+            return
+        placement = replace(job.coming[1], by_heir=False)
+        launch = wire.Launch(replace(job.order, will=will), placement)
+        job.heir = Heir((placement.hosts[0].lease, placement.allocation[0].node), launch)
+        if keeper := self.keepers.present.get(job.heir.home):
+            keeper.channel.send(launch)
 
-    def _accept(self, job: _Job, report: Report) -> None:
+    def _crown(self, job: Ward) -> None:
+        """The job is its heir's, who is told all that the old supervisor may not have done."""
+        heir, job.heir = job.heir, None
+        assert heir is not None
+        job.home, job.order, job.placement = heir.home, heir.launch.order, heir.launch.placement
+        job.said["start"] = heir.launch
+        job.said.pop("resize", None)
+        for kind, message in list(job.said.items()):
+            self._say(job, kind, message)
+        for report in heir.reports:
+            if job.order.job in self._jobs:
+                self._accept(job, report)
+
+    def _accept(self, job: Ward, report: Report) -> None:
         answers = report.generation if isinstance(report, Committed | Abandoned) else None
         if job.coming and job.coming[0] == answers:
             job.placement = job.coming[1] if isinstance(report, Committed) else job.placement
-            job.coming = None
+            job.coming = job.heir = None
             job.said.pop("resize", None)
         job.saved |= isinstance(report, Saved | Recovered) and report.step is not None
-        if not isinstance(report, Exited):
+        asked = job.said.get("checkpoint")
+        answered = report.number if isinstance(report, Saved) else -1
+        if isinstance(asked, wire.Call) and answered >= asked.arguments[0]:
+            del job.said["checkpoint"]
+        if isinstance(report, Will):
+            self._appoint(job, report)
+        elif not isinstance(report, Exited):
             self._report(report)
+        elif report.state is JobState.RUNNING and job.heir:
+            self._crown(job)
         elif report.state is not JobState.FAILED or job.lost:
             self._end(job, report)
         elif job.failure is None:
             job.failure = report, 1 << 62
             asyncio.get_running_loop().call_later(DOUBT_SECONDS, self._question, job, report)
 
-    def _question(self, job: _Job, failure: Exited) -> None:
+    def _question(self, job: Ward, failure: Exited) -> None:
         self.keepers.ping()
         job.failure = failure, self.keepers.pings
 
@@ -241,7 +243,7 @@ class LeasedBackend:
             if all(keeper and keeper.answered >= job.failure[1] for keeper in witnesses):
                 self._end(job, job.failure[0])
 
-    def _last_words(self, job: _Job) -> Exited | None:
+    def _last_words(self, job: Ward) -> Exited | None:
         """Report what a supervisor that is gone left in its folder."""
         name = f"jobs/{job.order.job}.{job.order.attempt}"
         record: Record | None = None
@@ -254,11 +256,13 @@ class LeasedBackend:
                 self._accept(job, report)
         return record.end
 
-    def _stopped(self, job: _Job, reason: str) -> Exited:
+    def _stopped(self, job: Ward, reason: str) -> Exited:
         job.lost = reason
         return Exited(job.order.job, time.time(), JobState.FAILED, None)
 
-    def _end(self, job: _Job, end: Exited) -> None:
+    def _end(self, job: Ward, end: Exited) -> None:
+        if end.state is JobState.RUNNING:
+            end = self._stopped(job, job.lost or "it was lost between two supervisors")
         if job.lost and end.state in (JobState.FAILED, JobState.CANCELLED):
             state = JobState.TIMEOUT if job.expired and not job.saved else JobState.PENDING
             state = JobState.CANCELLED if job.cancelled else state
@@ -267,7 +271,7 @@ class LeasedBackend:
         self._ended[end.job] = self._jobs.pop(end.job)
         self._report(end)
 
-    def _place(self, allocation: Allocation, anchor: str, own: _Job | None) -> Placement | None:
+    def _place(self, allocation: Allocation, anchor: str, own: Ward | None) -> Placement | None:
         hosts = [host for share in allocation if (host := self._tenant.host(share.node))]
         if len(hosts) < len(allocation):
             return None
@@ -280,7 +284,7 @@ class LeasedBackend:
         if running := self._jobs.get(job):
             self._say(running, method, wire.Call(method, job, list(arguments)))
 
-    def _say(self, job: _Job, kind: str, message: wire.ToKeeper) -> None:
+    def _say(self, job: Ward, kind: str, message: wire.ToKeeper) -> None:
         job.said[kind] = message
         if keeper := self.keepers.present.get(job.home):
             keeper.channel.send(message)

@@ -110,7 +110,7 @@ class Keeper:
             case _:
                 self._backend.obey(message)
                 for job, reports in list(self._told.items()):
-                    if next(iter(reports.values())).attempt != self._backend.attempt(job):
+                    if next(iter(reports.values())).supervisor != self._backend.supervisor(job):
                         del self._told[job]
 
     def _start_keeper(self, node: str, shell: list[str]) -> "subprocess.Popen[bytes]":
@@ -120,9 +120,9 @@ class Keeper:
         return subprocess.Popen([*shell, line], stdin=subprocess.DEVNULL, env=variables)
 
     def _tell(self, report: Report) -> None:
-        if (attempt := self._backend.attempt(report.job)) is None:
+        if (supervisor := self._backend.supervisor(report.job)) is None:
             return
-        told = wire.Told(attempt, msgspec.Raw(msgspec.json.encode(report)))
+        told = wire.Told(supervisor, msgspec.Raw(msgspec.json.encode(report)))
         if not isinstance(report, Progress):
             kind = report if isinstance(report, Recovered) else type(report)
             reports = self._told.setdefault(report.job, {})

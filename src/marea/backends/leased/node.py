@@ -35,6 +35,9 @@ class NodeBackend(LocalBackend):
     def obey(self, message: wire.Launch | wire.Move | wire.Call) -> None:
         match message:
             case wire.Launch(order, placement):
+                ended = self._ended.get(order.job)
+                if ended and ended.order.since < order.since:
+                    self.forget(order.job)  # it has been here before, and comes back
                 self._given[order.job] = placement
                 self.start(order)
             case wire.Move(job, generation, placement, mechanism):
@@ -45,9 +48,9 @@ class NodeBackend(LocalBackend):
                 if job not in self._running:
                     self._given.pop(job, None)
 
-    def attempt(self, job: JobId) -> int | None:
+    def supervisor(self, job: JobId) -> tuple[int, int] | None:
         known = self._running.get(job) or self._ended.get(job)
-        return known.order.attempt if known else None
+        return (known.order.attempt, known.order.since) if known else None
 
     def leases_in_use(self) -> set[str]:
         return {tag for job in self._running.values() for tag in _leases(job)}

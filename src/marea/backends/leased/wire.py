@@ -86,7 +86,8 @@ class Hello(Message, frozen=True):
 
 
 class Told(Message, frozen=True):
-    attempt: int
+    supervisor: tuple[int, int]
+    """Its order's `attempt` and `since`."""
     report: Raw
 
 

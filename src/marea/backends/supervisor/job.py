@@ -28,6 +28,7 @@ from marea.backends.supervisor.resize import Resizing
 from marea.backends.supervisor.runtimes import Door, Runtimes
 from marea.backends.supervisor.saves import Saves
 from marea.backends.supervisor.starter import CannotRun, Starter, locate
+from marea.backends.supervisor.succession import Bequest
 from marea.model.errors import InputError
 from marea.model.job import JobState, Kind, Mechanism
 from marea.protocol import supervisor as protocol
@@ -60,7 +61,9 @@ class Job:
         self.id = charter.order.job
         self.charter = charter
         self.folder = folder
-        self.record = Record(protocol.VERSION, os.getpid(), charter.placement)
+        self.record = Record(protocol.VERSION, os.getpid(), charter.placement, charter.order.since)
+        self.owns_job = charter.order.will is None
+        """False in an heir, until the job is handed to it."""
         self.script = spec.launch.script or ""
         self.resizable = spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING)
         self.sizes = [charter.placement.ranks]
@@ -101,12 +104,15 @@ class Job:
         await self.children.end_all(STOP_GRACE_SECONDS if self._verdict else LEFTOVER_GRACE_SECONDS)
         await self.changes.until(lambda: not self._tasks, STOP_GRACE_SECONDS)
         state, reason = self._verdict or self._judge()
+        if state is JobState.RUNNING or not self.owns_job:
+            self.publish(end=Exited(self.id, time.time(), JobState.RUNNING, None))
+            return
         if self._verdict and self._stderr is not None:
             because = f": {reason}" if reason else ""
             streams.tell(self._stderr, f"marea: job {self.id} {_FATES[state]}{because}\n")
         self.saves.tidy(state)
         # What ran on other hosts was not measured, and a part would pass for the whole.
-        whole = self.runtimes.network_address is None
+        whole = self.runtimes.network_address is None and not self.charter.order.will
         usage = (self.limits.cpu_seconds(), self.limits.peak_memory()) if whole else (None, None)
         # A path that a reason names may hold bytes that are not text.
         reason = reason and os.fsencode(reason).decode(errors="replace")
@@ -187,7 +193,7 @@ class Job:
         variables[install.ADDRESS] = door.name
         if submitted.umask is not None:
             os.umask(submitted.umask)
-        append = submitted.append or order.attempt > 0
+        append = submitted.append or order.attempt > 0 or order.will is not None
         output = patterns.expand(submitted.output, order)
         error = patterns.expand(submitted.error, order) if submitted.error else output
         stdout = self._stderr = streams.open_output(output, append=append)
@@ -278,7 +284,12 @@ class Job:
 
     async def _resize(self, launch: Launch, request: protocol.Resize) -> None:
         await self.changes.until(lambda: not launch.checkpointer.busy)
-        if self.saves.by_signal:
+        outcome: protocol.Committed | Abandoned | None
+        if request.placement.by_heir:
+            if (outcome := await Bequest(self, launch, request).leave()) is None:
+                launch.resizing = False
+                return
+        elif self.saves.by_signal:
             outcome = await signalled.resize(self, launch, request)
         elif request.mechanism is Mechanism.SWAP:
             outcome = await swap.swap(self, launch, request)

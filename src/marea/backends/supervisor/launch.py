@@ -173,7 +173,13 @@ class Launch:
         job = self._job
         self.follows_job = seats.follows_job(self.options, job.sizes, job.script)
         recovery = Recovery(job, self)
-        await recovery.begin()
+        if will := job.charter.order.will:
+            # It brings in the supervisor's side of a resize, which knows this module.
+            from marea.backends.supervisor.succession import inherit
+
+            await inherit(job, self, will)
+        else:
+            await recovery.begin()
         self._first = self.current
         while True:
             assert self.current is not None

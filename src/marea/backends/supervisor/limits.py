@@ -69,6 +69,14 @@ class Limits:
         self._time_limit = seconds or None
         self._check_time()
 
+    def seconds_used(self) -> Seconds:
+        return time.monotonic() - self._started
+
+    def start_at(self, seconds_used: Seconds) -> None:
+        """For a job that comes from another supervisor."""
+        self._started = time.monotonic() - seconds_used
+        self._check_time()
+
     def pause(self, since: Seconds) -> None:
         """Stop the job's clock, as of that epoch time."""
         self._paused_since = since

@@ -26,7 +26,8 @@ class Recovery:
         self._launch = launch
         self._checkpointer = launch.checkpointer
         self._beginning = launch.checkpointer.bookmark()
-        self._foreign = [] if job.charter.order.attempt else launch.checkpointer.lasting.steps()
+        order = job.charter.order
+        self._foreign = [] if order.attempt or order.will else launch.checkpointer.lasting.steps()
         """An earlier job's, which may have had the same id on another server."""
 
     async def begin(self) -> None:

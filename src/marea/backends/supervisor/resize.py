@@ -37,7 +37,7 @@ ENTER_SECONDS = 10.0
 """A generation that takes longer from `State` to `steps()` is reported without its pause."""
 
 
-class _Abandon(Exception):
+class Abandon(Exception):
     def __init__(self, reason: str, *, size_unfit: bool = False, crashed: bool = False) -> None:
         self.reason = reason
         self.size_unfit = size_unfit
@@ -65,7 +65,7 @@ class Resizing:
             if self._request.mechanism == Mechanism.RESTART:
                 return await self._restart()
             return await self._handover()
-        except _Abandon as failure:
+        except Abandon as failure:
             return Abandoned(
                 self._job.id, self._request.generation, failure.reason, failure.size_unfit
             )
@@ -80,7 +80,7 @@ class Resizing:
             preparation = time.time() - self._began
             paused = await self._pause(None)
             await self._fill(new, paused)
-        except _Abandon as failure:
+        except Abandon as failure:
             old.send(runtime.Continue)
             await self._discard(failure)
             raise
@@ -97,7 +97,7 @@ class Resizing:
         old, request = self._old, self._request
         try:
             paused = await self._pause(str(self._checkpoint))
-        except _Abandon:
+        except Abandon:
             old.send(runtime.Continue)
             raise
         self._old_is_needed = False
@@ -106,7 +106,7 @@ class Resizing:
         try:
             new = await self._prepare(request.generation, request.placement)
             await self._fill(new, paused)
-        except _Abandon as failure:
+        except Abandon as failure:
             await self._discard(failure)
             await self._fall_back(paused)
             raise
@@ -119,7 +119,7 @@ class Resizing:
         try:
             again = await self._prepare(self._old.number, self._job.record.placement)
             await self._fill(again, paused)
-        except _Abandon as failure:
+        except Abandon as failure:
             await self._discard(failure)
             self._launch.lost = (
                 f"a resize failed, and so did the old size after it: {failure.reason}"
@@ -133,10 +133,10 @@ class Resizing:
         try:
             new = self._launch.incoming = await self._launch.start(number, placement, resumed=True)
         except (InputError, OSError) as error:
-            raise _Abandon(f"the new generation could not start: {error}") from None
+            raise Abandon(f"the new generation could not start: {error}") from None
         seconds = SETUP_FACTOR * self._launch.first_setup_seconds + SETUP_GRACE_SECONDS
         if not await self._until(lambda: new.ready, seconds):
-            raise _Abandon(
+            raise Abandon(
                 f"the new generation did not reach State() within {format_duration(seconds)}",
                 crashed=True,
             )
@@ -156,7 +156,7 @@ class Resizing:
         if checkpoint:
             seconds += self._transfer_seconds
         if not await self._until(lambda: old.paused and old.paused.resize == number, seconds):
-            raise _Abandon(f"the program did not end its step within {format_duration(seconds)}")
+            raise Abandon(f"the program did not end its step within {format_duration(seconds)}")
         assert old.paused is not None
         self._job.limits.pause(old.paused.time)
         if guarded:
@@ -170,7 +170,7 @@ class Resizing:
         seconds = self._transfer_seconds
         new.send(runtime.Fetch, paused.source)
         if not await self._until(lambda: new.filled, seconds):
-            raise _Abandon(
+            raise Abandon(
                 f"the new generation did not take the state within {format_duration(seconds)}",
                 crashed=True,
             )
@@ -216,7 +216,7 @@ class Resizing:
             self._job.id, new.number, committed, self._request.mechanism, pause, preparation
         )
 
-    async def _discard(self, failure: _Abandon) -> None:
+    async def _discard(self, failure: Abandon) -> None:
         new = self._launch.incoming
         if new is None:
             return
@@ -231,42 +231,42 @@ class Resizing:
                 f"marea: the resize to {plural(new.size, 'rank')} was given up: {failure.reason}. "
                 f"It printed:\n{printed.rstrip()}\nmarea: end of the failed generation's output\n",
             )
-            failure.reason += _last_error(printed)
+            failure.reason += last_error(printed)
 
     async def _until(self, condition: Callable[[], object], seconds: Seconds) -> bool:
-        """Raises `_Abandon` as soon as the resize cannot go on."""
+        """Raises `Abandon` as soon as the resize cannot go on."""
         came = await self._job.changes.until(lambda: condition() or self._obstacle(), seconds)
         self._job.runtimes.drain()
         if obstacle := self._obstacle():
             raise obstacle
         return came
 
-    def _obstacle(self) -> _Abandon | None:
+    def _obstacle(self) -> Abandon | None:
         old, new = self._old, self._launch.incoming
         if self._job.ending or self._launch.stopped:
-            return _Abandon("the job is ending")
+            return Abandon("the job is ending")
         if self._old_is_needed:
             if old.refused and old.refused.resize == self._request.generation:
-                return _Abandon(old.refused.reason, size_unfit=old.refused.size_unfit)
+                return Abandon(old.refused.reason, size_unfit=old.refused.size_unfit)
             if not old.stepping:
-                return _Abandon("the program had left its steps")
+                return Abandon("the program had left its steps")
             if self._job.arriving:
-                return _Abandon("the job began another launch")
+                return Abandon("the job began another launch")
         if new is None:
             return None
         if new.refused:
-            return _Abandon(new.refused.reason, size_unfit=new.refused.size_unfit)
+            return Abandon(new.refused.reason, size_unfit=new.refused.size_unfit)
         if new.mismatch:
-            return _Abandon(new.mismatch)
+            return Abandon(new.mismatch)
         if new.ended:
             when = "before it had the state" if new.ready else "in its set-up"
-            return _Abandon(
+            return Abandon(
                 f"the new generation exited with code {new.child.status} {when}", crashed=True
             )
         return None
 
 
-def _last_error(printed: str) -> str:
+def last_error(printed: str) -> str:
     """The last line of a traceback or the like, to put in a reason."""
     lines = [line.strip() for line in os.fsencode(printed).decode(errors="replace").splitlines()]
     errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|.*\berror:", line)]

@@ -40,13 +40,14 @@ class Saves:
         self.scratch = self._memory or job.folder.path
         """For the checkpoint of a restart."""
         self._job = job
-        self._has_lost_output = order.attempt > 0
+        self._has_lost_output = order.attempt > 0 or order.will is not None
         self._answered = 0
         self._launched: Counter[str] = Counter()
 
     def prepare(self) -> None:
         """Fail now, rather than at the first checkpoint."""
-        fresh = not (self.settings.folder or self._job.charter.order.attempt)
+        order = self._job.charter.order
+        fresh = not (self.settings.folder or order.attempt or order.will)
         try:
             if fresh and self.folder.exists():
                 # They are those of another server's job with this id.

@@ -43,6 +43,20 @@ def is_file(descriptor: int) -> bool:
     return stat.S_ISREG(os.fstat(descriptor).st_mode)
 
 
+def flush(*descriptors: int) -> None:
+    """Have another host see all that was written."""
+    for descriptor in descriptors:
+        with suppress(OSError):
+            os.fsync(descriptor)
+
+
+def refresh(*descriptors: int) -> None:
+    """See all that another host has written. NFS looks again when a file is opened."""
+    for descriptor in filter(is_file, descriptors):
+        with suppress(OSError):
+            os.close(os.open(os.readlink(f"/proc/self/fd/{descriptor}"), os.O_WRONLY))
+
+
 def tell(descriptor: int, text: str) -> None:
     """A note from marea among the job's output. It is cut short rather than waited for."""
     data = os.fsencode(text)
