@@ -102,6 +102,7 @@ def placement(seeds):
                 assert len(result.runs) == len(workload.arrivals)
                 summary, excess = result.summary, over_the_bound(kinds, result, sleep) - 1
                 rows[name].append((excess, summary.energy_joules, summary.mean_turnaround))
+                print(f"  seed {seed}, {name}: {np.round(rows[name][-1], 4).tolist()}", flush=True)
         case, ours = f"load {load:.0%}{', sleep' * sleep}", np.array(rows["energy"])
         worst = f"worst seed {100 * ours[:, 0].max():.1f}%"
         excess = 100 * ours[:, 0].mean()

@@ -110,9 +110,9 @@ class Router(Placement, Rule):
         return costs
 
     def prepare(self, plan: Plan) -> None:
+        self._ring(plan)
         if len(self.kinds) < 2 and not self.picks_size:
             return
-        self._ring(plan)
         fresh = [job for job in dict.fromkeys(self.reconsidered) if plan.is_queued(job)]
         self.reconsidered = []
         drains = plan.restricted and not self._leases

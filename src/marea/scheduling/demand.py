@@ -100,9 +100,11 @@ class Demand(Struct, eq=False):
 
 def billing_rate(allocation: Allocation, billing: Billing, request: Request) -> float:
     parts = (
-        billing.cores * sum(share.cores for share in allocation),
-        billing.memory_gib * sum(share.memory or 0 for share in allocation) / GIB,
-        billing.gpus * sum(count for share in allocation for _, count in share.gpus),
+        billing.cores * sum([share.cores for share in allocation]),
+        billing.memory_gib
+        and billing.memory_gib * sum(share.memory or 0 for share in allocation) / GIB,
+        billing.gpus
+        and billing.gpus * sum(count for share in allocation for _, count in share.gpus),
         billing.nodes * len(allocation),
     )
     licenses = sum(billing.licenses.get(name, 0) * count for name, count in request.licenses)

@@ -36,6 +36,7 @@ class NodeSpot(Spot, kw_only=True):
 class NodeTable:
     def __init__(self, cluster: Cluster) -> None:
         self.nodes = cluster.nodes
+        self._names = [node.name for node in cluster.nodes]
         self.index = {node.name: number for number, node in enumerate(cluster.nodes)}
         self._gpu_types = sorted({kind for node in cluster.nodes for kind, _ in node.gpus})
         self.capacity: Ints = np.array(
@@ -148,6 +149,9 @@ class NodeTable:
 
     def allocation(self, spot: NodeSpot) -> Allocation:
         shape, shares = spot.shape, []
+        if not (self._gpu_types or shape.plan or shape.all_memory or spot.use[MEMORY].any()):
+            names = map(self._names.__getitem__, spot.nodes.tolist())
+            return tuple(map(Share, names, spot.counts.tolist(), spot.use[CORES].tolist()))
         columns = zip(spot.nodes.tolist(), spot.counts.tolist(), spot.use.T.tolist(), strict=True)
         for number, ranks, (cores, _, *gpus) in columns:
             node = self.nodes[number]

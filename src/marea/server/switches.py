@@ -84,7 +84,8 @@ class Switches:
         self._stored.wake_command = cluster.energy.wake_command or self._stored.wake_command
         if names := tuple(self.down):
             queue.tell(Asleep(names) if cluster.sleeps else Drained(names))
-            queue.metering.change_floor(sum(map(self._against_idle, names)))
+        if queue.metering.floor_watts is not None:
+            queue.metering.floor_watts += sum(map(self._against_idle, names))
         awake = set(cluster.energy.keep_awake if cluster.sleeps else names)
         due = [name for name in names if self.down[name] == "booting" or name in awake]
         if due := [name for name in due if name not in queue.drained]:
