@@ -68,10 +68,12 @@ def one_turnaround(seed, way, mpi):
             queue.start(poll_interval="3s", margin="10s", idle_time="5s")
 
         def occupy(nodes, seconds):
-            return cluster.occupy(f"-N{nodes}", f"-t{minutes(seconds)}", seconds=round(seconds))
+            line = f"until [ -e go ]; do sleep 1; done; sleep {seconds:.0f}"
+            return cluster.occupy(f"-N{nodes}", f"-t{minutes(seconds)}", line=line)
 
         for id in [occupy(nodes, seconds) for _, nodes, seconds in jobs[:first]]:
             cluster.await_state(id, "RUNNING")
+        cluster.run("touch go", "bob")
         began = time.time()
 
         def arrive():

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import runpy
 import shlex
 import shutil
 import signal
@@ -19,6 +20,7 @@ from tests.live import PATIENCE_SECONDS, LiveQueue, until
 
 ROOT = Path(__file__).resolve().parents[3]
 SCRIPT = [sys.executable, str(ROOT / "scripts/slurm-cluster")]
+_SCRIPT = runpy.run_path(SCRIPT[1])
 HEAT = [str(ROOT / "examples/heat.py"), "--size", "48"]
 PACED = ["python", str(Path(__file__).with_name("paced.py"))]
 MPIS = ("MPICH", "Open MPI")
@@ -53,9 +55,11 @@ class Cluster:
         return Path(f"/proc/{self.process.pid}/root{inside}")
 
     def run(self, line, user="alice", host="login", check=True, input=""):
-        where = [str(self.process.pid), "--user", user, "--host", host]
+        """As `slurm-cluster enter` does, without the start of a Python for each look."""
+        pid = self.process.pid
         done = subprocess.run(
-            [*SCRIPT, "enter", *where, "--", "bash", "-c", f"cd; {line}"],
+            _SCRIPT["entering"](pid, host, user, ["bash", "-c", f"cd; {line}"]),
+            env=_SCRIPT["environment"](pid, user),
             input=input,
             capture_output=True,
             text=True,
@@ -66,14 +70,15 @@ class Cluster:
 
     def jobs(self, user, *more):
         """Each of the user's jobs in Slurm by its id, as its state, count of nodes and name."""
-        listing = self.run(shlex.join(["squeue", "-h", "-u", user, "-o%A %T %D %j", *more])).stdout
+        squeue = shlex.join(["squeue", "-h", "-u", user, "-o%A %T %D %j", *more])
+        listing = self.run(f"sleep 0.2; {squeue}").stdout  # Callers ask in a loop.
         rows = (line.split() for line in listing.splitlines())
         return {id: (state, int(nodes), name) for id, state, nodes, name in rows}
 
-    def occupy(self, *options, seconds=3000):
+    def occupy(self, *options, line="sleep 3000"):
         """One of bob's plain jobs."""
-        line = ["sbatch", "--parsable", "--exclusive", "-o/dev/null", "-t60", *options]
-        return self.run(shlex.join([*line, f"--wrap=sleep {seconds}"]), "bob").stdout.strip()
+        sbatch = ["sbatch", "--parsable", "--exclusive", "-o/dev/null", "-t60", *options]
+        return self.run(shlex.join([*sbatch, f"--wrap={line}"]), "bob").stdout.strip()
 
     def await_state(self, id, state):
         until(lambda: self.jobs("bob").get(id, [None])[0] == state, lambda: self.jobs("bob"))

@@ -2,12 +2,13 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.backends.slurm.cluster import ROOT, Cluster
+from tests.backends.slurm.cluster import ROOT, SCRIPT, Cluster
 from tests.live import until
 
 pytestmark = pytest.mark.slow
@@ -18,7 +19,9 @@ def test_a_second_cluster_runs_beside_the_first_and_leaves_nothing_when_killed(c
     second = Cluster()
     family = psutil.Process(second.process.pid).children(recursive=True)
     try:
-        assert second.run(f"touch {ROOT}/left-behind; id -un; hostname").stdout == "alice\nlogin\n"
+        line = ["sh", "-c", f"touch {ROOT}/left-behind && id -un && hostname"]
+        entered = subprocess.check_output([*SCRIPT, "enter", str(second.process.pid), "--", *line])
+        assert entered == b"alice\nlogin\n"
         second.await_state(second.occupy("-N8"), "RUNNING")
         assert cluster.jobs("bob") == {}
     finally:

@@ -20,10 +20,11 @@ TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on sen
 @pytest.fixture(scope="module")
 def marathons(running_cluster):
     queues = {mpi: running_cluster.queue(mpi) for mpi in MPIS}
-    for queue in queues.values():
+    # The job that needs only one of its two nodes has room to move, and the other must checkpoint.
+    for queue, cores in zip(queues.values(), (2, 4), strict=True):
         queue.start(partition="minute", max_nodes=2, poll_interval="3s")
         heat = [*PACED, 2, *HEAT, "--steps", 3 * LIMIT_SECONDS]
-        queue.submit("-n", 2, "-c", 4, "--malleable", "--balance", "off", "--", *heat)
+        queue.submit("-n", 2, "-c", cores, "--malleable", "--balance", "off", "--", *heat)
     yield queues
     for queue in queues.values():
         queue.close()
@@ -92,6 +93,17 @@ def test_a_job_that_has_come_to_bear_a_leases_id_is_never_touched(cluster, queue
         assert cluster.jobs("alice")[lease.id] == ("PENDING", 1, "thesis")
     finally:
         cluster.run(f"scancel {lease.id}")
+
+
+def test_a_new_server_finds_a_job_that_has_moved_whole_to_another_lease(marathons):
+    queue = marathons["MPICH"]
+    moved = queue.until(1, lambda record: record["resizes"])
+    assert moved["resizes"][0]["mechanism"] == "handover"
+    assert "was about to end" in moved["resizes"][0]["reason"]
+    queue.log_out()
+    queue.run("queue")
+    step = until(lambda: queue.show(1)["step"], "it reports")
+    queue.until(1, lambda record: (record["step"] or 0) > step)
 
 
 def test_slurms_refusal_is_shown_and_retries_back_off(queue):
