@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import threading
-import time
 import timeit
 from contextlib import contextmanager, suppress
 from unittest import mock
