@@ -9,6 +9,7 @@ from marea.model.errors import InputError
 from marea.model.job import Dependency
 from marea.model.leases import LeaseState, Rival, Sighting, Survey
 from marea.model.units import GIB, HOUR, MINUTE
+from marea.scheduling import events
 from marea.scheduling.actions import Resize, Suspend
 from tests.leasing.site import Site
 from tests.scheduling.bench import nodes, spec
@@ -81,6 +82,16 @@ def test_only_nodes_that_suit_the_job_are_asked_for():
     site = Site(machines=nodes(4, 4, memory=GIB) + nodes(2, 4, "big", memory=64 * GIB))
     site.submit(spec(memory_per_node=8 * GIB))
     assert site.last.ask.nodes == ("big1", "big2")
+
+
+def test_a_drained_node_is_not_counted_on_and_not_leased_again():
+    site = Site()
+    site.submit(spec(1, MINUTE))
+    site.grant("n1")
+    site.finish(1)
+    site.tell(events.Drained(("n1",)))
+    site.submit(spec(1, MINUTE))
+    assert (len(site.asks), set(site.last.ask.nodes)) == (2, EVERY - {"n1"})
 
 
 def test_a_job_that_cannot_move_does_not_start_on_a_lease_that_would_end_first():

@@ -7,6 +7,8 @@ back only after it is out of service and no job has anything on it.
 import math
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from marea.leasing import asking, notices, rivals, words
 from marea.leasing.book import Book, Bookkeeper, sort_of
 from marea.leasing.holdings import Anchor, Holdings
@@ -193,6 +195,9 @@ class LeaseRule(Rule):
             # Loans are called in for any job that waits, so growth would come to nothing.
             if not needs and pause <= now:
                 needs += asking.growth_needs(plan, rules, held)
+        if needs and (drained := plan.drained()):
+            needs = [replace(need, suitable=need.suitable - drained) for need in needs]
+        needs = [need for need in needs if len(need.suitable) >= need.least]
         self._note_endings(plan, needs)
         coming = [
             lease

@@ -21,7 +21,7 @@ from marea.leasing.book import VERSION, Book
 from marea.leasing.needs import Rules
 from marea.leasing.rule import LeaseRule
 from marea.model.errors import InputError
-from marea.model.leases import TAG_PREFIX, Lease, LeaseState
+from marea.model.leases import TAG_PREFIX, Lease, LeaseState, Sighting, Survey
 from marea.protocol.home import Home
 from marea.protocol.supervisor import Host
 from marea.scheduling.actions import Command
@@ -105,9 +105,10 @@ class Leasing:
             self._store.set_note("leases", self.book)
             self._saved = encoded
             running = [lease for lease in self.book.live() if lease.confirmed and lease.expires]
-            self.backend.keepers.deadlines = {
-                lease.tag: self.rule.rules.retires(lease) for lease in running
-            }
+            deadlines = {lease.tag: self.rule.rules.retires(lease) for lease in running}
+            if deadlines != self.backend.keepers.deadlines:
+                self.backend.keepers.deadlines = deadlines
+                self.backend.keepers.ping()
 
     def carry_out(self, command: Command) -> None:
         match command:
@@ -177,11 +178,21 @@ class Leasing:
                     self.poll_failure = str(error)
                 else:
                     self.poll_failure = None
-                    self._queue.tell(notices.Surveyed(survey))
+                    self._queue.tell(notices.Surveyed(self._with_farewells(survey)))
                     for lease in self.book.live():
                         if lease.state is LeaseState.RUNNING:
                             self._staff(lease)
             await asyncio.sleep(self.rule.rules.terms.poll_interval)
+
+    def _with_farewells(self, survey: Survey) -> Survey:
+        """A site soon forgets a job that has ended, but one that freed itself has left the time."""
+        for lease in self.book.live():
+            if lease.id and lease.tag not in survey.leases:
+                with suppress(OSError, ValueError):
+                    end = float(self.folders.farewell(lease.tag).read_text())
+                    freed = Sighting(lease.id, LeaseState.ENDED, end=end, reason="freed itself")
+                    survey.leases[lease.tag] = freed
+        return survey
 
     async def _acquire(self, command: notices.Acquire) -> None:
         tag, line = command.tag, keeper.command(self._home.folder, command.tag)

@@ -24,7 +24,11 @@ def marathons(running_cluster):
     for queue, cores in zip(queues.values(), (2, 4), strict=True):
         queue.start(partition="minute", max_nodes=2, poll_interval="3s")
         heat = [*PACED, 2, *HEAT, "--steps", 3 * LIMIT_SECONDS]
-        queue.submit("-n", 2, "-c", cores, "--malleable", "--balance", "off", "--", *heat)
+        queue.submit("-n", 2, "-c", cores, "--malleable", "--balance", "off", "-t", 20, "--", *heat)
+    unattended = queues["Open MPI"]
+    unattended.until(1, lambda record: record["step"])
+    until(lambda: unattended.leases()[0].expires, "its lease's end is known")
+    unattended.log_out()
     yield queues
     for queue in queues.values():
         queue.close()
@@ -93,6 +97,14 @@ def test_a_job_that_has_come_to_bear_a_leases_id_is_never_touched(cluster, queue
         assert cluster.jobs("alice")[lease.id] == ("PENDING", 1, "thesis")
     finally:
         cluster.run(f"scancel {lease.id}")
+
+
+def test_with_no_server_a_job_saves_itself_before_its_lease_ends(marathons):
+    queue = marathons["Open MPI"]
+    output = queue.folder / "marea-1.out"
+    until(lambda: "was stopped, and will resume" in output.read_text(), output.read_text)
+    queue.run("queue")
+    assert queue.until(1, lambda record: record["requeues"])["checkpoint"]["step"] > 0
 
 
 def test_a_new_server_finds_a_job_that_has_moved_whole_to_another_lease(marathons):
@@ -259,10 +271,12 @@ def test_the_doctor_tries_mpi_across_two_nodes_and_says_what_to_change(queue):
 @pytest.mark.parametrize("name", MPIS)
 def test_a_job_completes_that_needs_three_times_the_partitions_limit(marathons, name):
     queue = marathons[name]
+    queue.run("queue")
     until(lambda: queue.show(1)["ended"], lambda: queue.run("why", 1).stdout, patience=800)
     done, leases = queue.show(1), queue.leases()
     assert done["state"] == "completed", queue.output(1)
     assert queue.output(1).endswith(undisturbed(3 * LIMIT_SECONDS))
     assert sum(held["end"] - held["start"] for held in done["allocations"]) > 3 * LIMIT_SECONDS
     assert len(leases) > 3
+    assert (done["time_limit"] < 20 * 60) == (done["requeues"] > 0)
     assert {lease.max_time for lease in leases} == {LIMIT_SECONDS}

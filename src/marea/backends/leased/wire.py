@@ -139,6 +139,8 @@ ToKeeper: TypeAlias = Ping | Staff | Dismiss | Launch | Move | Call
 
 async def dial(address: Address, role: bytes) -> socket.socket:
     """Raises OSError unless the server answers, and knows the secret."""
+    if address.version != VERSION:
+        raise ConnectionError("it is of another version of marea")
     loop = asyncio.get_running_loop()
     peer = await asyncio.to_thread(
         socket.create_connection, (address.host, address.port), HANDSHAKE_SECONDS

@@ -7,7 +7,6 @@ import secrets
 import shlex
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -52,6 +51,7 @@ def read_nodes(settings: Cluster) -> Cluster:
         listing = commands.run(listings.NODES)
     except SiteError as error:
         raise InputError(f"cannot ask Slurm for its nodes: {error}") from None
+    _binds_tasks()  # now, while a wait for Slurm holds up no job
     return listings.cluster_of(listing, settings, settings.leasing or Terms())
 
 
@@ -131,16 +131,17 @@ class Slurm:
 @cache
 def _binds_tasks() -> bool:
     """Where Slurm cannot, it answers `--cpu-bind` with a remark in the job's output."""
-    configuration = commands.run(["scontrol", "show", "config"])
+    try:
+        configuration = commands.run(["scontrol", "show", "config"])
+    except SiteError:
+        return True
     return bool(re.search(r"^TaskPlugin\s*=.*(affinity|cgroup)", configuration, re.MULTILINE))
 
 
 def step(id: str, node: str) -> list[str]:
     # A job's own SLURM_CONF leads nowhere, so that its scripts cannot reach the real Slurm.
     settings = [f"{name}={value}" for name, value in commands.configuration().items()]
-    srun, unbound = "srun", True
-    with suppress(SiteError):
-        srun, unbound = commands.locate("srun"), _binds_tasks()
+    srun, unbound = next(iter(commands.copies("srun")), "srun"), _binds_tasks()
     return [
         *("/usr/bin/env", "-u", "SLURM_CONF", *settings, srun, *["--cpu-bind=none"] * unbound),
         *(f"--jobid={id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--overlap", "--whole"),
