@@ -1,0 +1,1 @@
+"""Rescheduling after GrADS: forecasts, contracts, the rescheduler and the metascheduler."""

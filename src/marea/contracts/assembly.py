@@ -1,0 +1,43 @@
+"""Adds the rules of this package to an engine."""
+
+from msgspec.structs import replace
+
+from marea.contracts.evacuation import Evacuation
+from marea.contracts.monitor import Monitor
+from marea.contracts.negotiator import Negotiator
+from marea.contracts.packing import Packing
+from marea.contracts.rescheduler import Rescheduler
+from marea.contracts.weather import Weather
+from marea.model.units import Seconds
+from marea.scheduling.choices import Rule
+from marea.scheduling.engine import Engine
+from marea.scheduling.job import Job
+
+
+def join(engine: Engine, cost: Seconds | None = None) -> Monitor:
+    """Before the engine is told anything. `cost` is that of a move, where it is known."""
+
+    def planned(job: Job) -> Seconds | None:
+        choice = engine.planning.choice(job) if job.spec.application else None
+        return choice.seconds if choice else None
+
+    cluster, policy = engine.cluster, engine.policy
+    monitor, weather = Monitor(planned, cost), Weather(cluster)
+    rules: list[Rule] = [
+        Evacuation(cluster, weather),
+        Rescheduler(cluster, monitor, weather, engine.handle),
+    ]
+    # On leases, which nodes are kept free is the lease rule's to say.
+    if cluster.scheduler.reschedule != "off" and len(cluster.nodes) > 1 and not cluster.leasing:
+        rules.append(Packing(monitor, weather))
+    if cluster.scheduler.preempt:
+        rules.append(Negotiator(monitor))
+    # The rules of energy and of leases come later, since they act on what has been planned.
+    engine.policy = replace(
+        policy, rules=(*rules, *policy.rules), learners=(*policy.learners, monitor)
+    )
+    return monitor
+
+
+def monitor_of(engine: Engine) -> Monitor:
+    return next(one for one in engine.policy.learners if isinstance(one, Monitor))

@@ -1,0 +1,60 @@
+"""Questions to the ledger, node by node, that change nothing."""
+
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, cast
+
+from marea.model.job import Mechanism
+from marea.scheduling.job import Job
+from marea.scheduling.plan import Plan
+
+if TYPE_CHECKING:
+    from marea.model.cluster import Cluster
+    from marea.scheduling.node_ledger import NodeLedger
+    from marea.scheduling.node_table import Ints
+
+
+def books(plan: Plan) -> "NodeLedger":
+    assert not plan.ledger.only_cores
+    return cast("NodeLedger", plan.ledger)
+
+
+def nodes_of(job: Job) -> list[str]:
+    assert job.spot
+    return [share.node for share in job.spot.allocation]
+
+
+def only(ledger: "NodeLedger", free: "Ints", names: Iterable[str]) -> "Ints":
+    """`free`, with nothing on any other node."""
+    columns, kept = [ledger.table.index[name] for name in names], free * 0
+    kept[:, columns] = free[:, columns]
+    return kept
+
+
+def idle_or_own(ledger: "NodeLedger", job: Job) -> "Ints":
+    """What the job could move to without taking from any other."""
+    return ledger.unlent() + ledger.table.unfold(job.spot)[1]
+
+
+def floor_fits(plan: Plan, job: Job, names: Collection[str]) -> bool:
+    """Whether what it owns fits on these nodes, once loans there are called in."""
+    assert job.base
+    ledger = books(plan)
+    free = only(ledger, ledger.free + ledger.table.unfold(job.base)[1], names)
+    return ledger.place(job, job.base.shape, job.base.ranks, free) is not None
+
+
+def fits_without(plan: Plan, job: Job, others: Iterable[Job]) -> bool:
+    """Whether a waiting job would have room if these were gone."""
+    if plan.ledger.only_cores:
+        return job.cores <= plan.stock.free + sum(one.base.cores for one in others if one.base)
+    ledger = books(plan)
+    free = ledger.free.copy()
+    for other in others:
+        if claim := ledger.claims.get(other):
+            free[:, claim[0].nodes] += claim[0].use
+    return any(ledger.place(job, shape, job.sizes[0], free) for shape in ledger.shapes(job))
+
+
+def is_tied(job: Job, cluster: "Cluster") -> bool:
+    """Spare ranks sleep on the job's own machine, so a swap reaches no other."""
+    return cluster.leasing is not None and job.spec.request.resize_by is Mechanism.SWAP
