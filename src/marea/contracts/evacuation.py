@@ -27,6 +27,7 @@ class Evacuation(Rule):
             return
         if obstacle := self._obstacle(job, plan):
             raise InputError(f"job {job.id} cannot move: {obstacle}")
+        plan.now = now
         if notice.cores is not None and not notice.nodes:
             moved = self._to_other_cores(job, notice.cores, plan)
         else:

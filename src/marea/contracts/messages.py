@@ -2,6 +2,8 @@
 
 from typing import TypeAlias
 
+from msgspec import field
+
 from marea.model.job import JobId
 from marea.model.units import Bytes
 from marea.scheduling.actions import Command, Motive
@@ -16,10 +18,10 @@ class Sensed(Notice):
 
     available: dict[Place, float]
     """The part of a core's time, above 0 and up to 1, that other work leaves to a rank there."""
-    free_memory: dict[str, Bytes] = {}
-    cores: dict[JobId, tuple[int, ...]] = {}
+    free_memory: dict[str, Bytes] = field(default_factory=dict)
+    cores: dict[JobId, tuple[int, ...]] = field(default_factory=dict)
     """Where places are cores: those of every job that is bound to some."""
-    memory: dict[JobId, Bytes] = {}
+    memory: dict[JobId, Bytes] = field(default_factory=dict)
     """What jobs have in use."""
 
 

@@ -134,7 +134,7 @@ class Negotiator(Rule):
                 "job {} needs its cores for at most {}, and it had {} to run",
                 (guest.id, format_duration(length), format_duration(left) if counted else "long"),
             )
-            plan.suspend(job, motive, force=False)
+            plan.suspend(job, motive)
 
 
 def _waits(job: Job, plan: Plan) -> bool:

@@ -85,7 +85,9 @@ class Packing(Rule):
             free[:, base.nodes] += base.use
             pace = ALIKE * min(weather.speed(node).least for node in room.nodes_of(job))
             cleared = {ledger.table.nodes[at].name for at in spot.nodes.tolist()}
-            names = [n for n in weather.nodes if n not in cleared and weather.speed(n).least >= pace]
+            names = [
+                n for n in weather.nodes if n not in cleared and weather.speed(n).least >= pace
+            ]
             new = ledger.place(job, base.shape, base.ranks, room.only(ledger, free, names))
             if new is None:
                 return {}

@@ -56,7 +56,9 @@ def permit(
             return Permit([], Motive("shorter jobs are in its way too"))
         return Permit([], Motive("job {} {}", (spared.id, objections[spared])))
     # Spare first those that would lose most cores, and then those nearest their end.
-    for victim in sorted(victims, key=lambda one: (-(one.base.cores if one.base else 0), left[one])):
+    for victim in sorted(
+        victims, key=lambda one: (-(one.base.cores if one.base else 0), left[one])
+    ):
         rest = [other for other in victims if other is not victim]
         if room.fits_without(plan, job, rest):
             victims = rest

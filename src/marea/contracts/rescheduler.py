@@ -113,7 +113,7 @@ class Rescheduler(Rule):
         loaded = self._weather.loaded(self._weather.seats(job))
         if not loaded:
             self._told.discard(job.id)
-        hopeful = self._mode == "opportunistic" and (loaded or self._weather.uneven)
+        hopeful = self._mode == "opportunistic" and (loaded or self._could_gain(job, contract))
         if not (contract.step and (asked or hopeful)):
             return
         verdict = self._weigh(job, plan, plan.now)
@@ -132,6 +132,12 @@ class Rescheduler(Rule):
             self._told.add(job.id)
             load = words.load(loaded, self._weather)
             plan.command(Stay(job.id, Motive("{}, but {}", (load, verdict.motive))))
+
+    def _could_gain(self, job: Job, contract: Contract) -> bool:
+        weather = self._weather
+        if not weather.uneven:
+            return False
+        return speed_here(job, weather, contract.split, "most") * LEAST_GAIN <= weather.top
 
     def _weigh(self, job: Job, plan: Plan, now: Seconds, hasty: bool = False) -> Verdict:
         """`hasty` believes the latest readings, to tell what may be chosen if they last."""

@@ -39,6 +39,8 @@ class Weather:
         self._speeds: dict[Place, Speed] = {
             node.name: Speed(node.speed, node.speed, node.speed) for node in cluster.nodes
         }
+        self.top = max(1.0, *(node.speed for node in cluster.nodes))
+        """No place is ever faster."""
         self.uneven = len({node.speed for node in cluster.nodes}) > 1
         """Whether nodes differ in speed, by their make or by any load seen so far."""
         self.cores: dict[JobId, tuple[int, ...]] = {}

@@ -32,6 +32,7 @@ from marea.model.cluster import (
     Account,
     Billing,
     Cluster,
+    Load,
     Node,
     Partition,
     SchedulerSettings,
@@ -43,6 +44,7 @@ from marea.model.units import MIB, Bytes, Seconds
 
 MAX_CLUSTER_BYTES = 16 * MIB
 MAX_ACCOUNT_DEPTH = 100
+MAX_LOAD = 1000
 
 _TABLES = ("nodes", "links", "partitions", "licenses", "accounts", "limits", "scheduler", "energy")
 _SLURM = "slurm"
@@ -101,7 +103,9 @@ def _read_nodes(file: Table) -> tuple[Node, ...]:
     nodes: list[Node] = []
     defined: dict[str, Table] = {}
     for table in file.tables("nodes"):
-        fields = _fields(table, converters, "names", "cores", "attributes")
+        fields = _fields(table, converters, "names", "cores", "attributes", "load")
+        if "load" in map(str.lower, table.items):
+            fields["load"] = _read_load(table.table("load"))
         fields["attributes"] = read_attributes(table.table("attributes"), BUILT_IN.items())
         names = table.require("names", _hosts, '"cn[01-04]"')
         cores = table.require("cores", as_count, "16")
@@ -114,6 +118,13 @@ def _read_nodes(file: Table) -> tuple[Node, ...]:
                 raise table.error("names", f"{name} is already in {first}; list each node once")
             nodes.append(Node(name, cores, **fields))
     return tuple(nodes)
+
+
+def _read_load(table: Table) -> Load | None:
+    load = Load(**_fields(table, {"level": as_number, "share": _fraction, "spell": _spell}))
+    if load.level > MAX_LOAD:
+        raise table.error("level", f"it counts processes for each core; write at most {MAX_LOAD}")
+    return load if load.level >= 1 / MAX_LOAD and load.share else None
 
 
 def _read_partitions(
@@ -221,6 +232,8 @@ def _read_scheduler(table: Table, licenses: dict[str, int]) -> SchedulerSettings
         "max_age": _max_age,
         "half_life": lambda value: _time_limit(value) or 0.0,
         "loan_discount": _fraction,
+        "reschedule": _reschedule,
+        "preempt": as_switch,
     }
     fields = _fields(table, converters, "weights", "billing")
     weights = _fields(table.table("weights"), dict.fromkeys(Weights.__struct_fields__, as_number))
@@ -253,6 +266,13 @@ def _choice(choices: tuple[str, ...], value: object) -> str:
     return word
 
 
+def _reschedule(value: object) -> str:
+    if isinstance(value, bool):
+        return "opportunistic" if value else "off"
+    word = as_text(value).replace("_", "-").replace(" ", "-")
+    return _choice(("opportunistic", "on-request", "off"), word)
+
+
 def _gpus(value: object) -> tuple[tuple[str, int], ...]:
     if isinstance(value, int | float):
         value = str(as_count(value, least=0))
@@ -283,6 +303,12 @@ def _time_limit(value: object) -> Seconds | None:
 def _max_age(value: object) -> Seconds:
     if (seconds := _time_limit(value)) is None:
         raise InputError('it must be a duration such as "7d"; to ignore age, set its weight to 0')
+    return seconds
+
+
+def _spell(value: object) -> Seconds:
+    if (seconds := _time_limit(value) or 0) < 1:
+        raise InputError('it is a duration from "1s" up; for a load that stays, write share = 1')
     return seconds
 
 

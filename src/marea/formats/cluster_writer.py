@@ -43,6 +43,8 @@ def format_cluster(cluster: Cluster) -> str:
         del fields["name"]
         if node.gpus:
             fields["gpus"] = format_gpus(node)
+        if node.load:
+            fields["load"]["spell"] = _with_unit(node.load.spell, _TIMES)
         if node.attributes:
             fields["attributes"] = dict(node.attributes)
         tables.append(_table("[[nodes]]", fields))

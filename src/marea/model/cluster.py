@@ -7,11 +7,22 @@ from msgspec.structs import replace
 
 from marea.model.energy import EnergySettings
 from marea.model.leases import Terms
-from marea.model.units import DAY, Bytes, Seconds, plural
+from marea.model.units import DAY, HOUR, Bytes, Seconds, plural
 
 AttributeValue: TypeAlias = bool | int | float | str | tuple[str, ...]
 Attributes: TypeAlias = tuple[tuple[str, AttributeValue], ...]
 """Names and values, for ClassAd expressions to read."""
+
+
+class Load(Struct, frozen=True):
+    """Other work on a simulated node. Spells of it, and the gaps between, have random lengths."""
+
+    level: float = 1.0
+    """Its processes for each core, which share that core evenly with a rank."""
+    share: float = 0.5
+    """The part of the time for which it is there."""
+    spell: Seconds = HOUR
+    """For how long at a time, on average."""
 
 
 class Node(Struct, frozen=True, omit_defaults=True):
@@ -37,6 +48,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     kind: str | None = None
     """Nodes of one kind share energy profiles. Without it, those whose figures are equal do."""
     attributes: Attributes = ()
+    load: Load | None = None
 
     @property
     def has_watts(self) -> bool:
@@ -173,6 +185,11 @@ class SchedulerSettings(Struct, frozen=True, omit_defaults=True):
     billing: Billing = Billing()
     loan_discount: float = 0.0
     """The part of the bill, from 0 to 1, that is waived for what a job was only lent."""
+    reschedule: Literal["opportunistic", "on-request", "off"] | None = None
+    """When jobs move to faster cores. Unset, it is `opportunistic`, except in a replay without
+    load, which then spends no time on contracts."""
+    preempt: bool = False
+    """Whether a long job may be checkpointed and stopped to let a short one pass."""
 
 
 class Cluster(Struct, frozen=True, omit_defaults=True):

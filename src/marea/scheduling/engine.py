@@ -392,6 +392,8 @@ class Engine:
 
     def _drained(self, event: events.Drained, now: Seconds) -> None:
         self.ledger.drain(event.nodes, event.drained)
+        nodes, before = set(event.nodes), self.plan.drained
+        self.plan.drained = before | nodes if event.drained else before - nodes
         self.plan.reconsider()
         self.loans.revoke_all(now)
         self.plan.restricted = self._changed = True

@@ -46,6 +46,7 @@ class Plan:
         self.kept = self.queue.kept
         self.restricted = dispatch.quotas.active or not all(one.up for one in partitions)
         """Whether any job may be out of the running, by a limit or for want of nodes."""
+        self.drained: set[str] = set()
         self._order, self._resizing = policy.order, policy.resizing
         self._vets = policy.resizing.vets
         self._dispatch, self._loans, self._ledger = dispatch, loans, dispatch.ledger
@@ -290,6 +291,30 @@ class Plan:
             if job.elastic:
                 self._loans.set_ready(job, False, self.now)
             self._dispatch.actions.append(Suspend(job.id, motive))
+
+    def reprieve(self, job: Job, now: Seconds) -> None:
+        """A job that was to be suspended goes on after all."""
+        job.suspending = False
+        self._ledger.claim(job, job.base, self._dispatch.limit_end(job, now))
+        if job.elastic:
+            self._loans.set_ready(job, True, now)
+
+    def rebalance(self, job: Job, motive: Motive) -> bool:
+        """Hand a borrower over at the same size, on the same nodes. False if it cannot be now."""
+        state = job.elastic
+        if not state or state.next:
+            return False
+        self._loans.rebalance(job, motive, self.now)
+        return state.next is not None
+
+    def put_first(self, job: Job) -> bool:
+        """Before backfill: admit a waiting job out of its turn, or else protect it."""
+        self._line = []
+        if self.try_start(job):
+            return True
+        if self.may_run(job):
+            self.protect(job)
+        return False
 
     def is_queued(self, job: Job) -> bool:
         """Whether it waits for nothing but its turn."""

@@ -1,7 +1,6 @@
 """Drives the engine through a workload with a virtual clock. It decides nothing itself.
 
-At one instant come all completions, then all arrivals, then one pass. A resize is answered at once:
-the cores change hands as its pause begins.
+At one instant come all completions, then all arrivals, then one pass.
 """
 
 import gc
@@ -13,25 +12,26 @@ from heapq import heappop, heappush
 from msgspec import Struct
 from msgspec.structs import replace
 
+from marea.contracts.assembly import join
 from marea.energy.messages import Sleep, Wake
-from marea.model.allocation import Allocation
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
-from marea.model.job import JobId, JobSpec, JobState
+from marea.model.job import JobId, JobState
 from marea.model.units import Seconds
-from marea.model.workload import Arrival, Workload
+from marea.model.workload import Workload
 from marea.policies.registry import build_policy, with_site_rules
-from marea.scheduling.actions import Action, Resize, Start
+from marea.scheduling.actions import Action, Resize, Start, Suspend
 from marea.scheduling.choices import Policy
 from marea.scheduling.engine import Engine
-from marea.scheduling.events import Ended, Progressed, Resizable, Resized, Submitted
+from marea.scheduling.events import Ended, Submitted
 from marea.scheduling.orders import ByArrival
-from marea.scheduling.planning.history import pace_of
 from marea.scheduling.planning.records import Search, Searched
 from marea.scheduling.resizing.fixed import Fixed
-from marea.simulation.malleability import Malleability, Scaling, Task, tasks_of
+from marea.simulation.jobs import NEVER, NO_RUN, Jobs, cut
+from marea.simulation.load import Background
+from marea.simulation.malleability import Malleability, Task, tasks_of
 from marea.simulation.power import PowerTrace, Wattmeter
-from marea.simulation.results import Change, Run, Summary, summarize
+from marea.simulation.results import Run, Summary, summarize
 from marea.simulation.searches import Searches
 
 PROGRESS_EVERY = 2000
@@ -46,19 +46,6 @@ class Replay(Struct):
     """Jobs that could never run on this cluster, counted by the reason."""
     power: PowerTrace | None = None
     """Where every node has watts."""
-
-
-class _Flexible(Struct):
-    """A running job that can be resized."""
-
-    run: Run
-    scaling: Scaling
-    work: Seconds
-    """Left at `since`, as seconds at its smallest size."""
-    since: Seconds
-    """When it last began, or will again begin, to compute."""
-    rate: float
-    limit_end: Seconds
 
 
 def replay(
@@ -95,28 +82,25 @@ def replay(
     return Replay(runs, summary, dict(simulator.refused), power)
 
 
-_NEVER = Arrival("", math.inf, JobSpec())
-_NO_RUN = Run(_NEVER, math.nan, math.nan, 0, 0)
-
-
 class _Simulator:
     def __init__(self, engine: Engine, workload: Workload, malleability: Malleability) -> None:
-        self._engine, self._pause = engine, malleability.pause
-        cluster, policy = engine.cluster, engine.policy
+        self._engine, cluster, policy = engine, engine.cluster, engine.policy
         fixed = isinstance(policy.resizing, Fixed)
         by_arrival = fixed and isinstance(policy.order, ByArrival) and not policy.rules
         engine.dispatch.billing = not by_arrival
         self._arrivals, self._special = tasks_of(workload, cluster, malleability, molds=not fixed)
-        speeds = {node.name: node.speed for node in cluster.nodes}
-        self._speeds = speeds if set(speeds.values()) != {1.0} else None
         self._searches = Searches(cluster)
         self.meter: Wattmeter | None = None
         if self._arrivals and (cluster.manages_power or any(n.has_watts for n in cluster.nodes)):
             self.meter = Wattmeter(engine, self._arrivals[0].submit)
-        self.runs: list[Run] = []
+        load, settings = None, cluster.scheduler
+        if self._arrivals and any(node.load for node in cluster.nodes):
+            load = Background(cluster, malleability.seed, self._arrivals[0].submit)
+        if watched := bool(load or settings.reschedule or settings.preempt):
+            join(engine, malleability.pause)
+        self._jobs = Jobs(engine, malleability.pause, self.meter, load, watched)
+        self.runs, self._ends, self._loaded = self._jobs.runs, self._jobs.ends, load is not None
         self.refused: Counter[str] = Counter()
-        self._flexible: dict[JobId, _Flexible] = {}
-        self._ends: list[tuple[Seconds, JobId, Run]] = [(math.inf, 0, _NO_RUN)]
         awaited = any(task.spec.dependencies for task in self._special.values())
         self._outcomes: dict[JobId, JobState] | None = {} if awaited else None
 
@@ -124,9 +108,9 @@ class _Simulator:
         engine, ends, runs, special = self._engine, self._ends, self.runs, self._special
         submitted, ended, schedule = engine.submitted, engine.ended, engine.schedule
         arrivals, outcomes, meter = self._arrivals, self._outcomes, self.meter
-        plain = self._speeds is None and meter is None
-        upcoming, flexible = iter(arrivals), self._flexible
-        arrival, count = next(upcoming, _NEVER), 0
+        plain, loaded = self._jobs.speeds is None and meter is None, self._loaded
+        upcoming, flexible = iter(arrivals), self._jobs.running
+        arrival, count = next(upcoming, NEVER), 0
         while True:
             now = arrival.submit
             if ends[0][0] < now:
@@ -137,7 +121,8 @@ class _Simulator:
                 break
             while ends[0][0] == now:
                 _, job, run = heappop(ends)
-                if run.end == now:  # else a resize has moved its end
+                # Else a resize has moved its end; or, at its limit, has entered that end twice.
+                if run.end == now and (not meter or job in engine.jobs):
                     ended(Ended(job, run.state), now)
                     if flexible:
                         flexible.pop(job, None)
@@ -147,6 +132,8 @@ class _Simulator:
                         meter.end(job, now)
                 elif meter and job < 0:
                     meter.booted(job, now)
+                elif loaded and not job:
+                    self._jobs.ring(now)
             while arrival.submit == now:
                 count += 1
                 try:
@@ -157,7 +144,7 @@ class _Simulator:
                         submitted(Submitted(count, arrival.spec), now)
                 except InputError as refusal:
                     self.refused[str(refusal).partition(";")[0]] += 1
-                arrival = next(upcoming, _NEVER)
+                arrival = next(upcoming, NEVER)
                 if progress and not count % PROGRESS_EVERY:
                     progress(count, len(arrivals))
             for action in schedule(now):
@@ -166,7 +153,7 @@ class _Simulator:
                     end = now + first.runtime  # type: ignore[operator]
                     run = Run(first, now, end, action.ranks, action.cores)
                     if action.time_limit and now + action.time_limit < end:
-                        _cut(run, now + action.time_limit)
+                        cut(run, now + action.time_limit)
                     runs.append(run)
                     heappush(ends, (run.end, job, run))
                 else:
@@ -178,16 +165,21 @@ class _Simulator:
 
     def _carry_out(self, action: Action, now: Seconds) -> None:
         if isinstance(action, Resize):
-            self._resize(action, now)
-            heappush(self._ends, (now, 0, _NO_RUN))  # so that another pass follows at once
+            self._jobs.resize(action, now)
+            heappush(self._ends, (now, 0, NO_RUN))  # so that another pass follows at once
         elif isinstance(action, Start):
-            self._start(action, now)
+            arrival = self._arrivals[action.job - 1]
+            task = self._special.get(action.job) or Task(arrival.spec, arrival.runtime or 0)
+            self._jobs.start(action, arrival, task, now)
+        elif isinstance(action, Suspend):
+            self._jobs.suspend(action.job, now)
+            heappush(self._ends, (now, 0, NO_RUN))
         elif isinstance(action, Sleep | Wake) and self.meter:
             for time, boot in self.meter.switch(action, now):
-                heappush(self._ends, (time, boot, _NO_RUN))
+                heappush(self._ends, (time, boot, NO_RUN))
         elif isinstance(action, Search):
             self._search(action, now)
-            heappush(self._ends, (now, 0, _NO_RUN))
+            heappush(self._ends, (now, 0, NO_RUN))
 
     def _search(self, search: Search, now: Seconds) -> None:
         answer = self._searches.answer(search.question)
@@ -198,64 +190,3 @@ class _Simulator:
         self._engine.handle(Ended(search.job, JobState.FAILED), now)
         if self._outcomes is not None:
             self._outcomes[search.job] = JobState.FAILED
-
-    def _start(self, action: Start, now: Seconds) -> None:
-        job, arrival = action.job, self._arrivals[action.job - 1]
-        task = self._special.pop(job, None) or Task(arrival.spec, arrival.runtime or 0)
-        rate = self._rate(job, task.scaling, action.ranks, action.allocation)
-        if arrival.runtime is None:  # it takes as long as its model says
-            choice = self._engine.planning.choice(self._engine.jobs[job])
-            task.work = rate * ((choice and choice.seconds) or 0.0)
-        end = now + (task.work if rate == 1 else task.work / rate)
-        run = Run(arrival, now, end, action.ranks, action.cores, malleable=task.malleable)
-        limit_end = now + action.time_limit if action.time_limit else math.inf
-        if end > limit_end:
-            _cut(run, limit_end)
-        self.runs.append(run)
-        if self.meter:
-            self.meter.hold(job, run, action.allocation, now)
-        heappush(self._ends, (run.end, job, run))
-        if task.scaling and self._engine.jobs[job].elastic:
-            self._flexible[job] = _Flexible(run, task.scaling, task.work, now, rate, limit_end)
-            self._engine.handle(Resizable(job), now)
-            self._engine.handle(Progressed(job, action.ranks, 1 / rate, None, True), now)
-
-    def _resize(self, action: Resize, now: Seconds) -> None:
-        job = action.job
-        state = self._flexible[job]
-        run = state.run
-        if now > state.since:
-            state.work, state.since = max(0.0, state.work - (now - state.since) * state.rate), now
-        state.since += self._pause
-        state.rate = self._rate(job, state.scaling, action.ranks, action.allocation)
-        state.limit_end += self._pause
-        run.resizes += (Change(now, action.ranks, _cores(action.allocation)),)
-        run.end, run.state = state.since + state.work / state.rate, JobState.COMPLETED
-        if run.end > state.limit_end:
-            _cut(run, state.limit_end)
-        heappush(self._ends, (run.end, job, run))
-        if self.meter:
-            self.meter.hold(job, run, action.allocation, now)
-        self._engine.handle(Resized(job, self._pause), now)
-        self._engine.handle(Progressed(job, action.ranks, 1 / state.rate, None, True), now)
-
-    def _rate(
-        self, job: JobId, scaling: Scaling | None, ranks: int, allocation: Allocation
-    ) -> float:
-        """Against its smallest size on nodes of speed 1. The slowest node sets the pace."""
-        speeds = self._speeds
-        slowest = pace_of(allocation, speeds) if speeds else 1.0
-        if self.meter:
-            slowest /= self.meter.slowdown(job, allocation)
-        return slowest * (scaling.speedup(ranks) if scaling else 1.0)
-
-
-def _cores(allocation: Allocation) -> int:
-    return allocation[0].cores if len(allocation) == 1 else sum([one.cores for one in allocation])
-
-
-def _cut(run: Run, limit_end: Seconds) -> None:
-    """End the run at its limit. To pass it by a rounding error is no time-out."""
-    if not math.isclose(run.end, limit_end, rel_tol=1e-12):
-        run.state = JobState.TIMEOUT
-    run.end = limit_end
