@@ -12,7 +12,7 @@ from tests.backends.harness import MALLEABLE, cores, usable_cpus
 pytestmark = pytest.mark.slow
 
 COUNTER = str(Path(__file__).parents[1] / "counter.py")
-both_mechanisms = pytest.mark.parametrize("mechanism", list(Mechanism))
+both_mechanisms = pytest.mark.parametrize("mechanism", [Mechanism.HANDOVER, Mechanism.RESTART])
 
 
 def start_counter(site, ranks=1, **options):
