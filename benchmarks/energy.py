@@ -186,6 +186,7 @@ def cap(seeds):
         delayed = work(one_core_nodes(log.cores, "multifactor", capped), 0)
         for name, case in cases.items():
             ratios[name].append(work(*case) / delayed)
+            print(f"  seed {seed}, {name}: {ratios[name][-1]:.3f}, peak {peak:,.0f} W", flush=True)
     for name, values in ratios.items():
         detail = ", ".join(f"{value:.2f}" for value in values)
         figure(

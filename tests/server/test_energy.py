@@ -1,12 +1,18 @@
 """Energy through a live server."""
 
 import os
+from collections import Counter
 
 import pytest
 
+from marea.protocol.records import NodeRecord
+from marea.protocol.requests import ListNodes
 from tests.backends.meters.tree import make_zone, set_counter
+from tests.live import until
 
 pytestmark = pytest.mark.slow
+
+WATTS = {"a": 100, "b": 200, "c": 400}
 
 
 def node(name="node", cores=1, **figures):
@@ -86,3 +92,85 @@ def test_profile_runs_an_application_on_every_kind_that_can_take_it(queue):
         "2 cores, 100-200 W": 2,
     }
     assert 10 <= profiles["small"]["watts"] <= 20
+
+
+SWITCH = """#!/bin/sh
+echo "$*" >> {folder}/switched
+[ "$1" = wake ] || exit 0
+until [ -e {folder}/booted ]; do sleep 0.05; done
+[ ! -e {folder}/broken-$2 ] || {{ echo "no answer from $2" >&2; exit 3; }}
+"""
+
+
+def switchable(queue, text):
+    script = queue.write("switch", SWITCH.format(folder=queue.folder))
+    script.chmod(0o755)
+    commands = (f'{what}_command = "{script} {what}"' for what in ("sleep", "wake", "frequency"))
+    return text + "\n".join(["", *commands])
+
+
+def switched(queue):
+    log = queue.folder / "switched"
+    return log.read_text().splitlines() if log.exists() else []
+
+
+def states(queue):
+    return {one.name: one.state for one in queue.client.ask(ListNodes(), list[NodeRecord])}
+
+
+def test_nodes_sleep_across_a_restart_and_one_that_fails_to_wake_is_drained(queue):
+    nodes = node("n[1-2]", idle_watts=75, busy_watts=250, sleep_watts=5, boot_seconds=60)
+    queue.start(switchable(queue, nodes + "[energy]\nsleep_idle_nodes = true\nsleep_after = 0"))
+    until(lambda: sorted(switched(queue)) == ["sleep n1", "sleep n2"])
+    queue.run("server", "stop")
+    queue.write("broken-n1", "")
+    job = queue.submit_gated("go")
+    queue.until(job, reason="nodes booting")
+    assert states(queue) == {"n1": "booting", "n2": "asleep"}
+    assert "It waits for 1 node to boot" in queue.run("why", job).stdout
+    queue.open_gate("booted")
+    assert queue.until(job, state="running")["nodes"] == ["n2"]
+    assert switched(queue)[2:] == ["wake n1", "wake n2"]
+    [first, _] = queue.client.ask(ListNodes(), list[NodeRecord])
+    assert first.state == "drained"
+    assert first.reason.endswith("exited with 3: no answer from n1")
+
+
+def test_nodes_are_woken_when_sleep_is_turned_off(queue):
+    nodes = node("n1", idle_watts=75, busy_watts=250, sleep_watts=5, boot_seconds=60)
+    queue.start(switchable(queue, nodes + "[energy]\nsleep_idle_nodes = true\nsleep_after = 0"))
+    until(lambda: switched(queue))
+    queue.cluster_file.write_text(nodes + "[energy]\nsleep_idle_nodes = true")
+    assert "nodes stay awake" in queue.run("server", "reload").stderr
+    job = queue.submit("--wrap", "true")
+    assert queue.show(job)["state"] == "pending"
+    queue.open_gate("booted")
+    queue.until(job, state="completed")
+
+
+def test_a_cap_lowers_one_job_delays_another_and_refuses_a_third(queue):
+    nodes = node(cores=4, idle_watts=40, busy_watts=440, frequencies=[2.0, 1.0])
+    queue.start(switchable(queue, nodes + "[energy]\npower_cap = 130"))
+    assert "but the power cap is 130 W" in queue.refusal("submit", "-n", 4, "--wrap", "true")
+    slowed = queue.submit_gated("go", "-n", 3, "-t", 10)
+    waiting = queue.submit("--wrap", "true")
+    record = queue.until(slowed, state="running")
+    assert (record["gigahertz"], record["time_limit"]) == (1.0, 1200)
+    assert "Its cores are free, but not its power" in queue.run("why", waiting).stdout
+    queue.open_gate("go")
+    until(lambda: len(switched(queue)) == 4)
+    assert switched(queue) == ["frequency node 1", "frequency node 2"] * 2
+
+
+def test_a_live_run_follows_the_shares_of_energy(queue):
+    kinds = (node(name, idle_watts=watts, busy_watts=watts) for name, watts in WATTS.items())
+    queue.start(
+        "".join(kinds) + '[energy]\nmeter = "none"\n[scheduler]\nplacement = "energy-share"'
+    )
+    queue.run("energy", "profile", "--wrap", "sleep 0.1")
+    joules = {one["kind"]: one["joules"] for one in queue.json("energy", "profile")}
+    inverse = {name: 1 / joules[f"1 core, {watts}-{watts} W"] for name, watts in WATTS.items()}
+    array = queue.submit("--array", "1-14", "--wrap", "sleep 0.1")
+    counts = Counter(job["nodes"][0] for job in queue.json("wait", array))
+    for name, weight in inverse.items():
+        assert abs(counts[name] - 14 * weight / sum(inverse.values())) <= 1

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from marea.energy.ledger import TICK
 from marea.energy.power_plan import added_watts
 from marea.energy.power_profile import SLACK
 from marea.energy.sleep import power_ledger
@@ -54,7 +55,7 @@ class CapRule(Rule):
             self._busy_at, self._waiting = now, plan.queue.length
         # On an empty cluster every day is like the last, so after two nothing more will happen.
         if ledger.claims or now < self._busy_at + 2 * DAY:
-            warning = self._cap.next_change(now + ledger.notice + 1e-3) - ledger.notice
+            warning = self._cap.next_change(now + ledger.notice + TICK) - ledger.notice
             plan.wake_at(min(self._cap.next_change(now), warning))
 
     def explain(self, job: Job, plan: Plan) -> Iterable[str]:

@@ -30,6 +30,7 @@ from marea.scheduling.node_ledger import NodeLedger
 from marea.scheduling.node_table import CORES, Ints, NodeSpot
 from marea.scheduling.node_timeline import NodeTimeline
 
+TICK: Seconds = 1e-3
 NOTICE: Seconds = 60
 """How long before the cap falls that loans are called in, or longer if a boot takes longer."""
 
@@ -161,7 +162,8 @@ class PowerLedger(NodeLedger):
         return np.where(down, states.asleep, states.idle)
 
     def limit(self) -> float:
-        return self.cap.least(self.now, self.now + self.notice) if self.cap else math.inf
+        """The cap on the ground: the lowest up to, and at, the end of the notice."""
+        return self.cap.least(self.now, self.now + self.notice + TICK) if self.cap else math.inf
 
     def planned_watts(self) -> float:
         """What the nodes draw now, if every core that is held is busy."""

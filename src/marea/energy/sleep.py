@@ -155,9 +155,9 @@ class SleepRule(Rule):
         boot = float(ledger.states.boot.max())
         for job in plan.borrowers.values():
             state = job.elastic
-            if state and job.started is not None and job.movable and state.target > job.ranks:
-                if job.started + boot > plan.now:
-                    plan.wake_at(job.started + boot)
+            if state and job.movable and state.target > (job.ranks or job.sizes[0]):
+                if job.started is None or job.started + boot > plan.now:
+                    plan.wake_at((plan.now if job.started is None else job.started) + max(boot, 1))
                 elif job.due - plan.now > self._horizon and not state.defaulted:
                     yield ledger.nodes_to_grow(job, state.target)
 

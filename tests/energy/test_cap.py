@@ -1,0 +1,157 @@
+import math
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from marea.energy.power_profile import PowerProfile
+from marea.model.errors import InputError
+from marea.scheduling.events import Ended, Resizable, Resized, ResizeFailed
+from marea.simulation.malleability import Malleability
+from tests.energy.sites import HOUR, WATTS, PowerBench, simulate, site
+from tests.scheduling.bench import nodes, spec
+
+FIVE_BUSY = 10 * 75 + 5 * 175
+"""Of ten nodes."""
+
+
+def test_a_start_waits_for_power_and_says_so():
+    bench = PowerBench(site(10, cap=FIVE_BUSY))
+    first, second = bench.submit(4, 100), bench.submit(2, 100)
+    assert bench.sizes() == {first: 4}
+    assert "the power cap is 1,625 W, and 1,450 W are planned" in bench.why(second)
+    assert bench.outlook(second).expected_start == 100
+
+
+def test_backfill_leaves_a_reservation_its_power():
+    bench = PowerBench(site(10, cap=FIVE_BUSY))
+    bench.submit(4, 100)
+    bench.submit(5, 100)
+    long, short = bench.submit(1, 200), bench.submit(1, 50)
+    assert (bench.ranks(long), bench.ranks(short)) == (0, 1)
+
+
+def test_a_job_that_could_never_fit_is_refused():
+    with pytest.raises(InputError, match="to draw 1,800 W, but the power cap is 1,625 W"):
+        PowerBench(site(10, cap=FIVE_BUSY)).submit(6)
+    bench = PowerBench(site(10, cap={8: FIVE_BUSY, 20: 2500}))
+    with pytest.raises(InputError, match="never stays that high for 13 h; lower -t"):
+        bench.submit(6, 13 * HOUR)
+    assert not bench.engine.jobs
+
+
+def test_a_wide_job_waits_for_the_night_in_which_it_fits():
+    jobs = [(0, spec(8, 10 * HOUR), HOUR), (1, spec(8, 2 * HOUR), HOUR)]
+    runs = simulate(site(10, cap={8: FIVE_BUSY, 20: 2500}), jobs).runs
+    assert [(run.arrival.label, run.start) for run in runs] == [(2, 1), (1, 20 * HOUR)]
+
+
+def test_loans_are_called_in_before_the_cap_falls():
+    jobs = [(0, spec((2, 10), 200 * HOUR, malleable=True), 100 * HOUR)]
+    [run] = simulate(site(10, cap={8: FIVE_BUSY, 20: 2500}), jobs, "elastic").runs
+    sizes = [(change.time, change.ranks) for change in run.resizes]
+    assert (run.ranks, sizes[:2]) == (10, [(8 * HOUR - 60, 5), (20 * HOUR, 10)])
+
+
+def test_a_job_runs_slower_and_longer_rather_than_wait():
+    cluster = site(10, cap=FIVE_BUSY, frequencies=(2.0, 1.5, 1.0))
+    runs = simulate(cluster, [(0, spec(4, 100), 100), (0, spec(4, 100), 100)]).runs
+    assert [(run.start, run.end, run.state) for run in runs] == [
+        (0, 100, "completed"),
+        (0, 200, "completed"),
+    ]
+    assert runs[1].joules == 4 * 200 * (75 + 175 / 4)
+
+
+def test_a_job_may_ask_for_a_frequency():
+    bench = PowerBench(site(2, frequencies=(2.0, 1.5, 1.0)))
+    jobs = [bench.submit(1, 90, gigahertz=most) for most in (1.9, 3.0)]
+    assert [bench.gigahertz[job] for job in jobs] == [1.5, None]
+    assert bench.log[0].time_limit == 120
+
+
+def test_idle_nodes_sleep_at_once_to_make_room():
+    bench = PowerBench(site(10, cap=FIVE_BUSY, sleep=True))
+    job = bench.submit(6, 100)
+    assert (bench.ranks(job), len(bench.asleep)) == (6, 3)
+
+
+def test_a_budget_limits_the_busy_cores_of_its_node():
+    bench = PowerBench(site(2, 16, budget_watts=200))
+    assert bench.where(bench.submit(22)) == {"n1": 11, "n2": 11}
+    with pytest.raises(InputError, match="can hold at most 22"):
+        bench.submit(23)
+
+
+def test_the_search_for_a_start_ends_where_there_is_none():
+    cap = site(1, cap={8: 100, 20: 200}).energy.power_cap
+    profile = PowerProfile(cap, 0, 50, [(365 * 24 * HOUR, 40)])
+    assert profile.earliest(100, 13 * HOUR, 0) == math.inf
+    assert profile.earliest(140, 11 * HOUR, 0) == (365 * 24 + 20) * HOUR
+
+
+def random_site(draw):
+    figures = WATTS | {"frequencies": draw.choice([(), (2.0, 1.4)])}
+    big = {**figures, "idle_watts": 120, "busy_watts": 600, "boot_seconds": 300}
+    machines = nodes(4, draw.choice([1, 4]), **figures) + nodes(draw.choice([0, 2]), 8, "b", **big)
+    idle, busy = (sum(getattr(n, key) for n in machines) for key in ("idle_watts", "busy_watts"))
+    hours = draw.choice([[0], [1, 3], [2, 4, 23]])
+    cap = {hour: idle + draw.uniform(0.2, 0.9) * (busy - idle) for hour in hours}
+    return replace(site(1, cap=cap, sleep=draw.random() < 0.5), nodes=machines)
+
+
+def random_spec(draw):
+    low, malleable = draw.choice([1, 1, 2, 3, 5]), draw.random() < 0.4
+    ranks = (low, low * 4) if malleable or draw.random() < 0.2 else low
+    limit = draw.choice([300, HOUR, 3 * HOUR])
+    return spec(ranks, limit, malleable=malleable, exclusive=draw.random() < 0.1)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_power_never_passes_the_cap_and_every_job_runs(seed):
+    draw = random.Random(seed)
+    cluster, specs = random_site(draw), [random_spec(draw) for _ in range(20)]
+    times = sorted(draw.uniform(0, 5 * HOUR) for _ in specs)
+    jobs = [
+        (at, one, one.request.time_limit * draw.choice([0.1, 0.6, 1]))
+        for at, one in zip(times, specs, strict=True)
+    ]
+    cap = cluster.energy.power_cap
+    policy = ["easy", "conservative", "elastic", "throughput", "equipartition"][seed % 5]
+    placement = draw.choice(["pack", "energy"])
+    # A pause lengthens a limit, which no plan can foresee.
+    pause = Malleability(pause=10 if len(cap.steps) == 1 else 0)
+    result = simulate(cluster, jobs, policy, pause, placement=placement)
+    assert all("power cap" in reason or "can hold" in reason for reason in result.refused)
+    trace = result.power
+    ends = [*trace.times[1:], trace.times[-1] + 1]
+    for start, end, watts in zip(trace.times, ends, trace.watts, strict=True):
+        assert watts <= cap.least(start, end) + 1e-3
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_power_stays_under_the_cap_while_resizes_and_boots_take_their_time(seed):
+    draw = random.Random(seed)
+    cluster = random_site(draw)
+    cap = cluster.energy.power_cap
+    steady = replace(cluster.energy, power_cap=replace(cap, steps=cap.steps[:1]))
+    bench = PowerBench(replace(cluster, energy=steady), "elastic")
+    for _ in range(50):
+        bench.advance(draw.choice([0, 1, 15, 700]))
+        step, running = draw.randrange(5), sorted(bench.held)
+        if step < 2:
+            try:
+                bench.queue(random_spec(draw))
+            except InputError:
+                continue
+        elif step == 2 and running:
+            bench.tell(Ended(draw.choice(running)))
+        elif bench.resizing:
+            job = draw.choice(sorted(bench.resizing))
+            bench.tell(Resized(job, 1.0) if step == 3 else ResizeFailed(job, "it crashed"))
+        elif bench.booting:
+            bench.boot(draw.choice(sorted(bench.booting)))
+        for job in bench.held:
+            bench.tell(Resizable(job))
+        bench.run_pass()
+    assert bench.starts

@@ -1,0 +1,55 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from marea.energy.accounts import Use, share_out
+from marea.energy.profiles import Profiles
+from marea.model.energy import Trial
+
+
+def run(seconds, joules, measured=True):
+    return Trial(1, 1, seconds, joules, measured)
+
+
+def test_a_profile_is_the_mean_of_the_latest_five_runs_of_one_sort():
+    profiles = Profiles()
+    for joules in (1000, 10, 20, 30, 40, 50):
+        profile = profiles.add("app", "a", None, run(10, joules, measured=False))
+    assert (profile.joules, profile.watts) == (30, 3)
+    assert profiles.add("app", "a", None, run(10, 7)).joules == 7
+
+
+def test_an_unknown_application_is_taken_to_lie_between_the_known_ones():
+    profiles = Profiles()
+    assert profiles.effect("new", "a", 2.0, 2.25) is None
+    for name, seconds, joules in (("memory", 100, 800), ("cores", 144, 720)):
+        profiles.add(name, "a", 2.25, run(100, 1000))
+        profiles.add(name, "a", 2.0, run(seconds, joules))
+    assert profiles.effect("cores", "a", 2.0, 2.25) == pytest.approx((1.44, 0.5))
+    assert profiles.effect("new", "a", 2.0, 2.25) == pytest.approx((1.2, 0.4**0.5))
+
+
+def test_runs_of_unlike_lengths_are_no_repeats():
+    profiles = Profiles()
+    for name, seconds in (("alike", 100), ("alike", 110), ("unlike", 100), ("unlike", 900)):
+        profiles.add(name, "a", None, run(seconds, 1))
+    assert [profiles.repeats_itself(name) for name in ("alike", "unlike")] == [True, False]
+
+
+def test_idle_power_goes_by_cores_held_and_the_rest_by_cpu_time():
+    busy, waiting = Use(core_seconds=20, cpu_seconds=20), Use(core_seconds=10, cpu_seconds=0)
+    assert share_out(1000, 400, Use(40, 30), [busy, waiting]) == [200 + 400, 100]
+
+
+amounts = st.integers(0, 10**6).map(lambda number: number / 100)
+uses = st.builds(Use, amounts, amounts)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(amounts, amounts, uses, st.lists(uses, max_size=4))
+def test_jobs_are_never_charged_more_than_the_meter_read(joules, idle, machine, jobs):
+    parts = share_out(joules, idle, machine, jobs)
+    assert min(parts, default=0) >= 0
+    assert sum(parts) <= joules * (1 + 1e-9)
+    if 0 < machine.core_seconds <= sum(job.core_seconds for job in jobs):
+        assert sum(parts) == pytest.approx(joules)

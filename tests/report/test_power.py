@@ -1,0 +1,41 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from marea.cli.main import main
+from marea.report.power import mean_watts
+from tests.energy.sites import simulate, site
+from tests.scheduling.bench import spec
+
+CLUSTER = """\
+[[nodes]]
+names = "n[1-2]"
+cores = 1
+idle_watts = 10
+busy_watts = 100
+[energy]
+power_cap = 120
+"""
+
+
+def test_the_chart_of_power_holds_all_the_energy():
+    result = simulate(site(2), [(0, spec(1, 100), 50), (75, spec(2, 100), 25)])
+    watts = mean_watts(result.power, np.array([0.0, 50, 100]))
+    assert watts.tolist() == [325, (150 + 500) / 2]
+    assert result.summary.energy_joules == 50 * watts.sum()
+
+
+@pytest.mark.slow
+def test_a_comparison_reports_power_and_energy_against_turnaround(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cluster.toml").write_text(CLUSTER)
+    (tmp_path / "jobs.toml").write_text("[[jobs]]\nruntime = 10\n" * 2)
+    line = "compare jobs.toml --cluster cluster.toml --policy easy --policy fcfs --report r.html"
+    done = CliRunner().invoke(main, [*line.split(), "--json"], catch_exceptions=False)
+    assert json.dumps(json.loads(done.stdout)).count('"energy_joules": 2200') == 2
+    page = (tmp_path / "r.html").read_text()
+    assert 'id="chart-power"' in page
+    assert 'id="chart-joules"' in page
+    assert "2,200 J" in page
