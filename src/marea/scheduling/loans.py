@@ -332,6 +332,7 @@ class Loans:
         if ranks > had and not (state.defaulted or job in self.promised):
             if (room := self._ledger.room(job)) < ranks:
                 ranks = at_most(job.sizes, room)
+                state.target = max(ranks, had)  # so that the policy may ask again
             if ranks > had:
                 self._resize(job, ranks, state.motive, now)
         if job.ranks in job.sizes:
