@@ -195,7 +195,7 @@ class LeaseRule(Rule):
             # Loans are called in for any job that waits, so growth would come to nothing.
             if not needs and pause <= now:
                 needs += asking.growth_needs(plan, rules, held)
-        if needs and (drained := plan.drained()):
+        if needs and (drained := plan.drained):
             needs = [replace(need, suitable=need.suitable - drained) for need in needs]
         needs = [need for need in needs if len(need.suitable) >= need.least]
         self._note_endings(plan, needs)

@@ -339,10 +339,6 @@ class Plan:
         self._loans.revoke_all(now)
         self.wake_at(now)
 
-    def drained(self) -> set[str]:
-        """Of a cluster that leases."""
-        return cast("NodeLedger", self._ledger).drained()
-
     def lacks_only_nodes(self, job: Job) -> bool:
         """False for a waiting job that more nodes would not help."""
         up = any(shape.partition.up for shape in job.cohort.demand.shapes)
