@@ -20,11 +20,14 @@ from marea.cli.main import main
         (["-i", "absent", "--", "true"], "--input"),
         (["-D", "nowhere", "--", "true"], "--chdir"),
         (["--"], "nothing to run"),
+        (["-np", "2", "--", "true"], "give the ranks with -n"),
+        (["solver.py"], "`-- python solver.py`"),
     ],
 )
 def test_what_would_fail_at_the_start_is_refused_at_once(words, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "plain.py").touch()
+    (tmp_path / "solver.py").write_text("import numpy\n")
     result = CliRunner().invoke(main, ["submit", *words], env={"MAREA_HOME": str(tmp_path / "h")})
     assert result.exit_code == 2
     assert cause in result.stderr

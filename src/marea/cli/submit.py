@@ -86,6 +86,8 @@ def submit(
 
 def spec_of_words(flags: Flags, words: tuple[str, ...], after_dashes: bool) -> JobSpec:
     script = None
+    if flags["ntasks"] == "p":
+        raise InputError("-np is an option of mpiexec; give the ranks with -n")
     if words and not after_dashes and _is_script(words[0]):
         script, words = Path(words[0]), words[1:]
     elif not words and not after_dashes and not flags["wrap"] and not sys.stdin.isatty():

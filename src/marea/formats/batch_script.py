@@ -63,9 +63,10 @@ def read_script(path: Path, name: str, warnings: list[str]) -> BatchScript:
             directives.append(Directive(prefix, _split(rest, place), place))
     warnings.extend(f"{place}: directives {why} are ignored" for why, place in passed_over.items())
     if not text.startswith("#!") and not directives:
+        program = f"python {name}" if name.endswith(".py") else "COMMAND"
         raise InputError(
             f"{name}, line 1: a batch script starts with a line such as #!/bin/bash; "
-            "to run a program, put -- and its command after the options"
+            f"to run a program, put `-- {program}` after the options"
         )
     return BatchScript(text, directives, "\n".join(lines[first_command:]))
 

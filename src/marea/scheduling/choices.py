@@ -80,6 +80,10 @@ class Resizing(Protocol):
         Loans that admitted jobs need are called in whatever is chosen here.
         """
 
+    def why_not_started(self, job: Job, plan: "Plan") -> str:
+        """Words that follow "but", for a job that `start_size` holds back."""
+        return "this policy would start it on more cores than are free"
+
     def why_not_larger(self, job: Job, plan: "Plan") -> str | None:
         """Words that follow "because", for a job that is ready to grow and does not."""
         return None

@@ -216,7 +216,8 @@ class Engine:
 
     def _stray_cohort(self, spec: JobSpec) -> Cohort:
         """For a job that this cluster would refuse, but an earlier one accepted."""
-        request = Request(time_limit=spec.request.time_limit)
+        licenses = tuple(one for one in spec.request.licenses if one[0] in self.cluster.licenses)
+        request = Request(time_limit=spec.request.time_limit, licenses=licenses)
         demand = replace(self.catalogue.smallest(), request=request)
         demand.time_limit = request.time_limit or None
         member = self._fair_share.association(spec.user, None)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from marea.model.job import Kind
 from marea.model.sizes import describe_sizes
 from marea.model.units import Seconds, format_bytes, format_duration, plural
 from marea.scheduling.demand import UNLIMITED
+from marea.scheduling.floors import at_most
 from marea.scheduling.forecast import DEEPEST, Forecast
 from marea.scheduling.job import Job
 from marea.scheduling.outlook import Explanation, Outlook
@@ -41,21 +43,17 @@ def _explain(engine: "Engine", job: Job, now: Seconds) -> Explanation:
         return Explanation(list(_gated(engine, job, now)), outlook)
     parts = engine.policy.order.parts(job, engine.plan)
     if job.base:
-        shrinking = [one for one in engine.plan.borrowers.values() if _has_loan(one)]
-        sentences = [
-            f"Its cores are promised to it. It starts as soon as {_jobs(shrinking)} "
-            f"{'has' if len(shrinking) == 1 else 'have'} given back what was lent."
-            if shrinking
-            else "Its cores are promised to it."
-        ]
+        sentences = ["Its cores are promised to it."]
+        if returned := _loans_returned(engine):
+            sentences.append(f"It starts as soon as {returned}.")
     else:
         sentences = list(_queued(engine, forecast, job, outlook, now))
         sentences += engine.policy.order.explain(job, engine.plan)
     if parts:
         terms = " + ".join(
-            f"{value:.4g} for {name.replace('_', '-')}" for name, value in parts.items()
-        )
-        sentences.append(f"Its priority is {sum(parts.values()):.5g}: {terms}.")
+            f"{_figure(value)} for {name.replace('_', '-')}" for name, value in parts.items()
+        ).replace("+ -", "- ")
+        sentences.append(f"Its priority is {_figure(sum(parts.values()))}: {terms}.")
     return Explanation(sentences, outlook, parts)
 
 
@@ -104,14 +102,20 @@ def _queued(
     if resource := engine.ledger.shortage(job):
         running = sorted(engine.dispatch.admitted(), key=lambda one: one.due)
         holders = [one for one in running if engine.ledger.stands_in_way(one, job, resource)]
-        named = ", ".join(_holder(one, now) for one in holders[:NAMED])
+        holders = [one for one in holders if one is not job.enlarges]
+        about = "about " if engine.policy.backfill.predicts else ""
+        named = ", ".join(_holder(one, now, about) for one in holders[:NAMED])
         more = f" and {len(holders) - NAMED:,} more" if len(holders) > NAMED else ""
         yield f"It needs {_need(job, resource)}, and too few are free."
-        yield f"They are held by {named}{more}."
+        if holders:
+            yield f"They are held by {named}{more}."
     elif held := engine.policy.backfill.why_held(job, engine.plan):
         yield f"There is room for it now, but {held}."
     elif not engine.policy.backfill.jumps and ahead:
         yield "There is room for it now, but this policy lets no job jump."
+    elif _is_held_for_size(engine, job):
+        why = engine.policy.resizing.why_not_started(job, engine.plan)
+        yield f"There is room for it now, but {why}."
     elif blocking := [one for one, at in forecast.booked if at.start < now + job.cohort.duration]:
         yield f"There is room for it now, but it would delay {_jobs(blocking)}."
     if outlook.expected_start is not None:
@@ -133,12 +137,21 @@ def _queued(
         yield f"It would start now with {' or with '.join(flags)}."
 
 
+def _is_held_for_size(engine: "Engine", job: Job) -> bool:
+    resizing = engine.policy.resizing
+    asked = not job.enlarges and (resizing.vets or len(job.sizes) > 1)
+    return asked and not resizing.start_size(job, engine.plan)
+
+
 def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> Iterator[str]:
     state = job.elastic
     assert job.spot
     ranks = plural(job.spot.ranks, "rank")
     if not state:
-        yield f"It runs on {ranks}, and keeps that size: it was not submitted as malleable."
+        cause = "it was not submitted as malleable"
+        if job.spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING):
+            cause = "the cluster has changed since it started, and would no longer accept it"
+        yield f"It runs on {ranks}, and keeps that size: {cause}."
         return
     loan = job.spot.ranks - state.floor
     yield f"It runs on {ranks}" + (f", of which {loan} on loan." if loan > 0 else ".")
@@ -147,8 +160,9 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
         cause = "to save energy" if job.sized else "as was asked"
         yield f"It is kept at {low if low == high else f'{low} to {high}'}, {cause}."
     if state.next:
-        late = ", and is overdue" if state.pinned else ""
-        yield f"It is being resized to {state.next.ranks}, because {state.motive}{late}."
+        yield f"It is being resized to {state.next.ranks}, because {state.motive}."
+        if state.pinned:
+            yield "That resize is overdue."
     elif state.failure:
         wait = format_duration(max(0.0, engine.loans.deadlines[job] - now))
         yield f"Its last resize failed ({state.failure}), and none is tried for {wait}."
@@ -159,12 +173,16 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
         yield from _queued(
             engine, forecast, state.enlargement, forecast.outlook_of(state.enlargement), now
         )
+    elif (state.target > job.ranks or loan < 0) and (returned := _loans_returned(engine)):
+        yield f"It is to grow once {returned}."
     elif state.wish:
         yield "Its program chooses its size, by `marea.request`."
     elif state.defaulted:
         yield "It was late in giving back a loan, and so is lent no more."
     elif job.ranks == state.options[-1]:
         yield "That is its largest size."
+    elif job.narrowed and job.ranks >= at_most(state.options, job.narrowed[1]):
+        pass  # the range that it is kept in says it all
     elif verdict := engine.policy.resizing.why_not_larger(job, engine.plan):
         yield f"It is not made larger, because {verdict}."
     submitted = engine.catalogue.resolve(job.spec.request).sizes
@@ -173,8 +191,18 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
         yield f"Its program cannot run on {describe_sizes(unfit)} ranks; that is not tried again."
 
 
-def _has_loan(job: Job) -> bool:
-    return bool(job.spot and job.base and job.spot.ranks > job.base.ranks)
+def _loans_returned(engine: "Engine") -> str | None:
+    """Words for the end of the shrinks that are under way, if any is."""
+    jobs = [
+        one for one in engine.plan.borrowers.values() if one.spot and one.ranks < one.spot.ranks
+    ]
+    if not jobs:
+        return None
+    return f"{_jobs(jobs)} {'has' if len(jobs) == 1 else 'have'} given back what was lent"
+
+
+def _figure(value: float) -> str:
+    return f"{value:z.4f}".rstrip("0").rstrip(".")
 
 
 def _need(job: Job, resource: str) -> str:
@@ -194,9 +222,9 @@ def _need(job: Job, resource: str) -> str:
     return plural(dict(job.spec.request.licenses)[name], f"{name} licence")
 
 
-def _holder(job: Job, now: Seconds) -> str:
+def _holder(job: Job, now: Seconds, about: str) -> str:
     left = job.due - now
-    until = "no time limit" if left > UNLIMITED / 2 else f"{format_duration(left)} left"
+    until = "no time limit" if left > UNLIMITED / 2 else f"{about}{format_duration(left)} left"
     return f"job {job.id} ({', '.join(filter(None, (job.spec.user, until)))})"
 
 

@@ -70,6 +70,7 @@ class ShortFirst(Order):
         left = self._turn(job) - plan.now
         passing = f"for another {format_duration(left)}" if left > 0 else "no more"
         return [
-            f"By its user's history it should run for {format_duration(job.cohort.predicted)} "
-            f"(estimated), so shorter jobs that come later may pass it {passing}."
+            f"It should run for {format_duration(job.cohort.predicted)} (estimated from its limit "
+            f"and any jobs that its user has finished), so shorter jobs that come later may pass "
+            f"it {passing}."
         ]

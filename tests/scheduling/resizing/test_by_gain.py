@@ -156,7 +156,7 @@ def test_each_resize_and_each_refusal_has_its_reason():
     short = bench.submit((1, 8), 60, malleable=True)
     assert f"called in for job {short}" in bench.why(long)
     bench.commit()
-    assert "taking other jobs' loans would gain too little" in bench.why(long)
+    assert "only a job that starts or grows anyway may take" in bench.why(long)
     bench.advance(30)
     bench.end(short)
     assert "lent cores, to run" in bench.why(long)

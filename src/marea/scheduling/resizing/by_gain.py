@@ -61,11 +61,14 @@ class ByGain(Resizing):
         awaited, idle = self._hold_back(plan, plan.idle_cores())
         more = at_most(job.sizes, min(most, ranks + idle // width(job)))
         if more <= ranks:
-            if awaited:
+            if awaited and at_most(job.sizes, ranks + plan.idle_cores() // width(job)) > ranks:
                 return f"the idle cores are about to be needed by job {awaited.id}"
             if any(one.ranks > one.sizes[0] for one in plan.borrowers.values() if one is not job):
-                return "no cores are idle, and taking other jobs' loans would gain too little"
-            return "no cores that it could use are idle"
+                return (
+                    "too few cores are idle, and only a job that starts or grows anyway may take "
+                    "another's loan"
+                )
+            return "too few cores are idle"
         if pace.rests_until > plan.now:
             rest = format_duration(pace.rests_until - plan.now)
             return f"its last loan was called in too soon to pay; it gets none for {rest}"

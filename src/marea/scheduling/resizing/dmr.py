@@ -19,4 +19,4 @@ class Dmr(Resizing):
         lend(plan, [*starting(plan), *plan.borrowers.values()], _UNUSED)
 
     def why_not_larger(self, job: Job, plan: Plan) -> str:
-        return "no cores are free, and no job is shrunk but to start a waiting one"
+        return "too few cores that it can use are free, and jobs shrink only to start waiting ones"

@@ -84,8 +84,11 @@ class Folding(Resizing):
         if not plan.queue.length and plan.idle_cores() > 0:
             lend(plan, sorted(plan.borrowers.values(), key=_cores), _UNFOLDS)
 
+    def why_not_started(self, job: Job, plan: Plan) -> str:
+        return "that room is on loan, and folding the largest job would free too little"
+
     def why_not_larger(self, job: Job, plan: Plan) -> str:
-        return "jobs are waiting" if plan.queue.length else "no cores are free"
+        return "jobs are waiting" if plan.queue.length else "too few cores that it can use are free"
 
     @staticmethod
     def _fold(plan: Plan, newcomer: Job) -> tuple[Job, int] | None:
