@@ -187,6 +187,7 @@ def test_a_bad_log_is_refused_by_name_and_no_output_is_touched(tmp_path, command
         ("--swf ./log.swf", "is an input"),
         ("--swf a --jobs-csv ./a", "two outputs"),
         ("--report .", "is a folder"),
+        ("--jobs-csv -", "name a file in place of -"),
         ("--report absent/r.html", "no folder absent"),
         ("--jobs-csv /dev/full", "cannot write /dev/full"),
     ],
@@ -233,3 +234,15 @@ def test_cirrus_replays_on_its_own_configuration(shared):
     assert (summary["policy"], summary["jobs"]) == ("multifactor", 11_434)
     assert summary["logged_mean_wait"] == pytest.approx(3071, abs=1)
     assert 1 / 3 < summary["mean_wait"] / summary["logged_mean_wait"] < 1
+
+
+@pytest.mark.parametrize("text", [SLURM_CONF, '[[nodes]]\nnames = "n"\ncores = 2\n'])
+def test_a_cluster_given_as_the_log_is_called_one(tmp_path, text):
+    (path := tmp_path / "site").write_text(text)
+    assert "give this one as --cluster" in marea("simulate", path, expect=2).stderr
+
+
+@pytest.mark.slow
+def test_a_dash_reads_the_log_from_a_pipe(log):
+    command = [sys.executable, "-m", "marea", "simulate", "-", "--policy", "easy", "--json"]
+    assert '"jobs": 3' in subprocess.check_output(command, input=log.read_text(), text=True)

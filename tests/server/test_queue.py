@@ -7,11 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from marea.backends.base import Abandoned, Committed, Exited, Stepping
-from marea.model.cluster import Cluster, UserLimits
+from marea.model.cluster import Cluster, Partition, UserLimits
 from marea.model.errors import InputError
 from marea.model.job import Array, Dependency, JobSpec, JobState, Kind, Launch, Mechanism, Request
 from marea.protocol.requests import ListHistory, ListQueue, Narrow, Settings, Submit, Update
-from marea.server import admission, control, views
+from marea.server import admission, control, verdict, views
 from marea.server.api import Api
 from marea.server.lookup import find_ids, find_job
 from marea.server.queue import Queue
@@ -226,3 +226,18 @@ def test_a_write_that_fails_within_a_request_ends_the_server_too(bench):
     with pytest.raises(sqlite3.OperationalError, match="full"):
         bench.runner.run(Api(bench.queue, bench.backend, None).answer(Submit(spec), "ana"))
     assert bench.queue.broken.done()
+
+
+def test_a_waiting_job_shows_its_partitions_default_limit_and_can_add_to_it(bench):
+    names = tuple(node.name for node in bench.queue.site.cluster.nodes)
+    bench.boot(partitions=(Partition("cn", names, default=True, default_time=600),))
+    bench.submit(hold=True)
+    assert bench.show(1).time_limit == 600
+    bench.do(control.update, Update(("1",), more_time=60))
+    assert bench.show(1).time_limit == 660
+
+
+def test_why_names_a_task_so_that_its_command_spares_the_rest_of_the_array(bench):
+    bench.submit(array=Array((3, 5)), hold=True)
+    why = bench.do(lambda queue: verdict.explain(queue, find_job(queue, "1_3")))
+    assert "It is held; `marea release 1_3` lets it go." in why.sentences

@@ -1,12 +1,13 @@
 """The `marea` command. Each subcommand is imported only when it is used, to keep start-up short."""
 
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
 import click
 
 from marea.cli.output import harmless
-from marea.model.errors import InputError, suggest
+from marea.model.errors import InputError
 from marea.protocol.client import ServerError
 
 SECTIONS = {
@@ -53,6 +54,18 @@ SECTIONS = {
 }
 COMMANDS = {name: place for section in SECTIONS.values() for name, place in section.items()}
 
+GUESSES = {
+    **{word: f"server {word}" for word in ("start", "stop", "reload", "status")},
+    **dict.fromkeys(("sbatch", "qsub", "srun"), "submit"),
+    **dict.fromkeys(("qstat", "ls", "list", "jobs"), "queue"),
+    **dict.fromkeys(("qdel", "kill"), "cancel"),
+    **dict.fromkeys(("sinfo", "info"), "nodes"),
+    "salloc": "shell",
+    "sacct": "history",
+    "sprio": "why",
+}
+"""What people type from habit, and no spelling would lead them from."""
+
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -62,7 +75,10 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             if ctx.resilient_parsing:
                 return None
-            ctx.fail(f"there is no command {cmd_name!r}; {suggest(cmd_name, COMMANDS)}")
+            close = get_close_matches(cmd_name, COMMANDS, n=1, cutoff=0.7)
+            meant = GUESSES.get(cmd_name) or next(iter(close), None)
+            cure = f"did you mean `marea {meant}`?" if meant else "`marea --help` lists them"
+            ctx.fail(f"there is no command {cmd_name!r}; {cure}")
         module, _, name = COMMANDS[cmd_name].partition(":")
         command: click.Command = getattr(import_module(f"marea.cli.{module}"), name)
         return command

@@ -27,11 +27,12 @@ def run_study(
     )
     swf_files = _swf_files(options.swf, policies)
     outputs = [path for path in (options.report, options.jobs_csv, *swf_files) if path]
-    _check_outputs(outputs, [path for path in (options.log, options.cluster) if path])
+    log = "/dev/stdin" if options.log == "-" else options.log
+    _check_outputs(outputs, [path for path in (log, options.cluster) if path])
     choices = {choice: getattr(options, choice) for choice in CHOICES}
     with ProgressLine() as progress:
         with _never_freed() as outcomes:
-            experiment = prepare(options.log, options.cluster, options.cores, malleability)
+            experiment = prepare(log, options.cluster, options.cores, malleability)
             candidates = [experiment.candidate(policy, choices) for policy in policies]
             outcomes += [experiment.run(candidate, progress) for candidate in candidates]
         if outputs:
@@ -68,6 +69,8 @@ def _check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
     taken = dict.fromkeys(map(_identity, inputs), "is an input of this command")
     for path in outputs:
         folder, identity = Path(path).parent, _identity(path)
+        if path == "-":
+            raise InputError("standard output is for the summary; name a file in place of -")
         if identity in taken:
             raise InputError(f"{path} {taken[identity]}; choose another name")
         taken[identity] = "is named for two outputs"

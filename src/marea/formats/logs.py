@@ -14,6 +14,7 @@ from marea.model.workload import Workload
 _SWF_HEADER = r"^[ \t]*;[ \t]*(Version|Computer|Max(Jobs|Procs|Nodes))\s*:"
 _SWF_ROW = r"^[ \t]*-?\d[\d.]*+([ \t]++-?\d[\d.]*+){3}"
 _TOML = r"""^[ \t]*(\[\[ *["']?jobs["']? *\]\]|jobs *=)"""
+_CLUSTER = r"^[ \t]*(\[\[ *nodes *\]\]|(NodeName|ClusterName|SlurmctldHost)=)"
 _JSON = r'^[ \t]*(\{\s*["}]|\[\s*[{\]])'
 
 
@@ -25,6 +26,8 @@ def read_log(path: str | Path) -> Workload:
     def find(pattern: str) -> re.Match[str] | None:
         return re.search(pattern, head, re.MULTILINE | re.IGNORECASE)
 
+    if find(_CLUSTER) and not find(_TOML):
+        raise InputError(f"{path} describes a cluster; name a log, and give this one as --cluster")
     if find(_TOML) or text.name.endswith(".toml"):
         return _parse_workload_file(text)
     rows = (line for line in head.split("\n") if line.strip() and line.lstrip()[0] not in ";#")

@@ -8,6 +8,7 @@ from msgspec import structs
 from marea.model.errors import InputError, suggest
 from marea.model.job import JobSpec, Kind
 from marea.model.job import JobState as State
+from marea.model.units import Seconds
 from marea.protocol.records import Outcome
 from marea.protocol.requests import Drain, Narrow, Update
 from marea.scheduling.events import Drained, Held, Narrowed, Released, Updated
@@ -16,6 +17,7 @@ from marea.server.job import Job
 from marea.server.lookup import find_job, find_jobs
 from marea.server.queue import Queue
 from marea.server.replay import introduce
+from marea.server.views import time_limit
 
 
 def cancel(queue: Queue, names: Iterable[str]) -> Outcome:
@@ -80,7 +82,7 @@ def queue_again(queue: Queue, job: Job) -> None:
 def update(queue: Queue, request: Update) -> Outcome:
     def change(job: Job) -> None:
         _must_be_active(job)
-        spec = _updated(job, request)
+        spec = _updated(job, request, time_limit(queue, job))
         if request.time_limit or request.more_time or request.partitions:
             queue.check(spec)
         queue.tell(Updated(job.id, job.for_engine(spec)))
@@ -92,7 +94,7 @@ def update(queue: Queue, request: Update) -> Outcome:
     return _for_each(queue, request.jobs, change)
 
 
-def _updated(job: Job, update: Update) -> JobSpec:
+def _updated(job: Job, update: Update, current: Seconds | None) -> JobSpec:
     if job.run and (update.account, update.partitions, update.begin) != (None, None, None):
         raise InputError(
             f"job {job.label} is running, so only its time limit, nice value, name and comment "
@@ -100,9 +102,8 @@ def _updated(job: Job, update: Update) -> JobSpec:
         )
     limit = update.time_limit
     if update.more_time is not None:
-        current = job.run.time_limit if job.run else job.spec.request.time_limit
         if not current:
-            raise InputError(f"job {job.label} has no time limit of its own; give a whole one")
+            raise InputError(f"job {job.label} has no time limit; give a whole one")
         if (limit := current + update.more_time) <= 0:
             raise InputError(f"that would leave job {job.label} no time; use `marea cancel`")
     request = structs.replace(

@@ -16,6 +16,8 @@ def explain(queue: Queue, job: Job) -> Verdict:
         present = Explanation([_ending(job, job.ended)])
     sentences = list(present.sentences)
     if job.array is not None and job.ended is None:
+        # In a command, the first task's id would name the whole array.
+        sentences = [one.replace(f" {job.id}`", f" {job.label}`") for one in sentences]
         sentences.insert(0, f"Task {job.label} is job {job.id}.")
     if job.ended is None and job.run and job.run.blocked_by:
         sentences.append(f"It cannot be resized now: {job.run.blocked_by}.")

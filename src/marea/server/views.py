@@ -24,7 +24,18 @@ def describe(queue: Queue, jobs: Sequence[Job]) -> list[JobRecord]:
     outlooks, now = queue.forecast() if waiting else {}, queue.now()
     partitions = queue.site.cluster.all_partitions()
     default = next((partition.name for partition in partitions if partition.default), None)
-    return [_record(job, outlooks, default, now, queue.metering.bill(job)) for job in jobs]
+    return [
+        _record(job, outlooks, default, now, time_limit(queue, job), queue.metering.bill(job))
+        for job in jobs
+    ]
+
+
+def time_limit(queue: Queue, job: Job) -> Seconds | None:
+    """A waiting job that asked for none has its partition's."""
+    if job.run:
+        return job.run.time_limit or None
+    waiting = queue.engine.jobs.get(job.id)
+    return (waiting.cohort.demand if waiting else job.spec.request).time_limit or None
 
 
 def list_queue(queue: Queue, request: ListQueue) -> list[JobRecord]:
@@ -54,6 +65,7 @@ def _record(
     outlooks: dict[JobId, Outlook],
     default_partition: str | None,
     now: Seconds,
+    limit: Seconds | None,
     energy: Bill | None,
 ) -> JobRecord:
     spec, run, request, launch = job.spec, job.run, job.spec.request, job.spec.launch
@@ -89,7 +101,7 @@ def _record(
         started=run.started if run else None,
         ended=job.ended,
         expected_start=outlook.expected_start if outlook else None,
-        time_limit=(run.time_limit if run else request.time_limit) or None,
+        time_limit=limit,
         exit_code=job.exit_code,
         priority=outlook.priority if outlook else None,
         nice=spec.nice,
