@@ -106,6 +106,7 @@ def test_a_file_cut_anywhere_gives_the_whole_or_nothing(read, text, whole_from):
     [
         (SACCT[:-2], "line 6: the output is cut short"),
         (NVIDIA[:-5], "line 5: the output is cut short"),
+        (PERF.replace("5.00 Joules", "5.00 Joul?"), "line 5: the output is cut short or damaged"),
         ("80.00,Joules,power/energy-pkg/,1,100.00,,\n5.00,Joules,pow", "line 2: the output is cut"),
         (PERF.replace("80.00", "<not supported>"), "power/energy-pkg/ is not supported"),
         ("<not counted>,Joules,power/energy-pkg/,0,0.00,,\n", "is not counted"),

@@ -23,6 +23,7 @@ _ELAPSED = re.compile(r"\s*([0-9.,]+) (?:\+- [0-9.,]+ )?seconds time elapsed", r
 _STAMP = re.compile(r"[0-9]+\.[0-9]{6,9}")
 _NO_VALUE = re.compile(r"<not (supported|counted)>", re.IGNORECASE)
 _WHERE = re.compile(r"(S|CPU|N)[0-9]+\S*")
+_LIKE_A_COUNT = re.compile(r'[\s"]*[0-9][0-9.,;\s"]*(Joules\W*(p|$)|.*power/energy-)')
 _LONGEST = 1000
 """Characters. A longer line is the output of the program that was measured."""
 
@@ -98,12 +99,14 @@ def parse(lines: list[str]) -> Reading:
             run.counts.append(count)
             run.seen.add(key)
             run.seconds = count.stamp or run.seconds
+        elif _LIKE_A_COUNT.match(line[:_LONGEST]):
+            raise UnknownEnergyError(f"line {at}: the output is cut short or damaged there")
     parts = [_part(f"run {n}", run, last) for n, run in enumerate(_counted(runs), 1)]
     if not parts:
         raise UnknownEnergyError(
             "it has no energy events; measure with perf stat -a -e power/energy-pkg/"
         )
-    if re.match(r"[\s0-9.,;]+(Joules\W*[\w/-]*)?$", lines[last - 1]) and lines[last - 1][-1] != "/":
+    if re.fullmatch(r"\s*[0-9][\s0-9.,;J]*", lines[last - 1]):
         raise cut_short(last)
     notes = []
     if any(part.seconds is None for part in parts):

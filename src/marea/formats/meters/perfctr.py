@@ -122,8 +122,8 @@ def _rows(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
         if line.startswith("+-"):
             unclosed = 0
             continue
-        separator = "|" if line.startswith("|") else ";" if ";" in line else ","
-        cells = [cell.strip(' "') for cell in line.strip(separator + " ").split(separator)]
+        separator = "|" if line.startswith("|") else next((s for s in ";\t" if s in line), ",")
+        cells = [cell.strip(' "') for cell in line.strip(separator + ' "').split(separator)]
         if not any(cells):
             continue
         last, unclosed = at, line.startswith("|")
