@@ -1,6 +1,5 @@
 """The N-body, Monte Carlo and sparse examples against what is known of their answers."""
 
-
 import h5py
 import numpy as np
 import pytest

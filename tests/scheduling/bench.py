@@ -13,7 +13,7 @@ from marea.model.sizes import allowed_sizes
 from marea.model.units import GIB
 from marea.policies.registry import build_policy
 from marea.scheduling import events
-from marea.scheduling.actions import Answer, Command, Start
+from marea.scheduling.actions import Answer, Command, Start, Suspend
 from marea.scheduling.engine import Engine
 from marea.scheduling.pace import TRUSTED
 
@@ -68,7 +68,7 @@ class Bench:
             if isinstance(action, Command):
                 continue
             assert action.job in self.engine.jobs
-            if isinstance(action, Answer):
+            if isinstance(action, Answer | Suspend):
                 continue
             assert action.ranks == sum(share.ranks for share in action.allocation)
             if isinstance(action, Start):

@@ -1,5 +1,6 @@
 """Random lives of a queue. The bench checks after every event that nothing is given twice and that
-no job leaves its range; here every job must also end, and leave the books as it found them."""
+no job leaves its range. Here, a queue that is left alone must also come to rest with nothing
+undone, and every job must end and leave the books as it found them."""
 
 import contextlib
 import os
@@ -8,12 +9,14 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from marea.model.cluster import UserLimits
 from marea.model.errors import InputError
-from marea.model.job import JobState
+from marea.model.job import JobState, Kind
 from marea.policies.registry import PRESETS
 from marea.scheduling import events
 from marea.scheduling.actions import Motive
-from tests.scheduling.bench import Bench, spec
+from tests.scheduling.bench import spec
+from tests.scheduling.life import Life
 from tests.scheduling.random_jobs import random_cluster, random_spec
 
 SEEDS = int(os.environ.get("MAREA_TEST_SEEDS", "4"))
@@ -27,12 +30,12 @@ def disturb(bench, rng):
     resizing = rng.choice(list(bench.resizing) or [0])
     low = rng.choice([1, 2, 3, 4, 8])
     happenings = [
-        (25 if len(jobs) < 6 else 5, lambda: bench.queue(random_spec(rng, ranged=0.6))),
-        (12, lambda: bench.tell(events.Ended(running))),
+        (25 if len(jobs) < 6 else 5, lambda: bench.queue(random_spec(rng, ranged=0.7))),
+        (8, lambda: bench.tell(events.Ended(running))),
         (2, lambda: bench.tell(events.Ended(job, JobState.CANCELLED))),
         (20, lambda: bench.tell(events.Resizable(running))),
         (2, lambda: bench.tell(events.Resizable(running, ready=False))),
-        (20, lambda: resizing and bench.tell(events.Resized(resizing, rng.choice([0, 1.5])))),
+        (20, lambda: resizing and bench.tell(events.Resized(resizing, rng.choice([0, 1.5]), 0.3))),
         (
             4,
             lambda: (
@@ -40,16 +43,20 @@ def disturb(bench, rng):
             ),
         ),
         (8, lambda: running and bench.report(running, rng.uniform(1, 2), rng.choice([None, 500]))),
-        (8, lambda: bench.tell(events.Narrowed(job, low, low * rng.choice([1, 1, 4])))),
-        (8, lambda: bench.tell(events.Requested(running, low))),
+        (12, lambda: bench.tell(events.Narrowed(job, low, low * rng.choice([1, 1, 4])))),
+        (8, lambda: running and request(bench, running, low)),
         (3, lambda: bench.tell(events.Unbalanced(running, 0, 0.5))),
         (6, lambda: running and move(bench, running, rng)),
+        (1, lambda: running and suspend(bench, running)),
+        (2, lambda: running and bench.requeue(running)),
+        (3, bench.restart),
         (2, lambda: bench.tell(events.Held(job))),
         (3, lambda: bench.tell(events.Released(job))),
-        (2, lambda: bench.tell(events.Drained((rng.choice(names),), rng.random() < 0.5))),
+        (3, lambda: bench.tell(events.Drained((rng.choice(names),), rng.random() < 0.5))),
         (2, lambda: job and bench.tell(events.Updated(job, longer(bench.specs[job], rng)))),
         (12, lambda: bench.advance(rng.choice([0.5, 5, 30, 400]))),
-        (2, lambda: job and bench.why(job)),
+        (3, lambda: rest(bench)),
+        (4, lambda: job and bench.why(job)),
         (1, lambda: bench.engine.forecast(bench.now)),
         (1, lambda: bench.engine.preview(random_spec(rng), bench.now)),
     ]
@@ -57,13 +64,28 @@ def disturb(bench, rng):
         rng.choices([act for _, act in happenings], [weight for weight, _ in happenings])[0]()
 
 
-def move(bench, job, rng):
-    """As a rule would, once the pass is over."""
-    names = [node.name for node in bench.cluster.nodes]
-    onto = rng.choice([None, rng.sample(names, rng.randint(1, len(names)))])
+def request(bench, job, ranks):
+    if bench.specs[job].request.kind is not Kind.MALLEABLE:
+        bench.tell(events.Requested(job, ranks))
+
+
+def as_a_rule(bench):
+    """The plan, once a pass is over."""
     bench.run_pass()
     bench.engine.plan.begin(bench.now)
-    bench.engine.plan.move(bench.engine.jobs[job], Motive("a rule says so"), onto)
+    return bench.engine.plan
+
+
+def move(bench, job, rng):
+    names = [node.name for node in bench.cluster.nodes]
+    onto = rng.choice([None, rng.sample(names, rng.randint(1, len(names)))])
+    as_a_rule(bench).move(bench.engine.jobs[job], Motive("a rule says so"), onto)
+    bench.run_pass()
+
+
+def suspend(bench, job):
+    as_a_rule(bench).suspend(bench.engine.jobs[job], Motive("a rule says so"))
+    bench.send(events.Notice())
 
 
 def longer(job_spec, rng):
@@ -71,10 +93,51 @@ def longer(job_spec, rng):
     return replace(job_spec, request=request, nice=rng.choice([0, 1]))
 
 
+def rest(bench):
+    """Every program obeys, and nothing else happens. No work of the engine's may be left then."""
+    engine = bench.engine
+    for _ in range(100):
+        bench.run_pass()
+        late = [job for job in bench.held if not bench.stored[job].run.resizable]
+        for job in late:
+            bench.tell(events.Resizable(job))
+        for job in (resizing := list(bench.resizing)):
+            bench.tell(events.Resized(job, 1.5))
+        if not (late or resizing):
+            if not engine.loans.deadlines:
+                break
+            bench.advance(max(engine.loans.deadlines.values()) - bench.now)
+        bench.now += 0.01
+    else:
+        raise AssertionError("jobs are resized for ever")
+    assert not engine.plan.promised, "a promise is never kept"
+    for job in engine.plan.borrowers.values():
+        state = job.elastic
+        if job.suspending:
+            continue
+        assert not state.pinned
+        assert job.ranks in job.sizes, "a job stays outside its range"
+        assert state.enlargement or job.ranks >= engine.loans.floors.wanted(job)[0]
+        assert state.enlargement or state.asked is None, "a request is never answered"
+        assert state.enlargement or not any(
+            one.outcome in ("pending", "deferred") for one in bench.stored[job.id].requests
+        )
+    idle = bench.cluster.cores - sum(s.cores for held in bench.held.values() for s in held)
+    if bench.cluster.scheduler.resizing == "dmr" and engine.ledger.only_cores and not bench.drained:
+        for job in engine.plan.borrowers.values():
+            more = [size - job.ranks for size in job.sizes if size > job.ranks]
+            if more and job.movable and not job.elastic.defaulted:
+                assert more[0] * job.spec.request.cores_per_rank > idle, "idle cores are not lent"
+    first = next(filter(engine.plan.may_run, engine.plan.in_order(engine.queue)), None)
+    if first and bench.cluster.scheduler.policy in ("fcfs", "easy"):
+        assert not engine.ledger.fit(first, first.sizes[0]), "the first job fits, and waits"
+
+
 def finish(bench):
     bench.send(events.Drained(tuple(node.name for node in bench.cluster.nodes), drained=False))
     for job in list(bench.engine.jobs):
         bench.send(events.Released(job))
+    rest(bench)
     while bench.held:
         bench.end(next(iter(bench.held)))
 
@@ -85,13 +148,18 @@ def test_whatever_happens_nothing_is_given_twice_and_every_job_ends(policy, seed
     rng = random.Random(f"{policy} {seed}")
     policy, _, resizing = policy.partition(" ")
     max_age = rng.choice([300, 86400])
-    bench = Bench(random_cluster(rng), policy, resizing=resizing or None, max_age=max_age)
+    cluster = random_cluster(rng)
+    if rng.random() < 0.2:
+        cluster = replace(cluster, limits=UserLimits(running_jobs=2, cores=6))
+    bench = Life(cluster, policy, resizing=resizing or None, max_age=max_age)
     for _ in range(150):
         disturb(bench, rng)
         if rng.random() < 0.7:
             bench.run_pass()
     finish(bench)
     assert not bench.engine.jobs
-    whole = bench.queue(spec(bench.cluster.cores, 60, memory_per_node=0))
+    assert not bench.engine.quotas._taken, "a job is remembered for ever"
+    cores = min(cluster.cores, cluster.limits.cores or cluster.cores)
+    whole = bench.queue(spec(cores, 60, memory_per_node=0))
     bench.run_pass()
-    assert bench.ranks(whole) == bench.cluster.cores
+    assert bench.ranks(whole) == cores

@@ -1,11 +1,15 @@
-"""Stopping a job so that it resumes, with a back end that only takes notes."""
+"""Stopping a job so that it resumes, mostly with a back end that only takes notes."""
 
 from functools import partial
+from pathlib import Path
+
+import pytest
 
 from marea.backends.base import Exited, Saved
 from marea.model.job import JobState
 from marea.server import checkpoints, control
 from marea.server.reports import on_report
+from tests.backends import walks
 from tests.server.test_queue import bench
 
 __all__ = ["bench"]
@@ -43,6 +47,33 @@ def test_a_job_that_cannot_save_itself_is_stopped_only_by_force(bench):
     assert bench.backend.named("cancel") == [(1,)]
     bench.end(1, JobState.CANCELLED)
     assert (bench.show(1).state, bench.show(1).requeues) == ("running", 1)
+
+
+def test_a_job_that_completes_as_it_is_evicted_does_not_run_again(bench):
+    bench.submit()
+    suspend(bench, force=True)
+    bench.do(on_report, Saved(1, 1, 0.0, failure="its script is between launches"))
+    bench.end(1)
+    assert (bench.show(1).state, bench.show(1).requeues) == ("completed", 0)
+
+
+@pytest.mark.slow
+def test_a_rule_suspends_a_job_for_another_and_it_resumes_where_it_was(queue):
+    package = queue.folder / "preempt-1.dist-info"
+    package.mkdir()
+    (package / "METADATA").write_text("Name: preempt\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[marea.policies]\npreempt = preempt:policy\n")
+    queue.env["PYTHONPATH"] = f"{queue.folder}:{Path(__file__).parent}"
+    queue.start(1, "preempt")
+    job = walks.submit(queue, "-n", 1, "--nice", 10)
+    walks.until_further(queue)
+    urgent = queue.submit_gated("gate", "-n", 1)
+    queue.until(urgent, state="running")
+    stopped = queue.until(job, state="pending", requeues=1)
+    queue.open_gate("gate")
+    resumed = queue.until(job, lambda record: record["recoveries"])
+    assert resumed["recoveries"][0]["step"] == stopped["checkpoint"]["step"] > 0
+    walks.finish_as_if_undisturbed(queue, job)
 
 
 def test_an_interrupted_job_that_must_not_run_again_fails(bench):

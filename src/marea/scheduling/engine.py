@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from marea.model.allocation import count_ranks
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobSpec, JobState, Kind, Request
@@ -262,19 +263,26 @@ class Engine:
             self.planning.adopt(job)
         self.quotas.count_queued(job, +1)
         base = spot = ledger.spot_of(job, event.allocation)
-        if demand.resizable and spot.ranks in demand.sizes:
-            lends = self.policy.resizing.lends and spec.request.kind is not Kind.EVOLVING
-            floor = demand.sizes[0] if lends else spot.ranks
-            self.loans.enrol(job, floor, now)
-            base = ledger.part(job, spot, floor)
+        floor = self._granted(job, event)
+        if demand.resizable:
+            self.loans.enrol(job, min(floor, spot.ranks), now)
+            base = ledger.part(job, spot, min(floor, spot.ranks))
         self.dispatch.admit(job, base, self.dispatch.limit_end(job, now))
         ledger.hold(job, spot)
         self.dispatch.bill(job, now, jobs=1)
         if job.id in self.gates.watchers:
             self.gates.note(job.id, JobState.RUNNING, now)
         if job.elastic:
-            self.loans.adopt(job, event.resizing_to, event.unfit, now)
+            self.loans.adopt(job, floor, event.resizing_to, event.unfit, now)
         self.next_wakeup = now
+
+    def _granted(self, job: Job, event: events.Adopted) -> int:
+        """The ranks that an adopted job owns, as far as its size and its user's word show."""
+        ranks = count_ranks(event.resizing_to or event.allocation)
+        if not self.policy.resizing.lends or job.spec.request.kind is Kind.EVOLVING:
+            return ranks
+        kept = next((size for size in job.sizes if size >= event.kept_at), ranks + 1)
+        return kept if kept <= ranks and not self.quotas.obstacle(job, kept) else job.sizes[0]
 
     def ended(self, event: events.Ended, now: Seconds) -> None:
         job = self.jobs.pop(event.job, None)

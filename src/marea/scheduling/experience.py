@@ -61,7 +61,7 @@ class Experience(Learner):
         pace = Pace(options[0], knee, work, self.cost, request.cores_per_rank, since=now)
         state.pace = pace
         if job.spec.program and (profile := self._profiles.get(_key(job))):
-            pace.steps, pace.cost = dict(profile.steps), profile.cost
+            pace.steps, pace.cost, pace.guessed = dict(profile.steps), profile.cost, False
             pace.fit()
         if job.spot and job.started is not None:
             pace.since, pace.speed = job.started, pace.speed_at(job.spot.ranks)
@@ -103,7 +103,7 @@ class Experience(Learner):
         assert job.spot
         # A new generation gets ready on the cores that the old one computes on.
         self.cost = pace.cost = event.pause + event.preparation
-        self.notice = event.preparation and pace.cost
+        self.notice, pace.guessed = event.preparation and pace.cost, False
         if state.next.ranks < job.spot.ranks:
             wasted = state.changed - pace.grown < SHORT_LOAN * pace.cost
             pace.rest = min(2 * pace.rest or 1, LONGEST_REST) if wasted else 0
@@ -118,6 +118,9 @@ class Experience(Learner):
             return
         pace.run_on(event.ranks, now)
         step, pace.review = pace.steps[event.ranks], now
+        if pace.guessed and job.elastic and (set_up := job.elastic.resize_seconds):
+            # Else one slow program would keep all others from the resize that corrects the guess.
+            pace.cost = min(pace.cost, FIRST_COST + 2 * set_up)
         if event.steps_left is None:
             left = now - (job.started or 0.0)
         else:

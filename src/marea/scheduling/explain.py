@@ -147,6 +147,12 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
     state = job.elastic
     assert job.spot
     ranks = plural(job.spot.ranks, "rank")
+    if job.suspending:
+        yield f"It runs on {ranks}, and has been told to save its state and stop."
+        return
+    if not state and job.spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING):
+        yield f"It runs on {ranks}, and keeps that size: the cluster has changed under it."
+        return
     if not state:
         cause = "it was not submitted as malleable"
         if job.spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING):
@@ -155,13 +161,13 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
         return
     loan = job.spot.ranks - state.floor
     yield f"It runs on {ranks}" + (f", of which {loan} on loan." if loan > 0 else ".")
-    if job.narrowed:
-        low, high = job.narrowed
+    low, high = job.narrowed or (state.options[0], state.options[-1])
+    if low > state.options[0] or high < state.options[-1]:
         cause = "to save energy" if job.sized else "as was asked"
         yield f"It is kept at {low if low == high else f'{low} to {high}'}, {cause}."
     if state.next:
         yield f"It is being resized to {state.next.ranks}, because {state.motive}."
-        if state.pinned:
+        if job not in engine.loans.deadlines:
             yield "That resize is overdue."
     elif state.failure:
         wait = format_duration(max(0.0, engine.loans.deadlines[job] - now))

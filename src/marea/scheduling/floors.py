@@ -18,6 +18,13 @@ def at_most(sizes: Sequence[int], ranks: int) -> int:
     return sizes[at - 1 if at else 0]
 
 
+def _lies_in(inner: Spot | None, outer: Spot | None) -> bool:
+    assert inner
+    assert outer
+    room = {share.node: share.ranks for share in outer.allocation}
+    return all(share.ranks <= room.get(share.node, 0) for share in inner.allocation)
+
+
 class Floors:
     def __init__(self, dispatch: Dispatch, lends: bool) -> None:
         self._dispatch, self._ledger, self.lends = dispatch, dispatch.ledger, lends
@@ -79,10 +86,17 @@ class Floors:
         assert state
         assert state.enlargement
         del self.enlargements[state.enlargement]
-        state.enlargement, state.former_base = None, job.base
+        state.enlargement = None
         if state.asked is not None:
             self.answer(job, state.floor + extra.ranks)
-        self._set(job, state.floor + extra.ranks, self._ledger.join(job, extra), now)
+        self.enlarge(job, state.floor + extra.ranks, self._ledger.join(job, extra), now)
+
+    def enlarge(self, job: Job, floor: int, base: Spot, now: Seconds) -> None:
+        """The job owns this from now on, unless it is taken back."""
+        state = job.elastic
+        assert state
+        state.former_base = job.base
+        self._set(job, floor, base, now)
         state.target = max(state.target, state.floor)
 
     def take_back(self, job: Job, now: Seconds) -> None:
@@ -126,10 +140,11 @@ class Floors:
 
     def holds_base(self, job: Job) -> bool:
         """Whether the job already runs on all of its base."""
-        assert job.base
-        assert job.spot
-        held = {share.node: share.ranks for share in job.spot.allocation}
-        return all(share.ranks <= held.get(share.node, 0) for share in job.base.allocation)
+        return _lies_in(job.base, job.spot)
+
+    def strays(self, job: Job) -> bool:
+        """Whether the job runs anywhere outside its base."""
+        return not _lies_in(job.spot, job.base)
 
     def refresh(self, now: Seconds) -> None:
         """An enlargement lasts as long as its job has left."""
@@ -162,7 +177,8 @@ class Floors:
         assert job.elastic
         job.elastic.floor = floor
         self._ledger.claim(job, base, job.due)
-        self._dispatch.quotas.count(job, floor)
+        if self._dispatch.quotas.active:
+            self._dispatch.quotas.count(job, floor)
         if self._dispatch.billing:
             self._dispatch.bill(job, now)
         self.limit_sizes(job)

@@ -29,6 +29,8 @@ _BY_USER = Motive("its user asked for that size")
 _RECALLED = Motive("its loan was called in")
 _RECALLED_FOR = "its loan was called in for job {}"
 _BY_PROGRAM = Motive("its program asked for another size")
+_TOO_WIDE = Motive("the cluster no longer has room for its size")
+_ORDERED_BEFORE = Motive("that was ordered before the server was restarted or reloaded")
 
 
 class Loans:
@@ -247,10 +249,16 @@ class Loans:
     def revoke_all(self, now: Seconds) -> None:
         """Nodes may have left service, so promises are made anew."""
         for job in list(self.promised):
-            self._break_promise(job, now)
+            if job in self.promised:  # to break one may break others
+                self._break_promise(job, now)
 
     def adopt(
-        self, job: Job, resizing_to: Allocation | None, unfit: Sequence[int], now: Seconds
+        self,
+        job: Job,
+        floor: int,
+        resizing_to: Allocation | None,
+        unfit: Sequence[int],
+        now: Seconds,
     ) -> None:
         """A job was found running. In mid-resize, its base may lie in neither of its spots."""
         assert job.elastic
@@ -264,8 +272,14 @@ class Loans:
         if resizing_to:
             spot = self._ledger.spot_of(job, resizing_to)
             self._ledger.move(job, spot)
+            job.elastic.motive = _ORDERED_BEFORE
+            if floor > job.spot.ranks:  # an enlargement, which is taken back if it fails
+                self.promised[job] = None
+                self.floors.enlarge(job, floor, self._ledger.part(job, spot, floor), now)
             job.elastic.floor = min(job.elastic.floor, spot.ranks)
             self._repin(job, True, now)
+        elif job.spot.ranks > job.sizes[-1]:
+            self.aim_in_range(job)
 
     def _start_promised(self, now: Seconds) -> None:
         ledger = self._ledger
@@ -288,9 +302,20 @@ class Loans:
             for job in blocked:
                 if not job.spot and (base := ledger.relocate(job, None)):
                     ledger.claim(job, base, job.due)
+        if len(blocked) > 1 and not ledger.only_cores:
+            self._break_deadlock(blocked, now)
         for job in reversed(self.borrowers.values()):
             if job.spot and job.movable and (ranks := ledger.overdraft(job)):
                 self._resize(job, at_most(job.sizes, job.ranks - ranks), self.recall_motive(), now)
+
+    def _break_deadlock(self, blocked: list[Job], now: Seconds) -> None:
+        """A job cannot shrink while it waits for its base, so two may wait for each other."""
+        astray = [job for job in blocked if job.spot and job.movable and self.floors.strays(job)]
+        resizing = (job.elastic and job.elastic.next for job in self.borrowers.values())
+        if len(astray) > 1 and not any(resizing):
+            # An enlargement queues again, where a move would be forgotten.
+            enlarging = [job for job in astray if job.elastic and job.elastic.confined is None]
+            self._break_promise((enlarging or astray)[-1], now)
 
     def _start(self, job: Job, now: Seconds) -> None:
         spot, state = job.base, job.elastic
@@ -397,4 +422,7 @@ class Loans:
 
 
 def _requested(job: Job) -> Motive:
-    return _BY_PROGRAM if job.elastic and job.elastic.wish else _BY_USER
+    assert job.elastic
+    if job.ranks > job.elastic.options[-1]:
+        return _TOO_WIDE
+    return _BY_PROGRAM if job.elastic.wish else _BY_USER

@@ -44,6 +44,8 @@ class Pace(Struct, eq=False):
     since: Seconds = 0.0
     counted: bool = False
     """Whether `work` comes from the program's own count of its steps."""
+    guessed: bool = True
+    """Whether `cost` is what another program's resize cost."""
     steps: dict[int, Seconds] = {}
     """How long a step takes, at each size that was measured."""
     reports: list[Seconds] = []

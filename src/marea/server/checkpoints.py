@@ -57,7 +57,7 @@ def on_saved(queue: "Queue", job: Job, run: Run, report: Saved) -> None:
     if saving and report.number >= saving.number and (report.failure or not saving.stop_because):
         run.saving = None
         if saving.force and not run.stopping_to:
-            run.stopping_to = "requeue" if job.spec.requeue else "cancel"
+            run.stopping_to, run.evicted = "requeue" if job.spec.requeue else "cancel", True
             queue.after_commit(partial(queue.backend.cancel, job.id))
     queue.save(job)
 

@@ -77,7 +77,7 @@ class Run(Struct, omit_defaults=True):
     pace: Pace | None = None
     gigahertz: float | None = None
     wishes: int = 0
-    """How many requests for a size its program has made."""
+    """The number of its program's latest request for a size."""
     unfit: tuple[int, ...] = ()
     """The sizes at which its program has proved unable to run."""
     saves_asked: int = 0
@@ -85,6 +85,8 @@ class Run(Struct, omit_defaults=True):
     unsaved: str | None = None
     """Why its last checkpoint failed."""
     stopping_to: Literal["cancel", "requeue"] | None = None
+    evicted: bool = False
+    """It is the scheduler that stops it, so an end of its own that comes first stands."""
 
     @property
     def ranks(self) -> int:

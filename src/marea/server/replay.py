@@ -43,9 +43,14 @@ def rebuild_engine(
         for other in term.jobs
     }
     ended = store.states(awaited - active.keys())
-    for job in sorted(active.values(), key=lambda job: (job.run is None, job.id)):
+    for job in sorted(active.values(), key=_turn):
         introduce(engine, job, ended, now)
     return engine
+
+
+def _turn(job: Job) -> tuple[bool, Seconds, JobId]:
+    """Running jobs first, and the others in the order in which they joined the queue."""
+    return job.run is None, job.requeued or job.submitted, job.id
 
 
 def introduce(engine: Engine, job: Job, ended: dict[JobId, JobState], now: Seconds) -> None:
@@ -65,6 +70,7 @@ def introduce(engine: Engine, job: Job, ended: dict[JobId, JobState], now: Secon
                 target,
                 run.unfit,
                 gigahertz=run.gigahertz,
+                kept_at=job.narrowed[0] if job.narrowed else 0,
             ),
             now,
         )

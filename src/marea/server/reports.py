@@ -130,6 +130,8 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
     queue.switches.tune(job)
     queue.after_commit(partial(queue.backend.forget, job.id))
     interrupted = report.state is JobState.PENDING
+    if run.evicted and report.state not in (JobState.CANCELLED, JobState.PENDING):
+        run.stopping_to = None
     if run.stopping_to == "requeue" or (interrupted and job.spec.requeue and not run.stopping_to):
         queue.tell(Ended(job.id, None))
         if queue.leasing and interrupted:

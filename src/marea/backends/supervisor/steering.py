@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from marea.backends.supervisor.job import Job
     from marea.backends.supervisor.launch import Launch
 
+_WISHES = 2**32
+"""For each supervisor. An heir's numbers must lie above all that the server has heard."""
+
 
 class Steering:
     def __init__(self, job: "Job", launch: "Launch") -> None:
@@ -65,7 +68,8 @@ class Steering:
             self._tell(ranks, "ignored", generation.size)
             return
         self._tell(ranks, "pending", generation.size)
-        self._wish = Wish(job.id, job.record.wish.number + 1 if job.record.wish else 1, ranks)
+        last = job.record.wish.number if job.record.wish else job.charter.order.since * _WISHES
+        self._wish = Wish(job.id, last + 1, ranks)
         job.publish(wish=self._wish)
 
     def _tell(self, asked: int, outcome: str, ranks: int) -> None:

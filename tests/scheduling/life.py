@@ -1,0 +1,74 @@
+"""A bench that also keeps what a server would store, so that its engine can be replaced."""
+
+from marea.model.job import JobState
+from marea.protocol.records import RequestRecord
+from marea.scheduling import events
+from marea.scheduling.actions import Answer, Resize, Start
+from marea.server.job import Job, Resizing, Run
+from marea.server.replay import introduce, rebuild_engine
+from tests.scheduling.bench import Bench
+
+
+class Life(Bench):
+    def __init__(self, *args, **settings):
+        super().__init__(*args, **settings)
+        self.stored, self.ended, self.drained = {}, {}, set()
+
+    def states(self, jobs):
+        """As the store's."""
+        return {job: self.ended[job] for job in jobs}
+
+    def restart(self):
+        learning = self.engine.save_learning(self.now)
+        self.engine = rebuild_engine(
+            self.cluster, self.stored, self, self.drained, learning, self.now
+        )
+
+    def requeue(self, number):
+        job = self.stored[number]
+        self.tell(events.Ended(number, None))
+        del self.starts[number]
+        job.run, job.requests, job.requeued, self.stored[number] = None, (), self.now, job
+        introduce(self.engine, job, self.ended, self.now)
+
+    def tell(self, event):
+        super().tell(event)
+        job = self.stored.get(getattr(event, "job", None))
+        match event:
+            case events.Submitted():
+                self.stored[event.job] = Job(event.job, 0, 0, self.now, event.spec, event.array)
+            case events.Drained(names, drained):
+                self.drained = self.drained | {*names} if drained else self.drained - {*names}
+            case _ if job is None:
+                pass
+            case events.Ended(number, state):
+                self.ended[number] = state or JobState.PENDING
+                del self.stored[number]
+            case events.Updated():
+                job.spec = event.spec
+            case events.Narrowed(_, low, high):
+                job.narrowed = low, high
+            case events.Resizable(_, ready):
+                job.run.resizable = ready
+            case events.Requested(_, ranks):
+                job.run.wishes, job.requests = 1, (RequestRecord(self.now, ranks, "pending", None),)
+            case events.Resized(_, pause):
+                job.run.allocation, job.run.resizing = self.held[job.id], None
+                job.run.paused += pause
+            case events.ResizeFailed(_, _, unfit):
+                tried = sum(share.ranks for share in job.run.resizing.allocation)
+                job.run.unfit += (tried,) * (unfit and tried != job.run.ranks)
+                job.run.resizing = None
+
+    def carry_out(self, action):
+        job = self.stored[action.job]
+        match action:
+            case Start():
+                job.run = Run(self.now, action.partition, action.time_limit, action.allocation)
+            case Resize():
+                job.run.resizing = Resizing(action.allocation, action.mechanism, "")
+                if job.narrowed == (action.ranks, action.ranks) != (job.run.ranks, job.run.ranks):
+                    assert "loan" not in str(action.motive), "its user asked for that size"
+            case Answer(_, asked, outcome, ranks) if job.requests[-1].asked == asked:
+                if job.requests[-1].outcome in ("pending", "deferred"):
+                    job.requests = (RequestRecord(self.now, asked, outcome, ranks),)
