@@ -172,5 +172,6 @@ def test_a_live_run_follows_the_shares_of_energy(queue):
     inverse = {name: 1 / joules[f"1 core, {watts}-{watts} W"] for name, watts in WATTS.items()}
     array = queue.submit("--array", "1-14", "--wrap", "sleep 0.1")
     counts = Counter(job["nodes"][0] for job in queue.json("wait", array))
+    counts.update(WATTS.keys())  # the profile's own runs count too
     for name, weight in inverse.items():
-        assert abs(counts[name] - 14 * weight / sum(inverse.values())) <= 1
+        assert abs(counts[name] - 17 * weight / sum(inverse.values())) <= 1

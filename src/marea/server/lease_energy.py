@@ -18,6 +18,7 @@ from marea.server.job import Job, Tally
 if TYPE_CHECKING:
     from marea.server.queue import Queue
 
+NOT_YET = "Slurm's accounting is read once its lease has ended"
 WAITS = (0.0, 3.0, 15.0, 60.0)
 """Before each query, since the accounting lags behind a job's end."""
 
@@ -26,7 +27,6 @@ class LeaseEnergy:
     def __init__(self, queue: "Queue") -> None:
         self._queue = queue
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self.fault = "Slurm's accounting is read once its lease has ended"
 
     def look(self, now: Seconds) -> None:
         """Note which nodes each lease still has, and ask about those that have ended."""

@@ -17,7 +17,7 @@ from marea.model.job import JobId, JobState
 from marea.model.units import Seconds
 from marea.server.bills import bill
 from marea.server.job import Bill, Job, Tally
-from marea.server.lease_energy import LeaseEnergy
+from marea.server.lease_energy import NOT_YET, LeaseEnergy
 
 if TYPE_CHECKING:
     from marea.server.queue import Queue
@@ -129,7 +129,7 @@ class Metering:
             return None
         sampled = self.meters and job.tally and job.tally.seconds
         now = self.books.until if sampled else self._queue.now()
-        fault = self.meters.fault if self.meters else self._leases and self._leases.fault
+        fault = self.meters.fault if self.meters else NOT_YET if self._leases else None
         return bill(job, self.nodes, now, fault)
 
     def before_actions(self, now: Seconds) -> None:

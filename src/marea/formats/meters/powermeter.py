@@ -27,7 +27,7 @@ def parse(lines: list[str]) -> Reading:
     ]
     if not starts:
         raise UnknownEnergyError("the line `Runtime:` is missing, so its beginning is cut off")
-    parts = []
+    parts: list[Part] = []
     for first, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
         ruled = first > 0 and rows[first - 1][1].startswith("-----")
         parts.append(_run(f"run {len(parts) + 1}", rows[first:stop], ruled))
