@@ -22,9 +22,11 @@ from benchmarks.figures import figure
 from tests.backends.slurm.cluster import HEAT, MPIS, PACED, Cluster, obstacle, undisturbed
 
 SMALLEST, LARGEST = 2, 6
-WORK, STEPS = 480, 400
+WORK, STEPS = 480, 120
 """In node-seconds: four minutes at the smallest size."""
 LOAD, HORIZON = 0.6, 300
+STAGGER_SECONDS = 4
+"""Between the starts of clusters, which would otherwise wait for each other's cores."""
 WAYS = ("absent", "smallest", "largest", "marea")
 
 
@@ -114,8 +116,14 @@ def one_turnaround(seed, way, mpi):
 
 def turnaround(options):
     cases = [(seed, way) for seed in options.seeds for way in WAYS]
+
+    def run(case):
+        time.sleep(STAGGER_SECONDS * cases.index(case))
+        print(*case, result := one_turnaround(*case, options.mpi), file=sys.stderr)
+        return result
+
     with ThreadPoolExecutor(len(cases)) as pool:
-        runs = pool.map(lambda case: one_turnaround(*case, options.mpi), cases)
+        runs = pool.map(run, cases)
         results = dict(zip(cases, runs, strict=True))
 
     def mean(way, column):
@@ -181,7 +189,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (turnaround, polling, outliving)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", nargs="?", choices=parts)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 11))
     parser.add_argument("--mpi", choices=MPIS, default="MPICH")
     options = parser.parse_args()
     if cause := obstacle():

@@ -87,7 +87,7 @@ class Slurm:
             "qos": terms.qos,
             "exclude": fold_hosts(others),
             "gres": gpus and f"gpu:{gpus}",
-            "nice": ask.loan and LOAN_NICE,
+            "nice": ask.loan and terms.give_back and LOAN_NICE,
             "time-min": shortest < longest and shortest,
         }
         return [
