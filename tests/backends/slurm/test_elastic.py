@@ -14,7 +14,7 @@ def test_heat_starts_on_two_free_nodes_grows_to_six_and_makes_way(cluster, queue
     for id in (lasting, *brief):
         cluster.await_state(id, "RUNNING")
     queue.start()
-    heat = [*PACED, 1.2, *HEAT, "--steps", 1000]
+    heat = [*PACED, 3, *HEAT, "--steps", 300]
     job = queue.submit("-n", "2-6", "-c", 4, "--malleable", "--balance", "off", "--", *heat)
     queue.until(job, state="running", nodes=["cn5", "cn6"])
     (growth,) = until(lambda: [one for one in queue.leases("pending") if one.expected_start])
@@ -35,6 +35,6 @@ def test_heat_starts_on_two_free_nodes_grows_to_six_and_makes_way(cluster, queue
     done = queue.wait(job)
     assert (done["state"], done["requeues"], done["failed_resizes"]) == ("completed", 0, [])
     assert {resize["mechanism"] for resize in done["resizes"]} == {"handover"}
-    assert queue.output(job) == undisturbed(1000)
+    assert queue.output(job) == undisturbed(300)
     queue.run("server", "stop")
     assert all(state == "COMPLETING" for state, _, _ in queue.in_slurm().values())

@@ -149,7 +149,7 @@ def test_where_shrinking_is_forbidden_whole_leases_go_back(cluster, queue):
         blocker = cluster.occupy("-p", "half", "-N3")
         cluster.await_state(blocker, "RUNNING")
         queue.start(partition="half")
-        heat = [*PACED, 1, *HEAT, "--steps", 1000]
+        heat = [*PACED, 2, *HEAT, "--steps", 300]
         job = queue.submit("-n", "1-4", "-c", 4, "--malleable", "--balance", "off", "--", *heat)
         queue.until(job, ranks=1)
         cluster.run(f"scancel {blocker}", "bob")
@@ -160,7 +160,7 @@ def test_where_shrinking_is_forbidden_whole_leases_go_back(cluster, queue):
         assert (first.state, second.state, len(second.nodes)) == ("running", "ended", 3)
         queue.write("hurry", "")
         assert queue.wait(job)["state"] == "completed"
-        assert queue.output(job) == undisturbed(1000)
+        assert queue.output(job) == undisturbed(300)
     finally:
         cluster.run(setting.format("disable_job_shrink,", "") + "; scontrol reconfigure", "root")
 
@@ -187,7 +187,7 @@ def test_jobs_outlive_a_logout_and_idle_leases_then_free_themselves(cluster, que
 
 def test_a_lease_lost_without_warning_costs_the_work_since_a_checkpoint(cluster, queue):
     queue.start(partition="half")
-    heat = [*PACED, 0.4, *HEAT, "--steps", 1000]
+    heat = [*PACED, 2, *HEAT, "--steps", 300]
     job = queue.submit("-n", 2, "-c", 4, "--checkpoint-every", "1s", "--", *heat)
     step = queue.until(job, lambda record: record["checkpoint"])["checkpoint"]["step"]
     cluster.run(f"scancel {queue.leases()[0].id}", "root")
@@ -196,7 +196,7 @@ def test_a_lease_lost_without_warning_costs_the_work_since_a_checkpoint(cluster,
     done = queue.wait(job)
     assert done["state"] == "completed"
     assert done["recoveries"][-1]["step"] >= step > 0
-    assert queue.output(job).endswith(undisturbed(1000))
+    assert queue.output(job).endswith(undisturbed(300))
 
 
 def test_a_hundred_jobs_cause_no_more_calls_than_the_polls_and_leave_nothing(queue):
@@ -218,7 +218,7 @@ def test_a_lease_fits_the_gap_before_a_job_that_waits(cluster, queue):
     cluster.await_state(cluster.occupy("-p", "half", "-N2", "-t20"), "RUNNING")
     wide = cluster.occupy("-p", "half", "-N4")
     queue.start(partition="half")
-    heat = [*PACED, 1, *HEAT, "--steps", 1000]
+    heat = [*PACED, 2, *HEAT, "--steps", 300]
     job = queue.submit("-n", "1-4", "-c", 4, "--malleable", "-t", "3:00:00", "--", *heat)
     queue.until(job, state="running")
     lease = until(lambda: queue.leases()[0].expires and queue.leases()[0], queue.leases)

@@ -38,6 +38,8 @@ STOP_GRACE_SECONDS = 5.0
 """From TERM to KILL, for a job that is cancelled or over a limit."""
 LEFTOVER_GRACE_SECONDS = 1.0
 """Likewise for what a finished job has left behind."""
+LEASE_ENDS = "its lease is ending"
+"""Whether that fails the job or requeues it is for the server to say."""
 _DECODER: "msgspec.json.Decoder[ToSupervisor]" = msgspec.json.Decoder(ToSupervisor)
 
 
@@ -96,9 +98,8 @@ class Job:
         loop = asyncio.get_running_loop()
         self._control.setblocking(False)
         loop.add_reader(self._control.fileno(), self._accept)
-        loop.add_signal_handler(
-            signal.SIGTERM, self.stop, JobState.FAILED, "its supervisor was told to stop"
-        )
+        told = LEASE_ENDS if self.charter.placement.hosts else "its supervisor was told to stop"
+        loop.add_signal_handler(signal.SIGTERM, self.stop, JobState.FAILED, told)
         self._background(self._run_script())
         await self.changes.until(lambda: self.ending)
         await self.children.end_all(STOP_GRACE_SECONDS if self._verdict else LEFTOVER_GRACE_SECONDS)
@@ -109,7 +110,8 @@ class Job:
             return
         if self._verdict and self._stderr is not None:
             because = f": {reason}" if reason else ""
-            streams.tell(self._stderr, f"marea: job {self.id} {_FATES[state]}{because}\n")
+            fate = "was stopped" if reason == LEASE_ENDS else _FATES[state]
+            streams.tell(self._stderr, f"marea: job {self.id} {fate}{because}\n")
         self.saves.tidy(state)
         # What ran on other hosts was not measured, and a part would pass for the whole.
         whole = self.runtimes.network_address is None and not self.charter.order.will
