@@ -69,3 +69,23 @@ def test_mistakes_are_named(log, tmp_path):
         study.simulate(log, lambda cluster: study.derive(cluster, "easy"), order="arrival")
     with pytest.raises(study.InputError, match="one `compare`"):
         study.write_report([study.simulate(log), study.simulate(log)], tmp_path / "r.html")
+
+
+class ById(study.Order):
+    def key(self, plan):
+        return lambda job: job.id
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cure"),
+    [
+        ({"policy": ById()}, "a function that returns"),
+        ({"policy": ById}, "a function that returns"),
+        ({"policy": ["easy"]}, "a policy is a name"),
+        ({"order": ById()}, "goes into `derive`"),
+        ({"policy": lambda cluster: study.derive(cluster, "easy", order=ById)}, r"write ById\(\)"),
+    ],
+)
+def test_an_own_order_in_the_wrong_place_is_told_the_right_one(arguments, cure):
+    with pytest.raises(TypeError, match=cure):
+        study.simulate(study.generate(5, cores=4), **arguments)

@@ -96,6 +96,15 @@ def compare(
         raise TypeError(f"`policies` is a list of names, such as [{policies!r}]")
     for name in options.keys() - _Options.__optional_keys__:
         raise TypeError(f"there is no option {name}; {suggest(name, _Options.__optional_keys__)}")
+    policies = list(policies)
+    for policy in policies:
+        if isinstance(policy, type) or not (callable(policy) or isinstance(policy, str | None)):
+            raise TypeError(
+                f"a policy is a name, or a function that returns `derive(…)`, not {policy!r}"
+            )
+    for name in _experiment.CHOICES:
+        if not isinstance(options.get(name), str | None):
+            raise TypeError(f"`{name}` is a name; one of your own goes into `derive`")
     usual = Malleability()
     malleability = Malleability(
         options.get("malleable", usual.fraction),
@@ -123,6 +132,9 @@ def derive(
     cluster: Cluster, base: str, *, order: Order | None = None, backfill: Backfill | None = None
 ) -> Policy:
     """The policy named `base`, with your own order or backfill in place of its own."""
+    for part in (order, backfill):
+        if isinstance(part, type):
+            raise TypeError(f"`derive` takes an instance; write {part.__name__}()")
     choices: dict[str, str | None] = dict.fromkeys(_experiment.CHOICES)
     if order is not None:
         # Like multifactor's, an unknown order may pass a job over for ever, so backfill must age.

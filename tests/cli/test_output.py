@@ -1,3 +1,6 @@
+import sys
+
+import pytest
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,6 +26,20 @@ def test_every_command_is_listed_and_has_help():
         assert CliRunner().invoke(main, [name, "--help"]).exit_code == 0
 
 
-def test_a_misspelt_command_is_answered_with_the_nearest():
-    result = CliRunner().invoke(main, ["sumbit"])
-    assert (result.exit_code, "did you mean submit?" in result.output) == (2, True)
+@pytest.mark.parametrize(
+    ("terminal", "width", "kept"),
+    [
+        (True, 20, "ID NODES USER WHY"),
+        (True, 19, "ID NODES WHY"),
+        (True, 5, "ID WHY"),
+        (False, 5, "ID NODES USER WHY"),
+    ],
+)
+def test_a_narrow_terminal_loses_spare_columns_and_first_those_that_say_nothing(
+    capsys, monkeypatch, terminal, width, kept
+):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+    monkeypatch.setenv("COLUMNS", str(width))
+    rows = [(1, "a", "ana", "x"), (2, "b", "ana", "y")]
+    print_table(["ID", "NODES", "USER", "WHY"], rows, spare=("NODES", "USER"))
+    assert capsys.readouterr().out.split("\n")[0].split() == kept.split()

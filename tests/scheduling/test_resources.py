@@ -218,3 +218,8 @@ def test_a_new_limit_moves_the_expected_starts():
     assert bench.outlook(second).expected_start == 500
     assert bench.engine.preview(spec(1, 10), 0).expected_start == 600
     assert set(bench.engine.jobs) == {first, second}
+
+
+def test_another_sites_partition_is_answered_with_the_only_one():
+    with pytest.raises(InputError, match="has only one, so try -p all"):
+        Bench(2).submit(partitions=("compute",))

@@ -1,5 +1,7 @@
 """How commands print: JSON and plain tables on standard output, remarks on standard error."""
 
+import shutil
+import sys
 import time
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -32,14 +34,21 @@ def harmless(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns. A heading that starts with `>` is right-aligned; None prints as a dash."""
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[str] = ()
+) -> None:
+    """Aligned columns. A heading that starts with `>` is right-aligned; None prints as a dash.
+
+    On a terminal that is too narrow, `spare` columns are left out until the rest fit.
+    """
     lines = [[name.removeprefix(">") for name in header]]
     lines += ([UNKNOWN if cell is None else str(cell) for cell in row] for row in rows)
     columns = [
         _column(cells, str.rjust if name.startswith(">") else str.ljust)
         for name, cells in zip(header, zip(*lines, strict=True), strict=True)
     ]
+    if spare and sys.stdout.isatty():
+        _narrow(columns, spare, shutil.get_terminal_size().columns)
     click.echo("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
 
 
@@ -57,6 +66,14 @@ def format_time(moment: Seconds | None) -> str | None:
     local = time.localtime(moment)
     today = local[:3] == time.localtime()[:3]
     return time.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M", local)
+
+
+def _narrow(columns: list[list[str]], spare: Sequence[str], width: int) -> None:
+    """Columns that say the same in every row go first."""
+    named = {column[0].strip(): column for column in columns}
+    for name in sorted(spare, key=lambda name: len(set(named[name][1:])) > 1):
+        if sum(len(column[0]) + 2 for column in columns) - 2 > width:
+            columns.remove(named[name])
 
 
 def _column(cells: Sequence[str], pad: Callable[[str, int], str]) -> list[str]:

@@ -76,6 +76,7 @@ def print_queue(jobs: Iterable[JobRecord]) -> None:
             )
             for job in jobs
         ),
+        spare=("NODES", "PARTITION", "USER", "LIMIT"),
     )
 
 
@@ -134,6 +135,7 @@ def history(
             )
             for job in jobs
         ),
+        spare=("PEAK MEM", "CPU TIME", "RESIZES", "USER", "CORE TIME"),
     )
     if not (whole or last) and next(newest, None):
         click.echo(f"These are the newest {HISTORY_LINES}; --all lists the rest.", err=True)

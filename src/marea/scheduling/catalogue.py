@@ -100,7 +100,10 @@ class Catalogue:
         ):
             for name in names:
                 if name not in known:
-                    raise InputError(f"there is no {noun} named {name}; {suggest(name, known)}")
+                    cure = suggest(name, known)
+                    if noun == "partition" and len(known) == 1:
+                        cure = f"this cluster has only one, so try -p {self._default.name}"
+                    raise InputError(f"there is no {noun} named {name}; {cure}")
         for name, count in request.licenses:
             if count > (owned := self.cluster.licenses[name]):
                 raise InputError(

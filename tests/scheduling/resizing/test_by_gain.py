@@ -49,7 +49,7 @@ def test_a_job_is_brought_to_its_fastest_size_and_left_there(step_seconds, best)
     run(bench, job, step_seconds)
     assert resizes(bench) == settled
     assert len(settled) <= 6
-    assert best == 8 or f"no faster on more than {best} ranks" in bench.why(job)
+    assert best == 8 or f"no faster on more ranks than {best}" in bench.why(job)
 
 
 def test_a_job_that_will_soon_end_is_not_made_to_try_other_sizes():

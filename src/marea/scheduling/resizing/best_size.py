@@ -40,5 +40,5 @@ def by_measure(job: Job, pace: Pace) -> tuple[int, Motive]:
     if pace.trial:
         return at_most(job.sizes, pace.trial), Motive("its speed at that size is being measured")
     assert pace.ceiling
-    motive = Motive("its steps are no faster on more than {} ranks", (pace.ceiling,))
+    motive = Motive("its steps are no faster on more ranks than {}", (pace.ceiling,))
     return at_most(job.sizes, pace.ceiling), motive
