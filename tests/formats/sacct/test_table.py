@@ -252,3 +252,11 @@ def test_a_log_of_nodes_alone_takes_whole_nodes(read):
 def test_bad_input_is_refused_with_its_place_and_cure(read, text, message):
     with pytest.raises(InputError, match=f"dump, {message}"):
         read(text)
+
+
+def test_a_spreadsheets_row_of_totals_is_no_job(tmp_path):
+    (path := tmp_path / "jobs.csv").write_text(
+        "JobID,NCPUS,Submit,ElapsedRaw\n1,2,1700000000,60\n2,4,1700000000,30\nTotal,6,3400000000,90\n"
+    )
+    workload = read_log(path)
+    assert (len(workload.arrivals), workload.skipped) == (2, {"not a row of the table": 1})

@@ -16,6 +16,8 @@ from marea.model.workload import Workload
 _LINES_BEFORE_HEADER = 100
 _LINES_IN_ROW = 1000
 _NOT_A_ROW = "not a row of the table"
+_WORDS = re.compile(r"\D+")
+"""In place of an id, as in the row of totals that a spreadsheet adds."""
 
 Lines = Iterator[tuple[int, str]]
 Rows = Iterator[tuple[int, list[str]]]
@@ -80,6 +82,9 @@ class _Table:
                 continue
             if cells.is_step(row):
                 self.skipped["a step, not a job"] += 1
+                continue
+            if _WORDS.fullmatch(row.get("jobid") or row.get("jobidraw", "")):
+                self.skipped[_NOT_A_ROW] += 1
                 continue
             try:
                 records.append(cells.read_record(row, number))
