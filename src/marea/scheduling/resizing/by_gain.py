@@ -76,6 +76,8 @@ class ByGain(Resizing):
         if gain < LEAST_GAIN:
             return f"on {more} ranks it would be only {gain - 1:.0%} faster (estimated)"
         if auction.pays(pace, ranks, more):
+            if any(one.spot and one.ranks < one.spot.ranks for one in plan.borrowers.values()):
+                return "the cores that it could have are still being given back"
             return "the idle cores are on nodes that it cannot use"
         return (
             f"with about {format_duration(pace.left / pace.speed)} left to run (estimated), it "
