@@ -37,6 +37,15 @@ def one_node(cores):
     return f'[[nodes]]\nnames = "node"\ncores = {cores}\n'
 
 
+def unmoved(cluster):
+    """Unless a test says otherwise, no load on the machine that runs it may move its jobs."""
+    if "reschedule" in cluster:
+        return cluster
+    table = '[scheduler]\nreschedule = "off"\n'
+    before, found, after = cluster.partition("[scheduler]\n")
+    return before + table + after if found else f"{cluster}\n{table}"
+
+
 class LiveQueue:
     """Jobs are submitted from `folder`, with this environment's `python` and `marea` on PATH."""
 
@@ -59,7 +68,8 @@ class LiveQueue:
         """`cluster` is the text of a cluster file, or a count of cores on one node."""
         options = ["--policy", policy] if policy else []
         if cluster is not None:
-            self.cluster_file.write_text(one_node(cluster) if isinstance(cluster, int) else cluster)
+            text = one_node(cluster) if isinstance(cluster, int) else cluster
+            self.cluster_file.write_text(unmoved(text))
             options += ["--cluster", self.cluster_file]
         return self.run("server", "start", *options)
 

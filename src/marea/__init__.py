@@ -24,6 +24,7 @@ __all__ = [
     "comm",
     "on_resize",
     "open",
+    "report",
     "request",
     "resumed",
     "rng",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from marea.runtime.randomness import rng
     from marea.runtime.requests import request
     from marea.runtime.saving import checkpoint
+    from marea.runtime.sensors import report
     from marea.runtime.state import State, track
 else:
     _MODULES = {
@@ -64,6 +66,7 @@ else:
         "comm": "active",
         "on_resize": "active",
         "open": "outputs",
+        "report": "sensors",
         "request": "requests",
         "resumed": "launch",
         "rng": "randomness",

@@ -168,7 +168,8 @@ def resize(job: str, ranks: str, wait: bool, as_json: bool) -> None:
 def drain(nodes: tuple[str, ...], reason: str | None) -> None:
     """Take nodes out of service.
 
-    Their jobs go on, and no other starts or grows there. Write NODES as in cn[01-04],gn1.
+    Malleable jobs move away as room allows, and the others go on. None starts or grows there.
+    Write NODES as in cn[01-04],gn1.
     """
     connect().ask(ask.Drain(expand_hosts(",".join(nodes)), reason=reason), type(None))
 

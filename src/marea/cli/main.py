@@ -37,6 +37,7 @@ SECTIONS = {
         "requeue": "control:requeue",
         "update": "control:update",
         "resize": "control:resize",
+        "migrate": "migrate:migrate",
         "checkpoint": "checkpoint:checkpoint",
     },
     "Administer": {

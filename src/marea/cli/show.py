@@ -37,7 +37,9 @@ def show(job: str, as_json: bool) -> None:
     elif as_json:
         print_json(first)
     else:
-        print_fields([*_identity(first), *_times(first), *_usage(first), *_resizes(first)])
+        print_fields(
+            [*_identity(first), *_times(first), *_pace(first), *_usage(first), *_resizes(first)]
+        )
 
 
 @click.command()
@@ -152,6 +154,25 @@ def _times(job: JobRecord) -> Iterator[tuple[str, object]]:
         yield "Progress", f"step {job.step:,}{total}, {format_duration(job.step_seconds)} each"
 
 
+def _pace(job: JobRecord) -> Iterator[tuple[str, object]]:
+    if job.seconds_left is not None:
+        yield "Time left", f"{format_duration(job.seconds_left)} (estimated)"
+    if contract := job.contract:
+        again = plural(contract.renegotiations, "time")
+        standing = "kept" if contract.kept else "not kept at present"
+        standing += f", renegotiated {again}" if contract.renegotiations else ""
+        yield "Contract", f"{format_duration(contract.step_seconds)} a step, {standing}"
+    values = (
+        f"{name} {'not finite' if value is None else f'{value:.6g}'}"
+        for name, value in job.values.items()
+    )
+    yield "Reported", ", ".join(values) or None
+    if job.flops_per_second is not None:
+        yield "Flop rate", f"{job.flops_per_second / 1e9:.3g} Gflop/s, by the program's own count"
+    if job.sent_bytes_per_step:
+        yield "Sent", f"{format_bytes(round(job.sent_bytes_per_step))} a step, by rank 0 (measured)"
+
+
 def _usage(job: JobRecord) -> Iterator[tuple[str, object]]:
     if not job.allocations:
         return
@@ -180,7 +201,9 @@ def _resizes(job: JobRecord) -> Iterator[tuple[str, object]]:
             "" if done.pause_seconds is None else f", paused {format_duration(done.pause_seconds)}"
         )
         words = f"{done.from_ranks} → {done.to_ranks} by {done.mechanism}{pause}: {done.reason}"
-        lines.append((done.time, "Rebalanced" if done.rebalanced else "Resized", words))
+        label = "Moved" if done.from_ranks == done.to_ranks else "Resized"
+        lines.append((done.time, "Rebalanced" if done.rebalanced else label, words))
+    lines += [(decision.time, "Decided", decision.words) for decision in job.decisions]
     lines += [
         (request.time, "Asked", str(request).removeprefix("asked ")) for request in job.requests
     ]

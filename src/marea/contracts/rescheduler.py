@@ -220,7 +220,7 @@ class Rescheduler(Rule):
             self._speeds[job.id] = speed
             if pace:
                 pace.steps = {size: step * before / speed for size, step in pace.steps.items()}
-                pace.reports = []
+                pace.reports = [step * before / speed for step in pace.reports]
 
     def _slowest(self, nodes: Sequence[str]) -> float:
         return min(self._weather.speed(node).latest for node in nodes)

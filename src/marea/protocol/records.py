@@ -58,6 +58,23 @@ class RecoveryRecord(Struct, frozen=True, gc=False):
     reason: str
 
 
+class DecisionRecord(Struct, frozen=True, gc=False):
+    """One that shows in no resize: to leave a slow job where it is, or to stop it for another."""
+
+    time: Seconds
+    words: str
+
+
+class ContractRecord(Struct, frozen=True, gc=False):
+    step_seconds: Seconds
+    """As promised."""
+    basis: str
+    """`plan`, `steps` or `renegotiation`."""
+    kept: bool
+    """By its latest report."""
+    renegotiations: int
+
+
 class Holding(Struct, frozen=True, gc=False):
     """What a job held from one change to the next."""
 
@@ -129,6 +146,15 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     requests: tuple[RequestRecord, ...] = ()
     """The latest hundred."""
     finish_by: Seconds | None = None
+    contract: ContractRecord | None = None
+    seconds_left: Seconds | None = None
+    """Estimated from its latest steps."""
+    values: dict[str, float | None] = {}
+    """From `marea.report`."""
+    flops_per_second: float | None = None
+    sent_bytes_per_step: float | None = None
+    """By rank 0."""
+    decisions: tuple[DecisionRecord, ...] = ()
 
     @property
     def label(self) -> str:
@@ -144,6 +170,11 @@ def job_label(job: JobId, array: JobId | None, index: int | None) -> str:
 
 
 class CheckpointOutcome(Struct):
+    job: JobRecord
+    failure: str | None
+
+
+class MoveOutcome(Struct):
     job: JobRecord
     failure: str | None
 
@@ -205,7 +236,8 @@ class NodeRecord(Struct, gc=False):
     jobs: list[JobId]
     lease: str | None = None
     load: float | None = None
-    """Of a leased node, over the last minute."""
+    """Of its machine, over the last minute."""
+    free_memory: Bytes | None = None
 
 
 class ShareRecord(Struct):

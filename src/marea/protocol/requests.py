@@ -110,6 +110,14 @@ class Checkpoint(Message, frozen=True):
     stop: bool = False
 
 
+class Migrate(Message, frozen=True):
+    """A `MoveOutcome`: at once or, with `wait`, when the job has moved or failed to."""
+
+    job: str
+    nodes: tuple[str, ...] = ()
+    wait: bool = False
+
+
 class Cancel(Message, frozen=True):
     """`Outcome`, as for the four below."""
 
@@ -187,6 +195,7 @@ Request: TypeAlias = (
     | Wait
     | AwaitSize
     | Checkpoint
+    | Migrate
     | Cancel
     | Hold
     | Release

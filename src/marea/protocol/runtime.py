@@ -84,13 +84,15 @@ Without a supervisor
     had its Go exits 1.
 """
 
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 import msgspec
 from msgspec import Struct
 
 VERSION = 1
 MAX_LINE_BYTES = 1 << 16
+MAX_VALUES = 32
+MAX_VALUE_NAME = 64
 MARK = b"\x1emarea: end of set-up\x1e\n"
 
 ADDRESS = "MAREA_SUPERVISOR"
@@ -119,6 +121,10 @@ LOCKSTEP = "MAREA_LOCKSTEP"
 CHECKPOINT_DIR = "MAREA_CHECKPOINT_DIR"
 CHECKPOINT_EVERY = "MAREA_CHECKPOINT_EVERY"
 """Without a supervisor: a folder as in `marea.protocol.shelf`, and seconds between checkpoints."""
+
+
+_ValueName: TypeAlias = Annotated[str, msgspec.Meta(max_length=MAX_VALUE_NAME)]
+Values: TypeAlias = Annotated[dict[_ValueName, float | None], msgspec.Meta(max_length=MAX_VALUES)]
 
 
 def environment(
@@ -167,6 +173,10 @@ class Advanced(Message, frozen=True):
     total_steps: int | None
     step_seconds: float
     """The mean since the last such message, without pauses."""
+    values: Values = msgspec.field(default_factory=dict)
+    """From `marea.report`; None for one that is not finite."""
+    sent_bytes: float | None = None
+    """By rank 0 in one step, where that is counted."""
 
 
 class Left(Message, frozen=True):

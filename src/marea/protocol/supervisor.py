@@ -7,7 +7,7 @@ learns all from the latest one. Requests are safe to repeat.
 
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from marea.model.allocation import Allocation, count_ranks
 from marea.model.job import JobId, JobState, Mechanism
@@ -115,6 +115,8 @@ class Progress(Report, frozen=True):
     step: int
     total_steps: int | None
     step_seconds: Seconds
+    values: dict[str, float | None] = field(default_factory=dict)
+    sent_bytes: float | None = None
 
 
 class Wish(Report, frozen=True):

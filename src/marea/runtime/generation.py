@@ -15,7 +15,16 @@ from mpi4py import MPI
 from marea.model.errors import InputError
 from marea.model.units import plural
 from marea.protocol import runtime as protocol
-from marea.runtime import checkpoint, chunk_loads, handover, memory, output, randomness, saving
+from marea.runtime import (
+    checkpoint,
+    chunk_loads,
+    handover,
+    memory,
+    output,
+    randomness,
+    saving,
+    sensors,
+)
 from marea.runtime.fields import Fields
 from marea.runtime.files import JobFiles
 from marea.runtime.launch import Launch, Retired
@@ -105,7 +114,8 @@ class Generation:
                     if self._world.rank == 0:
                         word[0] = step + pace.steps_to_next_check(step)
                         if (seconds := pace.due_report(step)) is not None:
-                            self._send(protocol.Advanced(self._number, step, total, seconds))
+                            figures = seconds, *sensors.read(step)
+                            self._send(protocol.Advanced(self._number, step, total, *figures))
                         pause = self._pending_pause()
                         if self._until is not None:
                             word[0] = step + 1

@@ -24,9 +24,11 @@ _WAITING = (
 
 class _Process:
     wrapped = False
+    counting = False
     world_is_closed = False
 
 
+_sent = [0]
 _waited = [0.0]
 """Not a class's attribute, since each write to one clears the interpreter's caches."""
 
@@ -52,6 +54,21 @@ def watch() -> None:
                 _replace(kind, name, _timed(method))
 
 
+def bytes_sent() -> int | None:
+    """Since `count_bytes` was first called."""
+    return _sent[0] if _Process.counting else None
+
+
+def count_bytes() -> None:
+    """Count the buffers that this rank sends to another. Pickles and collectives are left out."""
+    from mpi4py import MPI
+
+    if not _Process.counting:
+        _Process.counting = True
+        for name in "Send", "Isend", "Ssend", "Issend", "Bsend", "Sendrecv", "Sendrecv_replace":
+            _replace(MPI.Comm, name, _counted(vars(MPI.Comm)[name], MPI.PROC_NULL))
+
+
 def close_world() -> None:
     """From now on, using `COMM_WORLD` raises: it would count spares, or wait for them for ever."""
     from mpi4py import MPI
@@ -63,6 +80,28 @@ def close_world() -> None:
     _replace(MPI.Comm, "size", property(get_size))
     for kind, name in (MPI.Comm, "Dup"), (MPI.Comm, "Split"), (MPI.Intracomm, "Create_cart"):
         _replace(kind, name, _timed(getattr(kind, name)))
+
+
+def _counted(method: Callable[..., Any], nobody: int) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def counted(self: object, /, *arguments: Any, **options: Any) -> Any:
+        result = method(self, *arguments, **options)
+        if (arguments[1] if len(arguments) > 1 else options.get("dest")) != nobody:
+            data = arguments[0] if arguments else options.get("buf", options.get("sendbuf"))
+            _sent[0] += _size(data)
+        return result
+
+    return counted
+
+
+def _size(data: Any) -> int:
+    """Of a buffer, or of mpi4py's list of a buffer, a count and a type."""
+    if not isinstance(data, list | tuple):
+        return len(data) if isinstance(data, bytes | bytearray) else getattr(data, "nbytes", 0)
+    if len(data) > 1 and isinstance(data[1], int):
+        typed = getattr(data[2], "size", None) if len(data) > 2 else None
+        return int(data[1] * (typed or getattr(data[0], "itemsize", 1)))
+    return _size(data[0])
 
 
 def _timed(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from marea.backends.local.backend import LocalBackend
 from marea.model.errors import InputError
 from marea.protocol import requests as ask
 from marea.protocol.home import Home
-from marea.protocol.records import CheckpointOutcome, JobRecord, Outcome, Status
+from marea.protocol.records import CheckpointOutcome, JobRecord, MoveOutcome, Outcome, Status
 from marea.server import admission, checkpoints, control, overview, views
 from marea.server.energy_view import energy_status
 from marea.server.lookup import find_ids, find_job, find_jobs, load
@@ -81,6 +81,10 @@ class Api:
                 job = find_job(queue, request.job)
                 failure = await checkpoints.take(queue, job, request.stop)
                 return CheckpointOutcome(views.describe(queue, [job])[0], failure)
+            case ask.Migrate():
+                job = find_job(queue, request.job)
+                failure = await queue.rescheduling.migrate(job, request)
+                return MoveOutcome(views.describe(queue, [job])[0], failure)
             case ask.Cancel():
                 return await self._when_stopped(control.cancel(queue, request.jobs))
             case ask.Requeue():

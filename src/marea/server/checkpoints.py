@@ -4,6 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from marea.backends.base import Recovered, Saved
+from marea.contracts.messages import Unsaved
 from marea.model.errors import InputError
 from marea.protocol.records import CheckpointRecord, RecoveryRecord
 from marea.server.job import Job, Run, Saving
@@ -56,6 +57,8 @@ def on_saved(queue: "Queue", job: Job, run: Run, report: Saved) -> None:
     # One that has saved itself in order to stop is answered by its end.
     if saving and report.number >= saving.number and (report.failure or not saving.stop_because):
         run.saving = None
+        if saving.stop_because and not saving.force:
+            queue.tell(Unsaved(job.id))
         if saving.force and not run.stopping_to:
             run.stopping_to, run.evicted = "requeue" if job.spec.requeue else "cancel", True
             queue.after_commit(partial(queue.backend.cancel, job.id))

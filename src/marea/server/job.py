@@ -10,6 +10,7 @@ from marea.model.job import Dependency, JobId, JobSpec, JobState, Mechanism
 from marea.model.units import Seconds
 from marea.protocol.records import (
     CheckpointRecord,
+    DecisionRecord,
     FailedResize,
     Holding,
     RecoveryRecord,
@@ -41,6 +42,8 @@ class Pace(Struct, frozen=True):
     step: int
     total_steps: int | None
     step_seconds: Seconds
+    values: dict[str, float | None] = {}
+    sent_bytes: float | None = None
 
 
 class Tally(Struct, omit_defaults=True):
@@ -71,6 +74,8 @@ class Run(Struct, omit_defaults=True):
     generation: int = 0
     """The highest that was ordered."""
     resizing: Resizing | None = None
+    reseated: int | None = None
+    """The latest generation that was a move to other cores."""
     resizable: bool = False
     blocked_by: str | None = None
     paused: Seconds = 0.0
@@ -120,6 +125,7 @@ class Job(Struct, omit_defaults=True, gc=False):
     """Once it has ended."""
     cpu_seconds: Seconds | None = None
     peak_memory: int | None = None
+    decisions: tuple[DecisionRecord, ...] = ()
     checkpoint: CheckpointRecord | None = None
     recoveries: tuple[RecoveryRecord, ...] = ()
     resizes: tuple[ResizeRecord, ...] = ()

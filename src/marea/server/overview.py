@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 
+import psutil
 from msgspec import structs
 
 from marea.model.allocation import Share
@@ -53,6 +54,10 @@ def list_nodes(queue: Queue) -> list[NodeRecord]:
             node.state = "mixed" if node.cores_used < node.cores else "allocated"
     if queue.leasing:
         lease_view.mark_nodes(queue.leasing, nodes)
+    else:
+        load, free = os.getloadavg()[0], psutil.virtual_memory().available
+        for node in nodes.values():
+            node.load, node.free_memory = load, free
     return list(nodes.values())
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from marea.backends.base import Backend, Order
+from marea.contracts.messages import Reseat, Stay
 from marea.energy.messages import Sleep, Wake
 from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
@@ -25,6 +26,7 @@ from marea.server.job import Job, Resizing, Run
 from marea.server.leasing import Leasing
 from marea.server.metering import Metering
 from marea.server.replay import rebuild_engine
+from marea.server.rescheduling import Rescheduling
 from marea.server.searches import Searches
 from marea.server.site import Site
 from marea.server.store import Store
@@ -66,6 +68,7 @@ class Queue:
         self.metering = Metering(self)
         self.switches = Switches(self)
         self.searches = Searches(self)
+        self.rescheduling = Rescheduling(self)
         self._adopt(site, store.note("learning", bytes))
 
     def now(self) -> Seconds:
@@ -99,6 +102,7 @@ class Queue:
         self.metering.close()
         self.switches.close()
         self.searches.close()
+        self.rescheduling.close()
 
     def reload(self, site: Site) -> None:
         self._adopt(site, self.engine.save_learning(self.now()))
@@ -222,10 +226,12 @@ class Queue:
                 elif isinstance(action, Answer):
                     on_answer(self, action)
                 elif isinstance(action, Suspend):
-                    # The engine has promised its cores to another, so it must go either way.
+                    # One that cannot save itself goes on, so that no work is lost.
                     job = self.active[action.job]
-                    # On a lease, one that cannot save itself may as well use the time that is left.
-                    checkpoints.suspend(self, job, str(action.motive), force=not self.leasing)
+                    checkpoints.suspend(self, job, str(action.motive))
+                    self.rescheduling.note(job, f"it was told to save and stop: {action.motive}")
+                elif isinstance(action, Reseat | Stay):
+                    self.rescheduling.carry_out(action)
                 elif isinstance(action, Sleep | Wake):
                     self.switches.order(action)
                 elif isinstance(action, Search):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from marea.contracts.assembly import join
 from marea.leasing.notices import Resumed
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
@@ -27,6 +28,7 @@ def rebuild_engine(
 ) -> Engine:
     """An engine that stands where the last one stood, after a restart or a reload."""
     engine = build_engine(cluster, [leases] if leases else [])
+    join(engine)
     if leases:
         engine.handle(Resumed(), now)
     if learning is not None:

@@ -16,6 +16,7 @@ from marea.backends.base import (
     Unbalanced,
     Wish,
 )
+from marea.contracts.messages import Skewed
 from marea.model.allocation import count_ranks, seating
 from marea.model.job import JobState
 from marea.protocol.records import FailedResize, ResizeRecord
@@ -41,7 +42,7 @@ def on_report(queue: Queue, report: Report) -> None:
             case Wish():
                 on_wish(queue, job, job.run, report)
             case Unbalanced() if report.ranks == job.run.ranks and not job.run.stopping_to:
-                queue.tell(events.Unbalanced(job.id, report.slowest_rank, report.excess))
+                queue.tell(Skewed(events.Unbalanced(job.id, report.slowest_rank, report.excess)))
             case Committed():
                 _on_committed(queue, job, job.run, report)
             case Abandoned():
@@ -64,7 +65,10 @@ def _on_stepping(queue: Queue, job: Job, run: Run, report: Stepping) -> None:
 
 def _on_progress(queue: Queue, job: Job, run: Run, report: Progress) -> None:
     # Not worth a write of its own: it reaches the store with the job's next change.
-    run.pace = Pace(report.step, report.total_steps, report.step_seconds)
+    figures = report.values, report.sent_bytes
+    run.pace = Pace(report.step, report.total_steps, report.step_seconds, *figures)
+    if run.resizable:
+        queue.rescheduling.watch()
     left = None if report.total_steps is None else report.total_steps - report.step
     queue.tell(Progressed(job.id, report.ranks, report.step_seconds, left))
 
@@ -81,7 +85,7 @@ def _on_committed(queue: Queue, job: Job, run: Run, report: Committed) -> None:
             report.mechanism,
             report.pause,
             motive,
-            seating(target) == seating(run.allocation),
+            seating(target) == seating(run.allocation) and run.reseated != run.generation,
         ),
     )
     job.take(target, report.time)

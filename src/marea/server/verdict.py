@@ -53,8 +53,9 @@ def _resizes(job: Job) -> list[str]:
     events = []
     for done in job.resizes:
         verb = "grew" if done.to_ranks > done.from_ranks else "shrank"
-        verb = "moved" if done.to_ranks == done.from_ranks else verb
-        change = f"{verb} from {done.from_ranks} to" if not done.rebalanced else "was rebalanced on"
+        change = f"{verb} from {done.from_ranks} to"
+        if done.to_ranks == done.from_ranks:
+            change = "was rebalanced on" if done.rebalanced else "moved its"
         pause = done.pause_seconds
         events.append(
             (
@@ -72,6 +73,7 @@ def _resizes(job: Job) -> list[str]:
         )
         for failed in job.failed_resizes
     ]
+    events += [(decision.time, decision.words) for decision in job.decisions]
     events += [(request.time, f"its program {request}") for request in job.requests]
     return [
         f"After {format_duration(max(time - job.allocations[0].start, 0))} {words.rstrip('.')}."

@@ -10,7 +10,7 @@ from marea.model.units import Seconds
 from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import ListHistory, ListQueue
 from marea.scheduling.outlook import Outlook
-from marea.server.job import Bill, Job
+from marea.server.job import Job
 from marea.server.queue import Queue
 
 HISTORY_PAGE = 2000
@@ -24,10 +24,7 @@ def describe(queue: Queue, jobs: Sequence[Job]) -> list[JobRecord]:
     outlooks, now = queue.forecast() if waiting else {}, queue.now()
     partitions = queue.site.cluster.all_partitions()
     default = next((partition.name for partition in partitions if partition.default), None)
-    return [
-        _record(job, outlooks, default, now, time_limit(queue, job), queue.metering.bill(job))
-        for job in jobs
-    ]
+    return [_record(queue, job, outlooks, default, now) for job in jobs]
 
 
 def time_limit(queue: Queue, job: Job) -> Seconds | None:
@@ -61,18 +58,18 @@ def list_history(queue: Queue, request: ListHistory) -> HistoryPage:
 
 
 def _record(
+    queue: Queue,
     job: Job,
     outlooks: dict[JobId, Outlook],
     default_partition: str | None,
     now: Seconds,
-    limit: Seconds | None,
-    energy: Bill | None,
 ) -> JobRecord:
     spec, run, request, launch = job.spec, job.run, job.spec.request, job.spec.launch
     assert launch
     outlook = outlooks.get(job.id, _NO_OUTLOOK) if job.state is JobState.PENDING else None
     low, high = job.sizes
-    pace = run.pace if run else None
+    pace, energy = run.pace if run else None, queue.metering.bill(job)
+    flops = pace.values.get("flops") if pace and pace.step_seconds > 0 else None
     seconds = core_seconds = gpu_seconds = 0.0
     memory_seconds = None
     for held in job.allocations:
@@ -101,7 +98,7 @@ def _record(
         started=run.started if run else None,
         ended=job.ended,
         expected_start=outlook.expected_start if outlook else None,
-        time_limit=limit,
+        time_limit=time_limit(queue, job),
         exit_code=job.exit_code,
         priority=outlook.priority if outlook else None,
         nice=spec.nice,
@@ -135,6 +132,12 @@ def _record(
         allocations=job.allocations,
         requests=job.requests,
         finish_by=spec.finish_by,
+        contract=queue.rescheduling.contract(job) if run else None,
+        seconds_left=queue.rescheduling.time_left(job, now),
+        values=pace.values if pace else {},
+        flops_per_second=flops / pace.step_seconds if pace and flops is not None else None,
+        sent_bytes_per_step=pace.sent_bytes if pace else None,
+        decisions=job.decisions,
     )
 
 

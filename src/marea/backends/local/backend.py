@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from marea.backends import processes
 from marea.backends.base import (
@@ -25,6 +26,7 @@ from marea.backends.folder import Charter, JobFolder
 from marea.backends.local.devices import Devices
 from marea.backends.local.machine import find_gpus
 from marea.backends.local.nursery import Nursery
+from marea.backends.local.sensors import Tenant
 from marea.backends.standins.install import install
 from marea.model.allocation import Allocation
 from marea.model.cluster import Cluster
@@ -53,6 +55,8 @@ class _Job:
     reply: protocol.Reply | None = None
     channel: Channel[FromSupervisor] | None = None
     greeted: asyncio.Event = field(default_factory=asyncio.Event)
+    seats: tuple[int, ...] = ()
+    """The cores that it is moving to."""
     forks: int = 0
     cancelled: bool = False
 
@@ -160,6 +164,19 @@ class LocalBackend:
         gpus = tuple(gpu for placement in running.held() for gpu in placement.gpus)
         return sum(map(processes.cpu_seconds, family)), gpus
 
+    def prefer(self, job: JobId, cpus: tuple[int, ...]) -> None:
+        """The job's next resize takes these cores, as far as they are free."""
+        if running := self._running.get(job):
+            running.seats = cpus
+
+    def tenants(self) -> dict[JobId, Tenant]:
+        """The launched jobs that are bound to cores, with all that they hold."""
+        return {
+            number: Tenant(job.record.pid, tuple(dict.fromkeys(cpus)))
+            for number, job in self._running.items()
+            if job.record and (cpus := [cpu for held in job.held() for cpu in held.cpus])
+        }
+
     def cpus_of(self, job: JobId) -> tuple[int, ...]:
         held = self._running[job].held() if job in self._running else []
         return held[0].cpus if held else ()
@@ -190,7 +207,20 @@ class LocalBackend:
 
     def _place(self, job: _Job, allocation: Allocation) -> Placement:
         others = [p for other in self._running.values() if other is not job for p in other.held()]
-        return self._devices.place(allocation, others, next(iter(job.held()), None))
+        own = next(iter(job.held()), None)
+        if own and job.seats:
+            own = replace(own, cpus=(*job.seats, *own.cpus))
+        placement = self._devices.place(allocation, others, own)
+        if placement.cpus or self.oversubscribed:
+            return placement
+        # The engine counts a job that changes cores once, so those that it leaves must serve.
+        others = [
+            replace(held, cpus=other.seats or held.cpus)
+            for other in self._running.values()
+            if other is not job
+            for held in other.held()
+        ]
+        return self._devices.place(allocation, others, own)
 
     def _launch(self, job: _Job) -> None:
         job.forks += 1
@@ -280,6 +310,7 @@ class LocalBackend:
         if job.requested and job.requested.generation <= record.last_requested:
             job.requested = None
         if record.outcome and (before is None or record.outcome != before.outcome):
+            job.seats = ()
             self._report(record.outcome)
         if record.wish and (before is None or record.wish != before.wish):
             self._report(record.wish)

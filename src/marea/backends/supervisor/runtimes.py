@@ -111,7 +111,8 @@ class _Caller:
                 self._steering.hear(generation, message)
             if isinstance(message, runtime.Advanced):
                 pace = message.step, message.total_steps, message.step_seconds
-                self._job.report(Progress(self._job.id, generation.size, *pace))
+                figures = message.values, message.sent_bytes
+                self._job.report(Progress(self._job.id, generation.size, *pace, *figures))
         elif isinstance(message, runtime.Ready):
             # A second program in the same launch, which would wait for ever for a state.
             self.channel.close()

@@ -47,6 +47,8 @@ class Steering:
         old = self._job.record.placement
         weights = self.weights(old)
         after = self._balancer.weights_after(old.allocation, new.allocation, weights)
+        if old.cpus != new.cpus and old.allocation == new.allocation:
+            after = weights_of(new.allocation)  # What was measured was the speed of other cores.
         self._weights = [(old, weights), (new, after)]
 
     def hear(self, generation: Generation, message: runtime.FromRuntime) -> None:
