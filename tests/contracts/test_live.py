@@ -41,7 +41,7 @@ def core_of(queue):
 def finish(queue, job):
     queue.write("stop", "")
     assert queue.wait(job)["state"] == "completed"
-    return queue.output(job).split()
+    return [line for line in queue.output(job).splitlines() if not line.startswith("marea:")]
 
 
 @two_cores

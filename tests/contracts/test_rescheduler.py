@@ -142,7 +142,9 @@ def test_a_loan_on_a_loaded_node_is_given_up_and_not_lent_again():
     for _ in range(5):
         bench.run(6)
         bench.commit()
-    assert (bench.where(job), len(bench.motives())) == ({"big": 6}, 1)
+    settled = bench.motives()
+    bench.run(30)
+    assert (bench.where(job), bench.motives()) == ({"big": 6}, settled)
 
 
 def test_a_load_is_not_taken_for_what_a_size_does():

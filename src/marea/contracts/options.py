@@ -1,5 +1,6 @@
 """Where a running job could go, and how fast it would be there. Its slowest rank sets its pace."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 from typing import Literal, TypeAlias
@@ -9,6 +10,8 @@ from msgspec import Struct
 from marea.contracts import room
 from marea.contracts.messages import Place
 from marea.contracts.weather import Weather
+from marea.model.allocation import Allocation
+from marea.scheduling.actions import Motive
 from marea.scheduling.floors import at_most
 from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
@@ -54,6 +57,29 @@ def best_move(job: Job, weather: Weather, plan: Plan, figure: Figure, here: floa
     if weather.uneven and job.id not in weather.cores and not plan.ledger.only_cores:
         moves += _among_nodes(job, weather, plan, figure, here)
     return max((one for one in moves if one.speed > here), key=attrgetter("speed"), default=None)
+
+
+def slowest(allocation: Allocation, weather: Weather) -> float:
+    return min(weather.speed(share.node).latest for share in allocation)
+
+
+def trim_loan(job: Job, weather: Weather, plan: Plan) -> None:
+    """Keep a job that is about to grow off slower nodes, unless it gains even with those."""
+    state = job.elastic
+    if not (state and job.spot and job.movable and state.target > job.ranks in job.sizes):
+        return
+    if job in plan.promised or job.id in weather.cores:
+        return
+    here, most = slowest(job.spot.allocation, weather), min(state.target, plan.ledger.room(job))
+    sizes = job.sizes[job.sizes.index(job.ranks) : bisect_right(job.sizes, most)]
+
+    def speed(ranks: int) -> float:
+        return slowest(plan.ledger.reshape(job, ranks).allocation, weather)
+
+    if len(sizes) > 1 and (there := speed(sizes[-1])) < here:
+        safe = sizes[bisect_left(sizes, True, 1, key=lambda ranks: speed(ranks) < here) - 1]
+        if there * speedup(job, sizes[-1]) <= here * speedup(job, safe):
+            plan.resize(job, safe, Motive("it was lent the idle cores that are as fast as its own"))
 
 
 def _among_cores(job: Job, weather: Weather, figure: Figure) -> Iterator[Move]:

@@ -5,6 +5,7 @@ is violated or a job's ranks drift apart, and opportunistically, whenever the jo
 own mechanism makes the move a migration or a swap.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from msgspec import Struct
 from marea.contracts import room, words
 from marea.contracts.messages import Reseat, Sensed, Skewed, Stay
 from marea.contracts.monitor import Contract, Monitor
-from marea.contracts.options import Figure, Move, best_move, speed_here, speedup
+from marea.contracts.options import Figure, Move, best_move, slowest, speed_here, trim_loan
 from marea.contracts.weather import Weather
 from marea.model.cluster import Cluster
 from marea.model.job import JobId, Mechanism
@@ -21,7 +22,6 @@ from marea.scheduling.actions import Action, Motive, Resize
 from marea.scheduling.choices import Rule
 from marea.scheduling.dispatch import Dispatch
 from marea.scheduling.events import Notice, Unbalanced
-from marea.scheduling.floors import at_most
 from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
 
@@ -33,8 +33,6 @@ PAYBACK = 2
 
 NOTICEABLE = 1.1
 """A job's cores have changed speed once they differ by this ratio."""
-
-_KEPT = Motive("it keeps its size")
 
 
 class Verdict(Struct, frozen=True):
@@ -71,7 +69,8 @@ class Rescheduler(Rule):
 
     def apply(self, plan: Plan) -> None:
         if self._weather.uneven and self._mode != "off":
-            self._refuse_harmful_loans(plan)
+            for job in plan.borrowers.values():
+                trim_loan(job, self._weather, plan)
         news, self._monitor.news = self._monitor.news, {}
         for job in news:
             state = job.elastic
@@ -84,7 +83,7 @@ class Rescheduler(Rule):
                 job = plan.jobs[action.job]
                 if job.spot and action.allocation != job.spot.allocation:
                     self._contract(job).split = None
-                    self._follow(job, self._slowest([one.node for one in action.allocation]))
+                    self._follow(job, slowest(action.allocation, self._weather))
 
     def leave(self, job: Job) -> None:
         self._requests.discard(job.id)
@@ -159,7 +158,7 @@ class Rescheduler(Rule):
             return Verdict(None, Motive("too little memory is free for a second generation"))
         left, cost, seats = self._time_left(job, now), self._monitor.cost(job), weather.seats(job)
         horizon = min(left, weather.horizon(seats, now))
-        if (horizon - cost) * (1 - 1 / gain) < PAYBACK * cost:
+        if not _pays(gain, horizon, cost):
             span = "left to run" if horizon == left else "of such a load to come"
             template = "with about {} {} (estimated), a move would save less than {} times the {}"
             figured = format_duration(horizon), span, PAYBACK, format_duration(cost)
@@ -181,6 +180,9 @@ class Rescheduler(Rule):
         if move and move.speed > balanced:
             self._requests.add(job.id)
             return
+        horizon, cost = weather.horizon(seats, now), self._monitor.cost(job)
+        if self._mode != "off" and not _pays(1 + finding.excess, horizon, cost):
+            return  # the load should be gone before a new split has paid
         self._rebalance(finding, now)
         if job.elastic and job.elastic.next:
             contract.split = speeds
@@ -196,21 +198,6 @@ class Rescheduler(Rule):
         self._contract(job).split = None
         return True
 
-    def _refuse_harmful_loans(self, plan: Plan) -> None:
-        """More ranks on slower nodes may make a job slower, since all wait for those."""
-        for job in plan.borrowers.values():
-            state = job.elastic
-            assert state
-            if not (job.spot and job.movable and state.target > job.ranks in job.sizes):
-                continue
-            if job in plan.promised or job.id in self._weather.cores:
-                continue
-            here = self._slowest(room.nodes_of(job))
-            ranks = at_most(job.sizes, min(state.target, plan.ledger.room(job)))
-            there = self._slowest([one.node for one in plan.ledger.reshape(job, ranks).allocation])
-            if there < here and there * speedup(job, ranks) <= here:
-                plan.resize(job, job.ranks, _KEPT)
-
     def _follow(self, job: Job, speed: float) -> None:
         """Keep the step times that resizing goes by in line with the speed of the job's cores, lest
         a load or a move be taken for what a size does."""
@@ -221,9 +208,6 @@ class Rescheduler(Rule):
             if pace:
                 pace.steps = {size: step * before / speed for size, step in pace.steps.items()}
                 pace.reports = [step * before / speed for step in pace.reports]
-
-    def _slowest(self, nodes: Sequence[str]) -> float:
-        return min(self._weather.speed(node).latest for node in nodes)
 
     def _time_left(self, job: Job, now: Seconds) -> Seconds:
         """A program that does not count its steps is taken to be half-way."""
@@ -238,3 +222,7 @@ class Rescheduler(Rule):
 
     def _contract(self, job: Job) -> Contract:
         return self._monitor.contracts.get(job.id) or Contract(0.0)
+
+
+def _pays(gain: float, horizon: Seconds, cost: Seconds) -> bool:
+    return horizon == math.inf or (horizon - cost) * (1 - 1 / gain) >= PAYBACK * cost

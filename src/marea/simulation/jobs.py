@@ -38,6 +38,8 @@ LEAST_SKEW = 1.05
 PAYBACK = 2
 """As a supervisor does, a job asks to be rebalanced once that would have made it so much faster for
 so many readings, and would save so many times its pause."""
+SOON = 4
+"""Its patience doubles when one rebalancing follows another within so many times that patience."""
 
 
 class Running(Struct):
@@ -56,6 +58,9 @@ class Running(Struct):
     split: dict[str, float] | None = None
     """The nodes' speeds, as they were when it was last rebalanced."""
     skewed: int = 0
+    patience: int = SKEWED_READINGS
+    settled: int = 0
+    """Readings: for which it has been skewed, must be, and since its last rebalancing."""
 
     def advance(self, now: Seconds) -> None:
         if now > self.since:
@@ -128,6 +133,10 @@ class Jobs:
         state.limit_end += pause
         if self._load:
             state.split = self._speeds_of(state) if allocation == state.allocation else None
+            if state.split:
+                soon = state.settled < SOON * state.patience
+                state.patience = state.patience * 2 if soon else state.patience // 2
+                state.patience, state.settled = max(state.patience, SKEWED_READINGS), 0
             state.skewed = 0
         state.allocation = allocation
         state.rate = self._rate(job, state, action.ranks)
@@ -200,8 +209,9 @@ class Jobs:
     def _judge_balance(self, job: JobId, state: Running, left: Seconds, now: Seconds) -> None:
         speeds, split, shares = self._speeds_of(state), state.split, state.allocation
         gain = _mean(speeds, shares) / self._pace(state, self.speeds)
+        state.settled += 1
         state.skewed = state.skewed + 1 if gain >= LEAST_SKEW else 0
-        if state.skewed >= SKEWED_READINGS and left * (1 - 1 / gain) >= PAYBACK * self._pause:
+        if state.skewed >= state.patience and left * (1 - 1 / gain) >= PAYBACK * self._pause:
             paces = [speeds[one.node] / (split[one.node] if split else 1) for one in shares]
             rank = sum(share.ranks for share in shares[: paces.index(min(paces))])
             self._engine.handle(Skewed(Unbalanced(job, rank, gain - 1)), now)
