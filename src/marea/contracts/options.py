@@ -83,7 +83,8 @@ def trim_loan(job: Job, weather: Weather, plan: Plan) -> None:
 
 
 def _among_cores(job: Job, weather: Weather, figure: Figure) -> Iterator[Move]:
-    if not (own := weather.cores.get(job.id)):
+    own = weather.cores.get(job.id, ())
+    if not (job.spot and len(own) == job.spot.cores):  # else it was read in mid-resize
         return
     speeds = {core: getattr(weather.speed(core), figure) for core in (*own, *weather.free_cores())}
     slowest = sorted(speeds.values(), reverse=True)[len(own) - 1]
