@@ -58,7 +58,7 @@ def test_the_job_that_should_be_shorter_goes_first_whatever_its_limit():
         bench.submit(1, HOUR),
         bench.submit(1, DAY, user="bo"),
     )
-    assert "should run for 10 s (estimated)" in bench.why(quick)
+    assert "should run for 10 s (estimated from" in bench.why(quick)
     bench.advance(HOUR / 2)
     bench.end(running)
     assert list(bench.held) == [quick]
