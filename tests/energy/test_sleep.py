@@ -77,3 +77,13 @@ def test_a_long_malleable_job_wakes_nodes_to_grow():
         "elastic",
     )
     assert (result.runs[1].ranks, result.runs[1].resizes[-1].ranks) == (1, 4)
+
+
+def test_rounding_never_wakes_the_engine_for_ever_at_one_instant():
+    start = 1444.2
+    assert start - 420.1 + 420.1 < start
+    bench = PowerBench(site(2, sleep=True, boot_seconds=420.1, busy_watts=75))
+    bench.submit(1, start)
+    bench.submit(2, 100)
+    bench.advance(start - 1)
+    assert bench.booting == {"n2"}

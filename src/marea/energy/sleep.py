@@ -119,7 +119,7 @@ class SleepRule(Rule):
         for reservation in self._next_reservations(plan, ledger):
             assert isinstance(reservation.spot, NodeSpot)
             start, nodes = reservation.start, reservation.spot.nodes
-            if start > now + self._horizon:
+            if start - self._horizon > now:
                 plan.wake_at(start - self._horizon)
                 continue
             if self._reserved is None:
@@ -145,7 +145,8 @@ class SleepRule(Rule):
             if job.reservation:
                 continue
             soonest = plan.stock.shadow(job.cores)[0] if job.cores > plan.stock.free else plan.now
-            if soonest > plan.now + self._horizon:
+            # As it is asked for: another rounding could wake the engine for ever at one instant.
+            if soonest - self._horizon > plan.now:
                 plan.wake_at(soonest - self._horizon)
             elif reservation := ledger.timeline(plan.now).reserve(job, plan.now):
                 yield reservation
