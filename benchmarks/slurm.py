@@ -1,10 +1,11 @@
 """marea on a real, busy Slurm cluster. It needs root, as `scripts/slurm-cluster` does.
 
     python -m benchmarks.slurm turnaround   # one job three ways, among another user's jobs
+    python -m benchmarks.slurm bounds       # the same, worked out with no cost for anything
     python -m benchmarks.slurm polling      # calls to Slurm with one job, and with a hundred
     python -m benchmarks.slurm outliving    # a job of three times the partition's limit
 
-Each case has a cluster of its own, and all run at once. Steps sleep in proportion to 1 / ranks in
+Each case has a cluster of its own. Steps sleep in proportion to 1 / ranks in
 place of computing, since eight nodes share this machine's cores; launches and transfers are real.
 """
 
@@ -22,11 +23,11 @@ from benchmarks.figures import figure
 from tests.backends.slurm.cluster import HEAT, MPIS, PACED, Cluster, obstacle, undisturbed
 
 SMALLEST, LARGEST = 2, 6
-WORK, STEPS = 480, 120
+WORK, STEPS = 480, 400
 """In node-seconds: four minutes at the smallest size."""
 LOAD, HORIZON = 0.6, 300
-STAGGER_SECONDS = 4
-"""Between the starts of clusters, which would otherwise wait for each other's cores."""
+AT_ONCE = 8
+"""Clusters. With many more, launches wait for this machine's cores, and that is what is timed."""
 WAYS = ("absent", "smallest", "largest", "marea")
 
 
@@ -118,11 +119,10 @@ def turnaround(options):
     cases = [(seed, way) for seed in options.seeds for way in WAYS]
 
     def run(case):
-        time.sleep(STAGGER_SECONDS * cases.index(case))
         print(*case, result := one_turnaround(*case, options.mpi), file=sys.stderr)
         return result
 
-    with ThreadPoolExecutor(len(cases)) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         runs = pool.map(run, cases)
         results = dict(zip(cases, runs, strict=True))
 
@@ -142,6 +142,28 @@ def turnaround(options):
             mean("marea", 0) / mean(way, 0),
             at_most=1,
         )
+
+
+def costless(seed):
+    """The turnaround on whatever the others leave free, and that at the largest size."""
+    waiting, running, second, done = other_jobs(seed), [], 0, 0
+    free, ends = SMALLEST, sorted((end, nodes) for at, nodes, end in waiting if at == 0)
+    start = next(end for end, nodes in ends if (free := free + nodes) >= LARGEST)
+    while done < WORK:
+        running = [(end, nodes) for end, nodes in running if end > second]
+        taken = sum(nodes for _, nodes in running)
+        while waiting and waiting[0][0] <= second and taken + waiting[0][1] <= 8 - SMALLEST:
+            _, nodes, seconds = waiting.pop(0)
+            running.append((second + seconds, nodes))
+            taken += nodes
+        second, done = second + 1, done + min(LARGEST, 8 - taken)
+    return second, start + WORK / LARGEST
+
+
+def bounds(options):
+    for name, seeds in (("these seeds", options.seeds), ("300 seeds", range(300))):
+        malleable, largest = map(fmean, zip(*map(costless, seeds), strict=True))
+        figure(f"estimated, {name}: malleable", malleable, " s", detail=f"largest: {largest:.0f} s")
 
 
 def calls_a_minute(count):
@@ -186,10 +208,10 @@ def outliving(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (turnaround, polling, outliving)}
+    parts = {part.__name__: part for part in (turnaround, bounds, polling, outliving)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", nargs="?", choices=parts)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 11))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 13))
     parser.add_argument("--mpi", choices=MPIS, default="MPICH")
     options = parser.parse_args()
     if cause := obstacle():

@@ -63,6 +63,13 @@ def test_jobs_that_come_one_by_one_add_a_request_only_when_it_doubles_the_rest()
     assert [ask.max_nodes for ask in site.asks] == [1, 1, 2, 4]
 
 
+def test_nothing_more_is_asked_for_once_every_node_is_leased():
+    site = Site(machines=nodes(2, 1))
+    site.submit(spec(1, MINUTE), count=10)
+    site.grant("n1", "n2")
+    assert len(site.asks) == 1
+
+
 def test_a_job_that_cannot_run_yet_asks_for_nothing():
     site = Site()
     held = site.submit(spec(hold=True))

@@ -145,9 +145,10 @@ class Shopping:
         alike = [other for other in needs if covers(least, other)]
         supply = sum(lease.size for lease in awaited)
         lacking = math.ceil(sum(other.most for other in alike))
-        if awaited or need.loan:
-            lacking = min(lacking, len(need.suitable - self._held.lease_of.keys()))
-        lacking -= supply
+        # A node that is ours is worth asking for again only if its lease ends too soon.
+        ours = self._held.lasting(need.suitable, self._now + need.must_last)
+        ours |= self._held.lease_of.keys() if awaited or need.loan else set()
+        lacking = min(lacking, len(need.suitable - ours)) - supply
         # A second request goes in only if it at least doubles the first.
         if lacking < max(supply, 1) or len(self._coming) >= MAX_REQUESTS:
             return None
