@@ -50,6 +50,7 @@ class Life(Bench):
                 job.narrowed = low, high
             case events.Resizable(_, ready):
                 job.run.resizable = ready
+                job.run.set_up = job.run.set_up or self.now - job.run.started
             case events.Requested(_, ranks):
                 job.run.wishes, job.requests = 1, (RequestRecord(self.now, ranks, "pending", None),)
             case events.Resized(_, pause):

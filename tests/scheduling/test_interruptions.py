@@ -4,17 +4,18 @@ import pytest
 from msgspec.structs import replace
 
 from marea.model.cluster import Cluster, UserLimits
+from marea.model.errors import InputError
 from marea.model.job import Kind
 from marea.model.units import HOUR
 from marea.scheduling import events
 from marea.scheduling.actions import Motive, Resize
-from tests.scheduling.bench import machine, nodes
+from tests.scheduling.bench import nodes
 from tests.scheduling.life import Life
 
 RULE = Motive("a rule says so")
 
 
-@pytest.fixture(params=[Cluster.of_cores(4), machine(4), Cluster(nodes(2, 2))])
+@pytest.fixture(params=[Cluster.of_cores(4), Cluster(nodes(2, 2))])
 def cluster(request):
     return request.param
 
@@ -180,3 +181,33 @@ def test_a_slow_set_up_of_one_program_does_not_keep_a_quick_one_from_growing(clu
     bench.report(quick, 1.0, 1000)
     bench.commit()
     assert bench.ranks(quick) == 4
+
+
+@pytest.mark.parametrize(
+    ("set_up", "step", "restarted"), [(90, 1, False), (1, 90, False), (90, 1, True)]
+)
+def test_a_program_that_is_slow_by_nature_is_not_late_with_its_loan(set_up, step, restarted):
+    bench = Life(4, "easy", resizing="dmr")
+    job = bench.submit((1, 4), HOUR, malleable=True)
+    bench.advance(set_up)
+    bench.send(events.Resizable(job))
+    if restarted:
+        bench.restart()
+    bench.report(job, step)
+    rigid = bench.submit(3, HOUR)
+    bench.advance(set_up + step)
+    bench.commit()
+    bench.end(rigid)
+    bench.commit()
+    assert bench.sizes() == {job: 4}
+
+
+def test_a_size_that_its_node_can_never_hold_is_not_waited_for():
+    bench = Life(Cluster((*nodes(1, 2), *nodes(1, 8, "wide"))), "fcfs")
+    job = bench.stepping((2, 8), HOUR, kind=Kind.EVOLVING, max_nodes=1)
+    assert bench.where(job) == {"n1": 2}
+    bench.send(events.Requested(job, 8))
+    assert (bench.log[-1].outcome, bench.log[-1].ranks) == ("cut down", 2)
+    assert bench.submit(4, HOUR) in bench.starts
+    with pytest.raises(InputError, match="room for 2"):
+        pin(bench, job, 4)

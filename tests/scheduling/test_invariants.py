@@ -117,7 +117,8 @@ def rest(bench):
             continue
         assert not state.pinned
         assert job.ranks in job.sizes, "a job stays outside its range"
-        assert state.enlargement or job.ranks >= engine.loans.floors.wanted(job)[0]
+        low = engine.loans.floors.wanted(job)[0]
+        assert state.enlargement or not job.ranks < low <= engine.ledger.most_in_place(job)
         assert state.enlargement or state.asked is None, "a request is never answered"
         assert state.enlargement or not any(
             one.outcome in ("pending", "deferred") for one in bench.stored[job.id].requests

@@ -129,6 +129,10 @@ class CoreLedger:
         free = self._vacant - self._promised
         return own.ranks + (free // own.shape.cores_per_rank if free > 0 else 0)
 
+    def most_in_place(self, job: Job) -> int:
+        assert job.elastic
+        return max(job.elastic.options[-1], job.ranks)
+
     def spare_cores(self) -> int:
         spare = self.cores.free - self._lent
         return 0 if self._drained and spare > 0 else spare

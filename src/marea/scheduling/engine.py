@@ -13,7 +13,7 @@ from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobSpec, JobState, Kind, Request
 from marea.model.sizes import describe_sizes
-from marea.model.units import Seconds
+from marea.model.units import Seconds, plural
 from marea.scheduling import events
 from marea.scheduling.actions import Action, Answer, Motive
 from marea.scheduling.catalogue import REMEMBERED, Catalogue
@@ -273,6 +273,7 @@ class Engine:
         if job.id in self.gates.watchers:
             self.gates.note(job.id, JobState.RUNNING, now)
         if job.elastic:
+            job.elastic.resize_seconds = event.set_up
             self.loans.adopt(job, floor, event.resizing_to, event.unfit, now)
         self.next_wakeup = now
 
@@ -346,6 +347,12 @@ class Engine:
         if not job.spot:
             self._change_waiting(job, job.spec, narrowed, now)
         elif job.elastic:
+            most = self.ledger.most_in_place(job)
+            if not any(low <= size <= min(high, most) for size in sizes):
+                raise InputError(
+                    f"job {job.id} has room for {plural(most, 'rank')} where it runs, however "
+                    "many other jobs end; ask for fewer, or requeue it"
+                )
             job.narrowed, job.sized, self._changed = narrowed, False, True
             self.loans.narrow(job, now)
         elif not low <= job.ranks <= high:
@@ -364,6 +371,7 @@ class Engine:
             for learner in self.policy.learners:
                 learner.observe(event, job, now)
             if job.elastic and now != job.elastic.changed:
+                job.elastic.step_seconds = event.step_seconds
                 self._changed |= now >= self._last_pass + RECONSIDER
 
     def _requested(self, event: events.Requested, now: Seconds) -> None:

@@ -150,9 +150,6 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
     if job.suspending:
         yield f"It runs on {ranks}, and has been told to save its state and stop."
         return
-    if not state and job.spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING):
-        yield f"It runs on {ranks}, and keeps that size: the cluster has changed under it."
-        return
     if not state:
         cause = "it was not submitted as malleable"
         if job.spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING):

@@ -58,6 +58,11 @@ class Floors:
         assert state
         assert job.base
         low, high = self.wanted(job)
+        if low > state.floor and low > (most := self._ledger.most_in_place(job)):
+            # To queue for what can never come would only hold up the jobs behind.
+            state.wish = state.wish and most
+            low, high = self.wanted(job)
+            low = low if low <= most else state.floor
         if state.enlargement and not state.pinned and state.enlargement.sizes == self._lack(job):
             return self.limit_sizes(job)  # it keeps its place in the queue
         self.withdraw(job)

@@ -73,6 +73,8 @@ class Elasticity(Struct, eq=False):
     """What the policy has learnt of its speed."""
     resize_seconds: Seconds = 0.0
     """How long its latest resize took, from the order to the first step after it."""
+    step_seconds: Seconds = 0.0
+    """How long its latest steps took. A resize waits for one to end."""
 
 
 class Job(Struct, eq=False):

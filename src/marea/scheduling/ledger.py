@@ -74,6 +74,9 @@ class Ledger(Protocol):
     def room(self, job: Job) -> int:
         """The most ranks that the job could have now, taking nothing that is held or promised."""
 
+    def most_in_place(self, job: Job) -> int:
+        """The most ranks that the job could have without leaving its base, if it ran alone."""
+
     def spare_cores(self) -> int:
         """Those neither held nor in a base, once the resizes under way are done."""
 

@@ -18,8 +18,8 @@ from marea.scheduling.floors import Floors, at_most
 from marea.scheduling.job import Elasticity, Job
 
 PATIENCE: Seconds = 20
-"""How long a job may take to reach `steps()` or to resize, beyond twice its last time, before its
-loan is planned as held."""
+"""How long a job may take to reach `steps()` or to resize, beyond twice its last time and two of
+its steps, before its loan is planned as held."""
 
 FIRST_RETRY: Seconds = 10
 LAST_RETRY: Seconds = 3600
@@ -205,10 +205,12 @@ class Loans:
     def set_ready(self, job: Job, ready: bool, now: Seconds) -> None:
         state = job.elastic
         assert state
+        if ready and not (state.ready or state.resize_seconds):
+            state.resize_seconds = now - state.changed  # a new generation sets up as slowly
         state.ready = ready
         if not (state.next or state.failure):
-            if ready and self.deadlines.pop(job, None) is not None:
-                state.resize_seconds = now - state.changed  # a new generation sets up as slowly
+            if ready:
+                self.deadlines.pop(job, None)
             self._repin(job, not ready, now)
 
     def narrow(self, job: Job, now: Seconds) -> None:
@@ -235,9 +237,10 @@ class Loans:
             self._repin(job, True, now)
 
     def watch(self, job: Job, now: Seconds) -> None:
-        assert job.elastic
-        job.elastic.changed = now
-        self.deadlines[job] = now + PATIENCE + 2 * job.elastic.resize_seconds
+        state = job.elastic
+        assert state
+        state.changed = now
+        self.deadlines[job] = now + PATIENCE + 2 * (state.resize_seconds + state.step_seconds)
 
     def revoke(self, job: Job, now: Seconds) -> None:
         """A promised job goes back to its place in the queue."""

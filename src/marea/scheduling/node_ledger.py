@@ -195,6 +195,15 @@ class NodeLedger:
     def room(self, job: Job) -> int:
         return self.reshape(job, job.sizes[-1]).ranks
 
+    def most_in_place(self, job: Job) -> int:
+        assert job.base
+        shape, (own, use) = job.base.shape, self.table.unfold(job.base)
+        room = self.table.room(shape, self.table.capacity - use, None, own).clip(0)
+        others = np.sort(room[own == 0])[::-1]
+        if shape.max_nodes:
+            others = others[: max(0, shape.max_nodes - np.count_nonzero(own))]
+        return job.base.ranks + int(room[own > 0].sum() + others.sum())
+
     def spare_cores(self) -> int:
         spare = self._spare[CORES]
         return int(spare.sum() if self._all_open else np.minimum(spare, spare * self._open).sum())

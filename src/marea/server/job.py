@@ -78,6 +78,8 @@ class Run(Struct, omit_defaults=True):
     """The latest generation that was a move to other cores."""
     resizable: bool = False
     blocked_by: str | None = None
+    set_up: Seconds = 0.0
+    """How long its latest generation took to reach its steps."""
     paused: Seconds = 0.0
     pace: Pace | None = None
     gigahertz: float | None = None

@@ -59,6 +59,7 @@ def on_report(queue: Queue, report: Report) -> None:
 
 def _on_stepping(queue: Queue, job: Job, run: Run, report: Stepping) -> None:
     run.resizable, run.blocked_by = report.blocked_by is None, report.blocked_by
+    run.set_up = run.set_up or queue.now() - run.started
     queue.tell(Resizable(job.id, run.resizable))
     queue.save(job)
 
@@ -92,6 +93,7 @@ def _on_committed(queue: Queue, job: Job, run: Run, report: Committed) -> None:
     queue.switches.tune(job)
     run.allocation, run.resizing = target, None
     run.paused += report.pause or 0.0
+    run.set_up = report.preparation + (report.pause or 0.0)
     queue.tell(Resized(job.id, report.pause or 0.0, report.preparation))
     queue.save(job)
 
