@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from marea.model.cluster import Cluster, UserLimits
+from marea.model.cluster import Cluster, Partition, UserLimits
 from marea.model.errors import InputError
 from marea.model.job import Kind
 from marea.model.units import HOUR
@@ -211,3 +211,14 @@ def test_a_size_that_its_node_can_never_hold_is_not_waited_for():
     assert bench.submit(4, HOUR) in bench.starts
     with pytest.raises(InputError, match="room for 2"):
         pin(bench, job, 4)
+
+
+def test_a_running_job_keeps_the_default_limit_that_it_was_started_with():
+    def cluster(default_time):
+        return Cluster(nodes(1, 2), (Partition("main", ("n1",), default_time=default_time),))
+
+    bench = Life(cluster(HOUR))
+    bench.submit(2)
+    waiting, bench.cluster = bench.submit(2), cluster(60)
+    bench.restart()
+    assert bench.outlook(waiting).expected_start == HOUR

@@ -259,6 +259,10 @@ class Engine:
         self.jobs[job.id], self._changed = job, True
         job.started, job.paused = event.started, event.paused
         job.gigahertz = event.gigahertz
+        if event.time_limit is not None and not event.gigahertz:  # else it is stretched already
+            job.cohort = replace(
+                cohort, demand=replace(demand, time_limit=event.time_limit or None)
+            )
         if spec.application:
             self.planning.adopt(job)
         self.quotas.count_queued(job, +1)

@@ -41,6 +41,8 @@ class Adopted(Struct):
     unfit: tuple[int, ...] = ()
     """The sizes at which its program has proved unable to run."""
     gigahertz: float | None = None
+    time_limit: Seconds | None = None
+    """The one that it was started with, or 0 for none, where that was its partition's default."""
     set_up: Seconds = 0.0
     """How long a new generation of it should take to get going."""
     kept_at: int = 0

@@ -72,6 +72,7 @@ def introduce(engine: Engine, job: Job, ended: dict[JobId, JobState], now: Secon
                 target,
                 run.unfit,
                 gigahertz=run.gigahertz,
+                time_limit=(run.time_limit or 0) if spec.request.time_limit is None else None,
                 set_up=run.set_up,
                 kept_at=job.narrowed[0] if job.narrowed else 0,
             ),
