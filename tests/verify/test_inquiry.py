@@ -77,6 +77,16 @@ def test_rounding_that_depends_on_the_size_is_told_from_a_mistake(tmp_path):
     check(tmp_path, body, "--rtol", "1e-12", sizes="1-2", expect=0)
 
 
+def test_an_offset_that_only_balancing_would_make_wrong_is_found(tmp_path):
+    body = """
+        state = marea.State(u=marea.Block(u))
+        for step in state.steps(3):
+            u += comm.rank * 12 // comm.size + np.arange(len(u))
+    """
+    assert "only when marea.split is uneven" in check(tmp_path, body, sizes="2")
+    check(tmp_path, body, "--even", sizes="2", expect=0)
+
+
 def test_chance_is_not_blamed_on_the_resize(tmp_path):
     body = """
         state = marea.State(u=marea.Block(u))

@@ -33,6 +33,7 @@ SHOWN_NAMES = 8
 @click.option("-n", "--ntasks", default="1-4", metavar="MIN-MAX", help="Sizes; by default 1-4.")
 @click.option("--sizes", metavar="RULE", help="Only these of them, as in `submit`.")
 @click.option("--swap", is_flag=True, help="Resize by swap, in one launch.")
+@click.option("--even", is_flag=True, help="Keep marea.split even, as --balance off does.")
 @click.option(
     "--rtol", type=float, default=0.0, metavar="X", help="Allow this relative difference."
 )
@@ -47,6 +48,7 @@ def verify(
     ntasks: str,
     sizes: str | None,
     swap: bool,
+    even: bool,
     rtol: float,
     atol: float,
     ignore: tuple[str, ...],
@@ -64,6 +66,7 @@ def verify(
     \b
       marea verify -n 1-4 -- python heat.py --steps 100
     """
+    from marea.protocol.runtime import WEIGHTS
     from marea.verify.comparison import Rules
     from marea.verify.inquiry import Inquiry
     from marea.verify.values import Tolerance
@@ -88,8 +91,9 @@ def verify(
         if keep:
             _make(keep)
         mechanism = Mechanism.SWAP if swap else Mechanism.RESTART
+        uneven = not even and WEIGHTS not in os.environ
         verdict = Inquiry(
-            command, folder, Path(home).resolve(), allowed, mechanism, rules, _tell
+            command, folder, Path(home).resolve(), allowed, mechanism, rules, _tell, uneven=uneven
         ).run()
     if as_json:
         print_json(verdict)

@@ -53,6 +53,8 @@ class Inquiry:
         mechanism: Mechanism,
         rules: Rules,
         progress: Callable[[str], None],
+        *,
+        uneven: bool,
     ) -> None:
         """`home` is an empty folder for all the runs; `folder` is only read."""
         self._origin = home / "inputs"
@@ -60,6 +62,7 @@ class Inquiry:
         self._command = scratch.anchored(command, folder, self._origin)
         self._home, self._sizes, self._mechanism = home, sizes, mechanism
         self._rules, self._progress = rules, progress
+        self._uneven = uneven
         self._numbers = count(1)
 
     def run(self) -> Verdict:
@@ -125,6 +128,7 @@ class Inquiry:
         resizes: dict[int, int],
         *,
         keep: bool = False,
+        even: bool = False,
     ) -> Comparison:
         """Run beside `reference`, as far as that went and they agree."""
         comparison = Comparison(reference, self._rules)
@@ -138,6 +142,7 @@ class Inquiry:
 
         trial = self._trial(name, ranks, lambda _: reference.probes)
         trial.resizes, trial.goes_on = resizes, goes_on
+        trial.uneven = self._uneven and not even
         trial.mechanism = self._mechanism if resizes else Mechanism.RESTART
         trial.patience = PATIENCE_FACTOR * self._reference.seconds + PATIENCE_SECONDS
         comparison.conclude(trial.run())
@@ -174,7 +179,8 @@ class Inquiry:
 
         def differs(what: str, ranks: int, steps: dict[int, int]) -> bool:
             self._progress(f"to find the cause, running {what}")
-            control = self._follow(reference, f"control-{next(self._numbers)}", ranks, steps)
+            name = f"control-{next(self._numbers)}"
+            control = self._follow(reference, name, ranks, steps, even=True)
             # A difference that comes only later has another cause.
             in_time = horizon is None or (control.agreed_before < horizon)
             # One in the state ends the run, before its output can show another.
@@ -189,6 +195,9 @@ class Inquiry:
         before = [ranks for step, ranks in resizes.items() if horizon is None or step < horizon]
         other = next((ranks for ranks in reversed(before) if ranks != first), first)
         if other == first or not differs(f"undisturbed on {plural(other, 'rank')}", other, {}):
+            weighted = self._uneven and max(before, default=1) > 1
+            if weighted and not differs("resized with even splits", first, resizes):
+                return _BY_THE_WEIGHTS
             return _BY_THE_SPLIT
         gap = max(1.0 if (gap := each.relative_difference) is None else gap for each in findings)
         words = f"The result depends on the rank count: runs on {first} and {other} ranks differ "
@@ -200,7 +209,8 @@ class Inquiry:
         else:
             words += (
                 "even without a resize. If that is meant, as when each rank prints a line or draws "
-                f"its own random numbers, use --ignore, or verify at one size with -n {other}."
+                "its own random numbers, use --ignore, or verify at one size with "
+                f"-n {other} --even."
             )
         return words
 
@@ -233,6 +243,11 @@ _LEFT_OUT_OR_REPEATED = (
     "A resize to the same size does it too. Either a variable is missing from the state, or "
     "something between State and steps(), or in a `finally` block, is written again by each "
     "generation; do that only `if not marea.resumed()`."
+)
+_BY_THE_WEIGHTS = (
+    "It happens only when marea.split is uneven, as the queue makes it to balance a job. Take no "
+    "offset or count from the rank count: gather the ranks' rows. If it is only rounding, allow "
+    "for it with --rtol. Or submit with --balance off, and verify with --even."
 )
 _BY_THE_SPLIT = (
     "It happens only when the size changes. The state holds something that was derived from the "

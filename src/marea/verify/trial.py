@@ -43,6 +43,8 @@ class Trial:
     resizes: dict[int, int] = field(default_factory=dict)
     """The new size, before each of some of those steps."""
     mechanism: Mechanism = Mechanism.RESTART
+    uneven: bool = False
+    """After a resize, `marea.split` is weighted, as the balancer may make it."""
     goes_on: Callable[["Trial", int], bool] = lambda _trial, _step: True
     """Asked after each probe."""
     patience: Seconds = math.inf
@@ -96,7 +98,7 @@ class Trial:
             probing, ahead = step in ahead, [later for later in ahead if later > step]
             if probing:
                 if swapping and step in self.resizes:
-                    current.send(runtime.Swap, step, self.resizes[step], [])
+                    current.send(runtime.Swap, step, self.resizes[step], self._weights(step))
                 sizes = self._probe(current, step).sizes
                 for name, size in before[1].items() if before else ():
                     if before and sizes.get(name, 0) < size:
@@ -113,6 +115,10 @@ class Trial:
         self.steps = said.step if isinstance(said, runtime.Left) else None
         self._see_off(current, "the program")
         self.finished = True
+
+    def _weights(self, step: int) -> list[int]:
+        """The last rank is the heavy one, since an even split gives its odd rows to the first."""
+        return [2] * (self.resizes[step] - 1) + [3] if self.uneven else []
 
     def _start(self, number: int, ranks: int, variables: dict[str, str]) -> Process:
         process = Process(
@@ -136,7 +142,8 @@ class Trial:
         what = f"the resize to {plural(ranks, 'rank')} before step {step}"
         old.send(runtime.Retire)
         self._see_off(old, f"the old generation, in {what},")
-        new = self._start(old.number + 1, ranks, {})
+        weights = ",".join(map(str, self._weights(step)))
+        new = self._start(old.number + 1, ranks, {runtime.WEIGHTS: weights} if weights else {})
         ready = self._answer(new, runtime.Ready, what)
         assert isinstance(ready, runtime.Ready)
         new.await_marks(ready.marks)
