@@ -51,6 +51,7 @@ for step in state.steps():
     assert len(history) == step
     assert comm.rank or state.last == step - 1
     state.u += 1
+    state.records["id"] += 0
     state.visits += len(rows)
     state.draws.append(state.rng.random())
     state.last = step

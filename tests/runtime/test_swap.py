@@ -80,3 +80,33 @@ def test_a_layout_that_only_the_set_up_can_make_is_refused_by_name(stage, one_ac
     code, printed = generation.finish()
     assert code != 0
     assert "stepped" not in printed
+
+
+def test_a_checkpoint_keeps_the_files_of_spares_which_may_have_asked_for_one(stage, one_active):
+    program = """
+import time, marea
+from mpi4py import MPI
+marea.on_resize(lambda comm: None)
+state = marea.State()
+log = marea.open(f"log.{MPI.COMM_WORLD.rank}", "w")
+marea.checkpoint()
+for step in state.steps():
+    print(step, file=log)
+    marea.comm().Barrier()
+    time.sleep(0.005)
+"""
+    old = stage.start(2, "-c", program)
+    old.expect(protocol.Due)
+    old.tell(protocol.Continue(old.number))
+    swap(old, 2)
+    swap(old, 1)
+    written = (stage.folder / "log.1").read_text()
+    paused = stage.pause(old, "saved")
+    old.tell(protocol.Retire(old.number))
+    old.finish()
+    new = stage.prepare(2, "-c", program)
+    stage.fetch(new, paused)
+    new.tell(protocol.Go(new.number))
+    new.expect(protocol.Entered)
+    assert written
+    assert (stage.folder / "log.1").read_text() == written

@@ -23,6 +23,8 @@ class _Known:
     inherited: dict[str, Output] = {}  # noqa: RUF012
     opened: dict[str, bool] = {}  # noqa: RUF012
     """By this rank: whether a new generation would add to the file, even if it were closed."""
+    asleep: dict[str, bool] = {}  # noqa: RUF012
+    """Under `swap`, the files of ranks that have gone to sleep, and whether each is open."""
     handles: "weakref.WeakKeyDictionary[IO[Any], str]" = weakref.WeakKeyDictionary()  # noqa: RUF012
 
 
@@ -68,12 +70,19 @@ def flush() -> dict[str, bool | None]:
 def combine(flushed: list[dict[str, bool | None]]) -> dict[str, bool]:
     """The files to go on with, and whether each is open. One that no rank has opened is kept."""
     touched = set().union(*flushed)
-    paths = {path: each.is_open for path, each in _Known.inherited.items() if path not in touched}
+    earlier = {path: each.is_open for path, each in _Known.inherited.items()} | _Known.asleep
+    paths = {path: is_open for path, is_open in earlier.items() if path not in touched}
     for report in flushed:
         for path, is_open in report.items():
             if is_open is not None:
                 paths[path] = is_open or paths.get(path, False)
     return paths
+
+
+def remember(flushed: list[dict[str, bool | None]]) -> None:
+    """Of ranks that are going to sleep, and so will miss the checkpoints."""
+    for report in flushed:
+        _Known.asleep |= {path: state for path, state in report.items() if state is not None}
 
 
 def measure(paths: dict[str, bool]) -> dict[str, Output]:

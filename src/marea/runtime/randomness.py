@@ -38,7 +38,8 @@ def rng(seed: int) -> np.random.Generator:
 
 def resume_at(step: int) -> None:
     _Process.first_step = step
-    for generator in _Process.made_in_setup:
+    while _Process.made_in_setup:  # Once only: a swap at this step would make them repeat.
+        generator = _Process.made_in_setup.pop()
         assert generator.seed is not None
         np.random.Generator.__init__(generator, _bits(generator.seed))
 

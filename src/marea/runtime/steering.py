@@ -4,7 +4,7 @@ import os
 import time
 
 from marea.protocol import runtime as protocol
-from marea.runtime import requests
+from marea.runtime import requests, saving
 from marea.runtime.fields import Fields
 from marea.runtime.launch import Launch
 from marea.runtime.link import Link
@@ -63,6 +63,8 @@ class Steering:
     def _send_spares_to_sleep(self, step: int, active: int) -> int:
         from marea.runtime.swap import Swapper  # It loads every layout.
 
+        # A spare wakes when the others have long since taken a checkpoint that the set-up wanted.
+        saving.Wanted.by_program &= self._world.rank < active
         try:
             self._swapper = Swapper(self._world, self._fields, self._launch.token)
             step = self._swapper.swap(step, active, Shares.weights)

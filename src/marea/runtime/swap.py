@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 from mpi4py import MPI
 from msgspec import Struct
 
-from marea.runtime import active, chunk_loads, handover, randomness, swap_fields, waiting
+from marea.runtime import active, chunk_loads, handover, outputs, randomness, swap_fields, waiting
 from marea.runtime.fields import Fields
 from marea.runtime.manifest import Manifest
 from marea.runtime.refusal import Refusal
@@ -44,6 +44,8 @@ class Swapper:
         """The step to go on with: a later one on a rank that has slept. Raises `Refusal`."""
         world, fields = self._world, self._fields
         with ExitStack() as offers:
+            if ranks < world.size:
+                outputs.remember(world.each(outputs.flush if world.rank >= ranks else dict))
             placements = fields.pack()
             loads = world.first(chunk_loads.saved)
             manifest = Manifest(step, None, fields.describe(placements), loads=loads)

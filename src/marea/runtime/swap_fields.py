@@ -42,6 +42,9 @@ def blanks(fields: Fields, manifest: Manifest, rank: int, ranks: int) -> dict[st
         elif isinstance(layout, SparseRows):
             rows = len(shares.share(shape[0], rank, ranks))
             made[name] = type(value)((rows, shape[1]), dtype=value.dtype)
+        elif isinstance(layout, Records):
+            # Filling makes these read-only, and the swap may yet fail.
+            made[name] = _like_records(value)
     return made
 
 
@@ -66,6 +69,15 @@ def empty(fields: Fields) -> None:
         elif isinstance(layout, Chunks):
             value.clear()
         elif isinstance(layout, Records) and isinstance(value, dict):
-            value.update({key: column[:0].copy() for key, column in value.items()})
-        elif isinstance(layout, Records | SparseRows):
+            value.update(_like_records(value))
+        elif isinstance(layout, Records):
+            values[name] = _like_records(value)
+        elif isinstance(layout, SparseRows):
             values[name] = value[:0].copy()
+
+
+def _like_records(records: Any) -> Any:
+    """Two blank records, since NumPy forgets the memory order of fewer."""
+    if isinstance(records, dict):
+        return {name: _like_records(column) for name, column in records.items()}
+    return np.empty_like(records, shape=(2, *records.shape[1:]))
