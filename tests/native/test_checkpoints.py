@@ -14,9 +14,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def alone(wheel, cases, tmp_path):
-    def run(ranks, *arguments, **variables):
+    def run(ranks, *arguments, folder=tmp_path, **variables):
         env = {protocol.CHECKPOINT_DIR: "kept/here", **variables}
-        return wheel.launch(ranks, cases, *arguments, env=env, cwd=tmp_path, check=False)
+        return wheel.launch(ranks, cases, *arguments, env=env, cwd=folder, check=False)
 
     run.shelf = tmp_path / "kept" / "here"
     return run
@@ -35,6 +35,19 @@ def test_a_run_that_died_goes_on_at_another_size_and_to_a_higher_limit(alone, tm
     assert (done.stdout, done.returncode) == (result_of(60), 0)
     assert "resuming at step 30" in done.stderr
     assert_files_are_whole(tmp_path, 60)
+
+
+def test_a_run_that_goes_on_in_a_copy_of_its_folder_spares_the_original(alone, tmp_path):
+    original, copy = tmp_path / "original", tmp_path / "copy"
+    original.mkdir()
+    alone(1, 37, "checkpoints", "writes", folder=original)
+    shutil.copytree(original / "kept", copy / "kept")
+    assert "copy that file too" in alone(1, 45, "writes", folder=copy).stderr
+    shutil.copytree(original, copy, dirs_exist_ok=True)
+    flip(copy / "kept" / "here" / "step-30" / "index", 0)
+    assert "resuming at step 20" in alone(1, 45, "writes", folder=copy).stderr
+    assert_files_are_whole(original, 37)
+    assert_files_are_whole(copy, 45)
 
 
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(alone, tmp_path):

@@ -1,6 +1,7 @@
 """Checkpoints under plain `mpiexec`."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -32,6 +33,18 @@ def test_a_run_resumes_on_any_rank_count_and_passes_over_a_damaged_checkpoint(tm
     (tmp_path / "saved" / "step-5" / "index").write_text("")
     for _ in range(2):
         assert "remove it to begin again" in run(tmp_path, 1, 30).stderr
+
+
+def test_a_run_that_goes_on_in_a_copy_of_its_folder_spares_the_original(tmp_path):
+    (original := tmp_path / "original").mkdir()
+    run(original, 1, 12, CHECKPOINT_AT="4")
+    before = walks.results(original)
+    shutil.copytree(original / "saved", tmp_path / "copy" / "saved")
+    assert "copy/log.txt; copy that file too" in run(tmp_path / "copy", 1, 20).stderr
+    shutil.copytree(original, tmp_path / "copy", dirs_exist_ok=True)
+    assert "resuming at step 5" in run(tmp_path / "copy", 1, 20).stderr
+    assert walks.results(original) == before
+    assert walks.results(tmp_path / "copy") == walks.undisturbed(20)[1]
 
 
 @pytest.mark.parametrize("cause", [{"EVERY": "0.05"}, {"SIGNAL": "sigusr1"}], ids=str)

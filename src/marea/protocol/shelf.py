@@ -12,6 +12,7 @@ while there is none, beside them: a size (-1 if there was no file), a space, the
 import os
 import re
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,11 +48,15 @@ class Shelf:
         with suppress(OSError), open(self._journal(), "ab", buffering=0) as journal:
             journal.write(b"%d %b\0" % (size, os.fsencode(path)))
 
-    def undo_appends(self) -> None:
-        """Put those files back as they were at the newest checkpoint."""
+    def undo_appends(self, locate: Callable[[str], str] = str) -> None:
+        """Put those files back as they were at the newest checkpoint.
+
+        `locate` gives a file's path now, for a run that goes on in a copy of its folder.
+        """
         with suppress(OSError, ValueError):
             for entry in reversed(self._journal().read_bytes().split(b"\0")[:-1]):
-                size, _, path = entry.partition(b" ")
+                size, _, noted = entry.partition(b" ")
+                path = locate(os.fsdecode(noted))
                 if not os.path.isfile(path):
                     continue
                 if int(size) < 0:
@@ -87,10 +92,14 @@ class Shelf:
 
     def set_aside(self, step: int) -> None:
         """Keep a damaged one for its owner to look at, under a name that is never read."""
-        self.undo_appends()
         aside = self.folder / f"step-{step}.damaged"
         shutil.rmtree(aside, ignore_errors=True)
         self.path(step).rename(aside)
+        # Its appends came after the checkpoint before it too, and are undone with that one's.
+        with suppress(OSError):
+            entries = (aside / "appended").read_bytes()
+            with open(self._journal(), "ab") as journal:
+                journal.write(entries)
 
     def _journal(self) -> Path:
         steps = self.steps()

@@ -90,7 +90,6 @@ class Alone:
                 self._say(f"warning: {warning}")
             randomness.resume_at(index.manifest.step)
             self._fields.fill(source)
-        self._world.first(self._shelf.undo_appends)
         self._files.resume()
         self._first_step = index.manifest.step
 

@@ -2,9 +2,12 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from marea.runtime import outputs, watch
+from marea.runtime.launch import checkpoint_shelf
 from marea.runtime.manifest import Files, Output
 from marea.runtime.refusal import Refusal
 from marea.runtime.watch import Seen
@@ -18,6 +21,8 @@ class JobFiles:
         self._world = world
         self._began = time.time()
         self._outputs: dict[str, Output] = {}
+        self._locate: Callable[[str], str] | None = None
+        """In a new run, where each of the earlier run's files now is."""
         watch.end_setup()
         for path in [*watch.code_files(), *watch.own_libraries()]:
             # The ranks share their libraries, so one look at those is enough.
@@ -41,12 +46,35 @@ class JobFiles:
     def describe(self) -> Files:
         """Flush the outputs, and say what a later generation must know."""
         reports = self._world.each(lambda: (Seen.read, Seen.written, outputs.flush()))
-        files = Files(self._began, {}, sorted(set().union(*(each[1] for each in reports))), {})
+        written = sorted(set().union(*(each[1] for each in reports)))
+        files = Files(self._began, {}, written, {}, Seen.folder)
         for read, _, _ in reports:
             files.read.update(read)
-        if paths := outputs.combine([flushed for _, _, flushed in reports]):
-            files.outputs.update(self._world.first(lambda: outputs.measure(paths)))
+        flushed = [each[2] for each in reports]
+        files.outputs.update(self._world.first(lambda: outputs.measure(outputs.combine(flushed))))
         return _encodable(files)
+
+    def relocate(self, files: Files) -> Files:
+        """For a new run, which may be in a copy of the folder, and must spare the original."""
+        here = self._world.first(lambda: Seen.folder)
+        locate = self._locate = partial(moved, files.folder, here)
+
+        def check() -> None:
+            for path, output in files.outputs.items():
+                if output.size and locate(path) != path and not os.path.isfile(locate(path)):
+                    raise Refusal(
+                        f"it goes on with {path}, but there is no {locate(path)}; "
+                        f"copy that file too, or resume in {files.folder}"
+                    )
+
+        self._world.first(check)
+        return Files(
+            files.began,
+            {locate(path): stamp for path, stamp in files.read.items()},
+            list(map(locate, files.written)),
+            {locate(path): output for path, output in files.outputs.items()},
+            here,
+        )
 
     def inherit(self, files: Files | None) -> None:
         """Refuse if this generation has set up from other code or input than the one before."""
@@ -73,9 +101,18 @@ class JobFiles:
 
     def resume(self) -> None:
         """Call it once the job is this generation's, and the one before has closed its files."""
+        if (locate := self._locate) and (shelf := checkpoint_shelf()):
+            self._world.first(lambda: shelf.undo_appends(locate))
         if kept := self._outputs:
             outputs.inherit(kept)
             self._world.first(lambda: outputs.cut_back(kept))
+
+
+def moved(before: str, now: str, path: str) -> str:
+    """Where `path` is for a run that began in the folder `before`, and goes on in `now`."""
+    before, now = os.path.join(before, ""), os.path.join(now, "")
+    is_own = now.startswith(before) and path.startswith(now)
+    return now + path.removeprefix(before) if path.startswith(before) and not is_own else path
 
 
 def _encodable(files: Files) -> Files:
@@ -88,7 +125,8 @@ def _encodable(files: Files) -> Files:
         if not fits(path):
             raise Refusal(f"the name of the output file {path!r} is not UTF-8; rename it")
     read = {path: stamp for path, stamp in files.read.items() if fits(path)}
-    return Files(files.began, read, list(filter(fits, files.written)), files.outputs)
+    folder = files.folder.encode(errors="replace").decode()
+    return Files(files.began, read, list(filter(fits, files.written)), files.outputs, folder)
 
 
 def _edited(path: str) -> Refusal:

@@ -37,6 +37,8 @@ class Files(Struct, frozen=True):
     written: list[str]
     """The job's own files, which it may change."""
     outputs: dict[str, Output]
+    folder: str
+    """Where it began."""
 
 
 class Manifest(Struct, frozen=True):

@@ -85,12 +85,13 @@ def save(world: "World", manifest: Manifest, arrays: list[Array], folder: Path) 
 
 def inherit(files: "JobFiles", manifest: Manifest, *, new_run: bool) -> str | None:
     """A warning, if any. Who starts a new run from a checkpoint may have mended the program."""
+    saved = files.relocate(manifest.files) if new_run and manifest.files else manifest.files
     try:
-        files.inherit(manifest.files)
+        files.inherit(saved)
     except Refusal as edit:
-        if not new_run or manifest.files is None:
+        if not new_run or saved is None:
             raise
-        files.inherit(replace(manifest.files, read={}, began=time.time()))
+        files.inherit(replace(saved, read={}, began=time.time()))
         return f"{edit.reason.partition(' was edited')[0]} has changed since the checkpoint"
     return None
 

@@ -103,7 +103,8 @@ class Recovery:
             assert new.relay is not None
             if await self._fill(new, str(shelf.path(step)), new_run=not ours):
                 new.relay.hold()
-                for each in {shelf.folder, self._checkpointer.shelf.folder}:
+                # Only the program knows where an earlier job's files now are.
+                for each in {shelf.folder, self._checkpointer.shelf.folder} if ours else ():
                     Shelf(each).undo_appends()
                 words = f"resuming at step {step}, from {shelf.path(step)}"
                 self._announce(cause, words, step, mark if ours else self._beginning)

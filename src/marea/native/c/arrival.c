@@ -47,6 +47,8 @@ int64_t mra_arrive(const struct mra_layout *layout)
     if (mra_refused())
         refuse(-1);
     new_run = fetch.new_run || !mra_launch()->address;
+    if (new_run && !mra_relocate(&source.manifest.outputs, source.manifest.folder))
+        refuse(source.manifest.step);
     mra_fill_single_values(&source, layout);
     return source.manifest.step;
 }
@@ -72,10 +74,10 @@ bool mra_take_over(const marea_field *fields, int count, int64_t *limit)
         mra_send("Filled", "%s", "");
         await(MRA_GO, -1, &go);
     } else {
-        if (mra_world.rank == 0)
-            mra_undo_appends();
         mra_say("resuming at step %" PRId64 ", from %s", source.manifest.step, source.place);
     }
+    if (new_run && mra_world.rank == 0)
+        mra_undo_appends(source.manifest.folder);
     if (warning[0])
         mra_say("warning: %s", warning);
     mra_resume_outputs(&source.manifest.outputs);

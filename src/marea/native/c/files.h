@@ -39,6 +39,10 @@ struct mra_opening {
 };
 /* NULL, with errno set, if the path cannot be used. The result lasts until the next call. */
 struct mra_opening *mra_prepare_opening(const char *path, bool appending);
+/* Where a file is now, for a run that began in the folder `before`. It lasts until the next call. */
+const char *mra_moved(const char *before, const char *path);
+/* Collective. For a new run, which may be in a copy of the folder, and must spare the original. */
+bool mra_relocate(struct mra_files *files, const char *before);
 bool mra_is_output(const struct stat *file);
 /* Collective. Rank 0 alone gets the list, with the sizes after a flush. */
 struct mra_files mra_list_outputs(void);

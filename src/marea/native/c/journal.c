@@ -6,24 +6,25 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static void find_journal(const char *shelf, char path[PATH_MAX])
+/* False for a run that keeps no checkpoints. */
+static bool find_journal(char path[PATH_MAX])
 {
+    const char *shelf = mra_launch()->address ? getenv("MAREA_SHELF") : mra_launch()->shelf;
+    if (!shelf || !shelf[0])
+        return false;
     int64_t step = mra_newest_on_shelf(shelf, INT64_MAX);
     if (step < 0)
         snprintf(path, PATH_MAX, "%s/appended", shelf);
     else
         snprintf(path, PATH_MAX, "%s/step-%" PRId64 "/appended", shelf, step);
+    return true;
 }
 
 void mra_note_append(const char *path)
 {
     char name[PATH_MAX], buffer[2 * PATH_MAX];
     struct stat status;
-    const char *shelf = mra_launch()->address ? getenv("MAREA_SHELF") : mra_launch()->shelf;
-    if (!shelf || !shelf[0])
-        return;
-    find_journal(shelf, name);
-    FILE *journal = fopen(name, "ae");
+    FILE *journal = find_journal(name) ? fopen(name, "ae") : NULL;
     if (!journal)
         return;
     /* One write, since ranks share the file. */
@@ -33,18 +34,31 @@ void mra_note_append(const char *path)
     fclose(journal);
 }
 
-void mra_undo_appends(void)
+void mra_keep_appends(const char *damaged)
 {
-    char name[PATH_MAX], *entry = NULL, *path;
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%s/appended", damaged);
+    FILE *from = fopen(name, "re"), *to = from && find_journal(name) ? fopen(name, "ae") : NULL;
+    for (int byte; to && (byte = getc(from)) != EOF;)
+        putc(byte, to);
+    if (to)
+        fclose(to);
+    if (from)
+        fclose(from);
+}
+
+void mra_undo_appends(const char *before)
+{
+    char name[PATH_MAX], *entry = NULL, *noted;
     size_t room = 0;
     struct stat status;
-    find_journal(mra_launch()->shelf, name);
-    FILE *journal = fopen(name, "re");
+    FILE *journal = find_journal(name) ? fopen(name, "re") : NULL;
     if (!journal)
         return;
     for (ssize_t got; (got = getdelim(&entry, &room, 0, journal)) > 0 && !entry[got - 1];) {
-        long long size = strtoll(entry, &path, 10);
-        if (*path++ != ' ' || stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        long long size = strtoll(entry, &noted, 10);
+        const char *path = *noted == ' ' ? mra_moved(before, noted + 1) : "";
+        if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
             continue;
         if (size < 0 ? unlink(path) != 0 : status.st_size > size && truncate(path, size) != 0)
             mra_abort("cannot go on with %s: %m", path);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char *variable(const char *name)
 {
@@ -40,6 +41,8 @@ const struct mra_launch *mra_launch(void)
         launch.shelf = mra_absolute(variable("MAREA_CHECKPOINT_DIR"));
         launch.resumed = mra_newest_on_shelf(launch.shelf, INT64_MAX) >= 0;
     }
+    static char folder[PATH_MAX];
+    launch.folder = getcwd(folder, sizeof folder) ? folder : "/";
     return &launch;
 }
 

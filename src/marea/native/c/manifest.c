@@ -9,6 +9,7 @@ enum { VERSION = 1 };
 
 struct header {
     int64_t version, step, limit, ranks, fields, code, outputs;
+    char folder[PATH_MAX];
 };
 
 enum { SECTIONS = 5 };
@@ -27,7 +28,8 @@ struct mra_bytes mra_pack(const struct mra_manifest *manifest)
     const struct mra_layout *layout = &manifest->layout;
     struct header header = {
         VERSION,        manifest->step,       manifest->limit,        layout->ranks,
-        layout->fields, manifest->code.count, manifest->outputs.count};
+        layout->fields, manifest->code.count, manifest->outputs.count, ""};
+    strcpy(header.folder, mra_launch()->folder);
     const void *sections[] = {layout->forms, layout->parts, manifest->holders, manifest->code.each,
                               manifest->outputs.each};
     size_t bytes[SECTIONS], total = sizeof header;
@@ -65,6 +67,7 @@ bool mra_unpack(struct mra_bytes packed, struct mra_manifest *manifest)
         .code = {sections[3], header.code},
         .outputs = {sections[4], header.outputs},
     };
+    memcpy(manifest->folder, header.folder, PATH_MAX - 1);
     return true;
 }
 

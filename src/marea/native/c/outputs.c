@@ -88,6 +88,38 @@ struct mra_opening *mra_prepare_opening(const char *given, bool appending)
     return &output->opening;
 }
 
+/* The rest of `path`, from its slash on, if it is `folder` or lies in it. */
+static const char *within(const char *folder, const char *path)
+{
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    bool inside = strncmp(path, folder, length) == 0 && (path[length] == '/' || !path[length]);
+    return inside ? path + length : NULL;
+}
+
+const char *mra_moved(const char *before, const char *path)
+{
+    static char moved[PATH_MAX];
+    const char *now = mra_launch()->folder, *rest = within(before, path);
+    if (!rest || (within(before, now) && within(now, path)))
+        return path;
+    return snprintf(moved, sizeof moved, "%s%s", now, rest) < PATH_MAX ? moved : "";
+}
+
+bool mra_relocate(struct mra_files *files, const char *before)
+{
+    for (int64_t index = 0; index < files->count; index++) {
+        struct mra_file *file = &files->each[index];
+        const char *moved = mra_moved(before, file->path);
+        if (moved == file->path)
+            continue;
+        if (mra_world.rank == 0 && file->size && access(moved, F_OK) != 0)
+            mra_refuse("it goes on with %.600s, but there is no %.600s; copy that file too, or "
+                       "resume in %.600s", file->path, moved, before);
+        strcpy(file->path, moved);
+    }
+    return mra_agree();
+}
+
 bool mra_is_output(const struct stat *file)
 {
     struct stat status;

@@ -85,9 +85,9 @@ void mra_open_shelved(struct mra_source *source)
             step = mra_newest_on_shelf(mra_launch()->shelf, step);
         /* The last keeps its name, lest the next run begin afresh and overwrite the outputs. */
         if (mra_world.rank == 0 && damaged >= 0 && step >= 0) {
-            mra_undo_appends();
             mra_remove_folder(of_step(damaged, ".damaged").text);
             rename(place.text, of_step(damaged, ".damaged").text);
+            mra_keep_appends(of_step(damaged, ".damaged").text);
         }
         mra_broadcast(&step, sizeof step, 0);
         if (step < 0) {

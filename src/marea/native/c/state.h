@@ -19,6 +19,8 @@ struct mra_manifest {
     struct mra_layout layout;
     struct mra_holder *holders;
     struct mra_files code, outputs;
+    /* Where the program began. */
+    char folder[PATH_MAX];
 };
 
 /* manifest.c. Unpacking refuses bytes of another version. */

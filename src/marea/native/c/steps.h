@@ -42,9 +42,12 @@ void mra_check_shelf(void);
 void mra_open_shelved(struct mra_source *source);
 void mra_shelve(const struct mra_boundary *at);
 
-/* journal.c. Only a program outside the queue undoes its own appends. */
+/* journal.c. Not collective. Only a new run, from a checkpoint that was made in the folder `before`,
+ * undoes appends; within one job the supervisor does. */
 void mra_note_append(const char *path);
-void mra_undo_appends(void);
+void mra_undo_appends(const char *before);
+/* Adds the journal of a checkpoint that has been set aside to that of the newest. */
+void mra_keep_appends(const char *damaged);
 
 /* wishes.c: the signal and the period that ask for a checkpoint. Not collective. */
 void mra_read_wishes(void);

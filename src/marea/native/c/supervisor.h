@@ -9,7 +9,7 @@
 
 /* launch.c. The address is NULL outside the queue, where there may be a shelf of checkpoints. */
 struct mra_launch {
-    const char *address, *token, *network, *shelf;
+    const char *address, *token, *network, *shelf, *folder;
     int generation, ranks;
     bool resumed, lockstep, balance;
 };
