@@ -47,6 +47,28 @@ def test_a_run_that_goes_on_in_a_copy_of_its_folder_spares_the_original(tmp_path
     assert walks.results(tmp_path / "copy") == walks.undisturbed(20)[1]
 
 
+def test_ranks_that_ask_for_a_checkpoint_in_different_steps_are_told_and_save_none(tmp_path):
+    program = """
+import time, marea, marea.runtime.pace, marea.runtime.saving
+from mpi4py import MPI
+marea.runtime.saving.PATIENCE_SECONDS = 0
+marea.runtime.pace.Pace.steps_to_next_check = lambda *_: 32
+rank = MPI.COMM_WORLD.rank
+for step in marea.State().steps(9):
+    if step == 0:
+        continue
+    while rank and "still waits" not in open("errors").read():
+        time.sleep(0.01)
+    if step == 1 + rank:
+        marea.checkpoint()
+"""
+    with open(tmp_path / "errors", "w") as errors:
+        command = [MPIEXEC, "-n", "2", sys.executable, "-m", "mpi4py", "-c", program]
+        subprocess.run(command, cwd=tmp_path, env=ENV, stderr=errors, timeout=120)
+    assert ", but rank " in (tmp_path / "errors").read_text()
+    assert not list(tmp_path.glob("saved/step-*"))
+
+
 @pytest.mark.parametrize("cause", [{"EVERY": "0.05"}, {"SIGNAL": "sigusr1"}], ids=str)
 def test_a_killed_run_resumes_from_a_checkpoint_that_time_or_a_signal_caused(tmp_path, cause):
     env = ENV | {f"MAREA_CHECKPOINT_{name}": value for name, value in cause.items()}

@@ -2,6 +2,7 @@ import pytest
 
 from marea.protocol import runtime as protocol
 from marea.verify.process import _surroundings
+from tests.runtime.stage import run_plain
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +38,35 @@ def test_waiting_for_a_request_on_a_derived_communicator_is_not_compute(stage, m
 def test_unasked_no_rows_move_under_a_program_with_an_owner_function(stage, monkeypatch):
     monkeypatch.setenv(protocol.BALANCE, "auto")
     assert stage.start(2, "-c", PROGRAM).expect(protocol.Left).step == 5
+
+
+def test_where_mpi4py_cannot_be_wrapped_the_job_warns_and_is_not_measured(stage, monkeypatch):
+    monkeypatch.setenv(protocol.BALANCE, "refine")
+    generation = stage.start(2, "-c", "import gc; gc.get_referents = lambda _: []" + PROGRAM)
+    assert generation.expect(protocol.Left).step == 5
+    code, printed = generation.finish()
+    assert (code, printed.count("will not be balanced")) == (0, 1)
+
+
+def test_wrapping_changes_no_call_and_counts_files_too(tmp_path):
+    program = f"""
+import marea.runtime.watch; marea.runtime.watch.start(resumed=False)
+from mpi4py import MPI
+from marea.runtime import waiting
+assert waiting.watch()
+comm = MPI.COMM_WORLD
+requests = [comm.isend("x", dest=0), comm.irecv(source=0)]
+assert MPI.Request.waitall(requests=requests) == [None, "x"]
+file = MPI.File.Open(comm, "{tmp_path}/data", MPI.MODE_CREATE | MPI.MODE_WRONLY)
+before = waiting.seconds()
+file.Write_all(b"x")
+assert waiting.seconds() > before
+file.Close()
+waiting.close_world()
+assert MPI.COMM_SELF.size == 1
+comm.Irecv(bytearray(1))
+"""
+    assert "use marea.comm() in its place" in run_plain("-c", program).stderr
 
 
 def test_verify_passes_a_users_weights_on(monkeypatch):

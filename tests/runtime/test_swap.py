@@ -6,6 +6,7 @@ import pytest
 
 from marea.protocol import runtime as protocol
 from tests.live import until
+from tests.runtime.stage import run_plain
 
 pytestmark = pytest.mark.slow
 
@@ -110,3 +111,16 @@ for step in state.steps():
     new.expect(protocol.Entered)
     assert written
     assert (stage.folder / "log.1").read_text() == written
+
+
+def test_a_swap_at_the_step_of_resuming_does_not_begin_a_generator_again(monkeypatch):
+    monkeypatch.setenv(protocol.RESUMED, "1")
+    program = """
+from marea.runtime.randomness import resume_at, rng
+generator, draws = rng(1), set()
+for _ in "resuming", "swapping":
+    resume_at(5)
+    draws.add(generator.random())
+print(len(draws))
+"""
+    assert run_plain("-c", program).stdout == "2\n"

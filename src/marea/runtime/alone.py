@@ -59,6 +59,7 @@ class Alone:
         word = array("q", [first + 1, False])
         for step in itertools.count(first) if total is None else range(first, total):
             if step == word[0] or saving.Wanted.by_program:
+                saving.check_all_want_it(self._world, step)
                 if self._world.rank == 0:
                     word[0] = step + pace.steps_to_next_check(step)
                     word[1] = saving.take_wish() or time.monotonic() >= due

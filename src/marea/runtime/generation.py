@@ -109,6 +109,7 @@ class Generation:
         try:
             while step < end:
                 if step == check_at or saving.Wanted.by_program:
+                    saving.check_all_want_it(self._world, step)
                     stopped = time.time()
                     pause = None
                     if self._world.rank == 0:

@@ -24,20 +24,19 @@ class Meter:
         )
         self._may_move_rows = method != "auto" or not places_its_own
         self._window = WINDOW_SECONDS
-        self._watching = False
+        self._watching = self._is_blind = False
         self.restart(step)
 
     def restart(self, step: int) -> None:
         """Begin a window. Every rank does so at the same step."""
         if not self._watching and self._is_of_use():
-            self._watching = True
-            waiting.watch()
+            self._watch()
         chunk_loads.take_timings()
         self._began = step, time.perf_counter(), waiting.seconds()
 
     def is_due(self) -> bool:
         late = time.perf_counter() - self._began[1] >= self._window
-        return self._is_of_use() and (late or not self._watching)
+        return self._is_of_use() and not self._is_blind and (late or not self._watching)
 
     def measure(self, generation: int, step: int) -> protocol.Measured | None:
         """Collective. Only rank 0 gets the result, and only if all ranks timed the whole window."""
@@ -55,10 +54,13 @@ class Meter:
             measured = protocol.Measured(
                 generation, seconds, seconds / steps, computes, Shares.fewest_rows or 0, moved
             )
-        self._watching = True
-        waiting.watch()
+        self._watch()
         self.restart(step)
         return measured
+
+    def _watch(self) -> None:
+        self._watching = waiting.watch()
+        self._is_blind = not self._watching
 
     def _moves_chunks(self) -> bool:
         return self._has_free_chunks and chunk_loads.in_use()

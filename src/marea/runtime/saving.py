@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
     from marea.runtime.world import World
 
 
+PATIENCE_SECONDS = 60.0
+"""For the other ranks to call `checkpoint` too, before a warning."""
+
+
 class Wanted:
     by_program = False
     """True on all ranks or on none, so each can act on it without being told."""
@@ -30,7 +35,7 @@ class Wanted:
 
 
 def checkpoint() -> None:
-    """Save the state when this step ends. Every rank must call it, in the same step.
+    """Save the state before the next step. Every rank must call it, in the same step.
 
     Outside the queue it does nothing, unless `MAREA_CHECKPOINT_DIR` names a folder.
     """
@@ -61,6 +66,27 @@ def take_wish() -> bool:
     if signalled:
         Wanted.by_signal = False
     return signalled or Wanted.by_program
+
+
+def check_all_want_it(world: "World", step: int) -> None:
+    """A rank that alone stops for a checkpoint hangs, or saves another step than the others."""
+    if not Wanted.by_program:
+        return
+    neighbour, rule = (world.rank - 1) % world.size, "all ranks must call it in the same step"
+
+    def warn() -> None:
+        print(
+            f"marea: warning: rank {world.rank} has called marea.checkpoint() before step {step}, "
+            f"and still waits for rank {neighbour}; {rule}",
+            file=sys.stderr,
+            flush=True,
+        )
+
+    if (theirs := world.pass_round(step, PATIENCE_SECONDS, warn)) != step:
+        raise InputError(
+            f"rank {world.rank} calls marea.checkpoint() before step {step}, but rank {neighbour} "
+            f"before step {theirs}; {rule}"
+        )
 
 
 def capture(

@@ -8,7 +8,9 @@ mpi4py's own classes, and only in a job that is balanced or swaps.
 import ctypes
 import functools
 import gc
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -20,10 +22,15 @@ _WAITING = (
     *("fence", "start", "complete", "lock", "unlock", "flush", "read", "write"),
 )
 """How the names of such methods begin, in either case."""
+_INVOLVING_OTHERS = (
+    *("isend", "issend", "irecv", "bsend", "ibarrier", "ibcast", "igather", "iscatter", "iall"),
+    *("ireduce", "get_size", "dup", "idup", "clone", "split", "create_cart", "create_graph"),
+)
+"""Likewise, for those that need not wait, but must not be used on a world with spares."""
 
 
 class _Process:
-    wrapped = False
+    wrapped: bool | None = None
     counting = False
     world_is_closed = False
 
@@ -38,20 +45,26 @@ def seconds() -> float:
     return _waited[0]
 
 
-def watch() -> None:
+def watch() -> bool:
+    """False, after a warning, where the methods cannot be wrapped. The program still runs."""
     from mpi4py import MPI
 
-    if _Process.wrapped:
-        return
-    _Process.wrapped = True
-    for kind in MPI.Comm, MPI.Intracomm, MPI.Topocomm, MPI.Request, MPI.Message, MPI.Win, MPI.File:
-        for name, method in list(vars(kind).items()):
-            if not name.lower().startswith(_WAITING) or name.endswith("_init"):
-                continue
-            if isinstance(method, classmethod):
-                _replace(kind, name, classmethod(_timed(method.__func__)))
-            elif callable(method):
-                _replace(kind, name, _timed(method))
+    if _Process.wrapped is None:
+        # In the queue `MPI.File` is a subclass of mpi4py's own.
+        kinds = MPI.Comm, MPI.Intracomm, MPI.Topocomm, MPI.Request, MPI.Message, MPI.Win
+        try:
+            for kind in *kinds, type(MPI.FILE_NULL):
+                _wrap(kind, _WAITING)
+            _Process.wrapped = True
+        except Exception as error:
+            _Process.wrapped = False
+            if MPI.COMM_WORLD.rank == 0:
+                print(
+                    f"marea: warning: this Python does not let marea time MPI calls ({error!r}), "
+                    "so the job will not be balanced",
+                    file=sys.stderr,
+                )
+    return _Process.wrapped
 
 
 def bytes_sent() -> int | None:
@@ -63,23 +76,35 @@ def count_bytes() -> None:
     """Count the buffers that this rank sends to another. Pickles and collectives are left out."""
     from mpi4py import MPI
 
-    if not _Process.counting:
-        _Process.counting = True
+    if _Process.counting:
+        return
+    with suppress(Exception):  # Where methods cannot be wrapped, the bytes stay unknown.
         for name in "Send", "Isend", "Ssend", "Issend", "Bsend", "Sendrecv", "Sendrecv_replace":
             _replace(MPI.Comm, name, _counted(vars(MPI.Comm)[name], MPI.PROC_NULL))
+        _Process.counting = True
 
 
 def close_world() -> None:
     """From now on, using `COMM_WORLD` raises: it would count spares, or wait for them for ever."""
     from mpi4py import MPI
 
-    watch()
+    if not watch():
+        return
     _Process.world_is_closed = True
-    get_size = _timed(MPI.Comm.Get_size)
-    _replace(MPI.Comm, "Get_size", get_size)
-    _replace(MPI.Comm, "size", property(get_size))
-    for kind, name in (MPI.Comm, "Dup"), (MPI.Comm, "Split"), (MPI.Intracomm, "Create_cart"):
-        _replace(kind, name, _timed(getattr(kind, name)))
+    for kind in MPI.Comm, MPI.Intracomm:
+        _wrap(kind, _INVOLVING_OTHERS)
+    _replace(MPI.Comm, "size", property(MPI.Comm.Get_size))
+
+
+def _wrap(kind: type, beginnings: tuple[str, ...]) -> None:
+    """Whatever is not plainly a method or a class's method is left as it is."""
+    for name, method in list(vars(kind).items()):
+        if not name.lower().startswith(beginnings) or name.endswith("_init"):
+            continue
+        if isinstance(method, classmethod):
+            _replace(kind, name, classmethod(_timed(method.__func__)))
+        elif callable(method) and getattr(kind, name) is method:
+            _replace(kind, name, _timed(method))
 
 
 def _counted(method: Callable[..., Any], nobody: int) -> Callable[..., Any]:
@@ -107,26 +132,32 @@ def _size(data: Any) -> int:
 def _timed(method: Callable[..., Any]) -> Callable[..., Any]:
     from mpi4py import MPI
 
-    world = MPI.COMM_WORLD
+    # A program's `__del__` may call it after Python has cleared this module's names.
+    world, process, waited, clock = MPI.COMM_WORLD, _Process, _waited, perf_counter
 
     @functools.wraps(method)
     def timed(self: object, /, *arguments: Any, **options: Any) -> Any:
-        if self is world and _Process.world_is_closed:
+        if self is world and process.world_is_closed:
             raise InputError(
                 "under --resize-by swap, MPI.COMM_WORLD includes the sleeping spares; "
                 "use marea.comm() in its place"
             )
-        began = perf_counter()
+        began = clock()
         try:
             return method(self, *arguments, **options)
         finally:
-            _waited[0] += perf_counter() - began
+            waited[0] += clock() - began
 
     return timed
 
 
 def _replace(kind: type, name: str, method: object) -> None:
-    """An extension's class refuses `setattr`."""
+    """An extension's class refuses `setattr`, so this goes round it, as only CPython allows."""
+    clear_caches = ctypes.pythonapi.PyType_Modified
     (namespace,) = gc.get_referents(vars(kind))
+    if type(namespace) is not dict or namespace[name] is not vars(kind)[name]:
+        raise TypeError(f"the methods of {kind.__name__} are hidden")
+    replaced = namespace[name]  # The caches borrow it, so it must outlive them.
     namespace[name] = method
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+    clear_caches(ctypes.py_object(kind))
+    del replaced

@@ -3,6 +3,7 @@
 A resize has two generations on the same cores, so these collectives sleep where MPI would spin.
 """
 
+import math
 import os
 import pickle
 import time
@@ -54,6 +55,17 @@ class World:
         result: T = _outcome(memoryview(buffer))
         return result
 
+    def pass_round(self, number: int, patience: float, late: Callable[[], None]) -> int:
+        """The number of the rank before. No collective, so some ranks may miss it."""
+        mine, theirs = array("q", [number]), array("q", [0])
+        sending = self.comm.Isend(mine, (self.rank + 1) % self.size)
+        receiving = self.comm.Irecv(theirs, (self.rank - 1) % self.size)
+        if not _wait(receiving, patience):
+            late()
+            _wait(receiving)
+        _wait(sending)
+        return theirs[0]
+
     def trade(self, columns: list[Array], counts: list[int]) -> None:
         """Send `counts[r]` rows of each column to rank r, and put the rows that come there."""
         coming = array("q", [0] * self.size)
@@ -98,7 +110,10 @@ def _outcome(packed: memoryview) -> Any:
     return result
 
 
-def _wait(request: MPI.Request) -> None:
+def _wait(request: MPI.Request, seconds: float = math.inf) -> bool:
     began = time.monotonic()
     while not request.Test():
-        time.sleep(min((time.monotonic() - began) / 8, LONGEST_NAP_SECONDS))
+        if (waited := time.monotonic() - began) > seconds:
+            return False
+        time.sleep(min(waited / 8, LONGEST_NAP_SECONDS))
+    return True

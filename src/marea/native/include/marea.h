@@ -115,7 +115,7 @@ typedef struct {
 /* Asks for this many ranks, and waits for nothing. Asking again only gives the news. */
 marea_answer marea_request(int ranks);
 
-/* Saves the state when this step ends. Every rank must call it, in the same step. */
+/* Saves the state before the next step. Every rank must call it, in the same step. */
 void marea_checkpoint(void);
 
 /* A seed that no other rank or generation gets. In the first generation it is reproducible. */
