@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from marea.model.errors import InputError
 from marea.runtime import output
 from marea.runtime.alone import Alone
+from marea.runtime.bypass import bypassed
 from marea.runtime.fields import Fields
 from marea.runtime.generation import Generation, check_launcher
 from marea.runtime.launch import own_shelf, read_launch, resumed
@@ -23,6 +24,8 @@ class _Process:
     """Kept outside the state, all of whose attribute names belong to the program."""
 
     generation: Generation | Alone | None = None
+    warns = False
+    """Only rank 0 of the first generation."""
 
 
 class State:
@@ -51,6 +54,12 @@ class State:
                 "a program has one steps() loop; keep its phase in the State, and branch on that"
             )
         Phase.has_loop = True
+        for name in bypassed(sys._getframe(1), vars(self)) if _Process.warns else ():
+            print(
+                f"marea: warning: the loop assigns to `{name}`, but a resize keeps only "
+                f"state.{name}; write state.{name} in the loop",
+                file=sys.stderr,
+            )
         if _Process.generation:
             return _Process.generation.steps(total)
         return itertools.count() if total is None else iter(range(total))
@@ -113,6 +122,7 @@ def _begin(values: MutableMapping[str, Any]) -> None:
         raise InputError(refusal.reason) from None
     Phase.has_state = True
     _Process.generation = generation
+    _Process.warns = world.rank == 0 and not resumed()
     if generation and resumed():
         generation.take_over()
 
