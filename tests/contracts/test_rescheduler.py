@@ -163,3 +163,15 @@ def test_a_load_is_not_taken_for_what_a_size_does():
     run(0.5, 1.1)
     assert bench.engine.jobs[job].elastic.pace.ceiling is None
     assert (bench.ranks(job), bench.resizing) == (4, {})
+
+
+def test_a_split_that_a_load_has_outdated_is_no_reason_to_move_to_the_same_nodes():
+    bench = Watched(Cluster(nodes(2, 2)))
+    job = bench.work(4)
+    bench.available["n1"] = 0.3
+    bench.run(6)
+    bench.send(Skewed(events.Unbalanced(job, 0, 0.5)))
+    bench.commit()
+    bench.available["n1"] = 1
+    bench.run(10)
+    assert len(bench.motives()) == 1

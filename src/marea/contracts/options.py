@@ -123,6 +123,8 @@ def _among_nodes(
             if total < job.base.ranks or (count < len(group) and group[count][0] >= speed * ALIKE):
                 continue
             size, names = at_most(job.sizes, min(total, job.ranks)), [g[1] for g in group[:count]]
+            if size == job.ranks and own.issubset(names):
+                break  # it would stay where it is, and only its split is out of date
             if ledger.place(job, shape, size, room.only(ledger, free, names)):
                 yield Move(speed * speedup(job, size), size, tuple(names))
                 if size == job.ranks:

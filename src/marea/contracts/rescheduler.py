@@ -74,7 +74,9 @@ class Rescheduler(Rule):
         news, self._monitor.news = self._monitor.news, {}
         for job in news:
             state = job.elastic
-            if state and job.movable and state.target == job.ranks and job not in plan.promised:
+            if not (state and job.movable and plan.now > state.changed):
+                continue
+            if state.target == job.ranks and job not in plan.promised:
                 self._review(job, self._contract(job), plan)
 
     def conclude(self, plan: Plan, actions: Sequence[Action], now: Seconds) -> None:
