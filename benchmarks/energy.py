@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.energy [placement] [sleep[:LOG]] [cap] [frequency] [--seeds N]
 
-All but the last are simulated. In full they take about half an hour of one core.
+All but the last are simulated. In full they take about an hour of one core.
 """
 
 import argparse
