@@ -311,9 +311,6 @@ class NodeLedger:
         self._offered[list(known)], self._closing[list(known)] = 1, list(known.values())
         self._reopen()
 
-    def drained(self) -> set[str]:
-        return {self.table.nodes[index].name for index in (1 - self._undrained).nonzero()[0]}
-
     def _reopen(self) -> None:
         self._open = self._undrained * self._offered
         self._all_open = bool(self._open.all()) and not self._needed_until
