@@ -1,6 +1,7 @@
 """How simulated jobs scale, and "what if some of a log's jobs had been malleable?"."""
 
 import random
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -73,7 +74,7 @@ def tasks_of(
     Unless the policy `molds` jobs, those drawn keep their logged size, and are only marked.
     """
     arrivals, arrays = workload.arrivals, dict[JobId, JobId]()
-    if any([arrival.spec.array for arrival in arrivals]):
+    if any(map(attrgetter("spec.array"), arrivals)):
         arrivals, arrays = _expand_arrays(arrivals)
     tasks, draw = {}, random.Random(given.seed).random
     fraction, cores, rigid = given.fraction, cluster.cores, Kind.RIGID
