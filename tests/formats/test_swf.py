@@ -97,7 +97,7 @@ def test_a_log_saved_another_way_gives_the_same_jobs(read, save):
         (row() + row(limit=10**30), "line 2: field 9"),
         (row() + row(submit=10**30, wait=-(10**30)), "line 2: field 2"),
         (row() + "\0\1", "line 2: this is binary"),
-        (gzip.compress(row().encode() * 99)[:-12], "gzip data is cut short"),
+        (gzip.compress(row().encode() * 99, mtime=0)[:-12], "gzip data is cut short"),
         (row(run=0), r"no job to replay \(no run time: 1\)"),
     ],
 )
