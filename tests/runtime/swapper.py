@@ -72,3 +72,4 @@ if comm.rank == 0:
     print("sizes", *(size for at, size in enumerate(history) if history[at - 1 : at] != [size]))
 if "finalize" in sys.argv:
     MPI.Finalize()
+    time.sleep(0.5)  # the launcher must not take the spares' exit for a crash

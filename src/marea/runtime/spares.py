@@ -1,6 +1,7 @@
 """Where a spare rank sleeps. In MPI it would spin, so it reads a socket that rank 0 writes to."""
 
 import atexit
+import ctypes
 import gc
 import io
 import os
@@ -78,4 +79,6 @@ def flush_files() -> None:
 def _leave() -> NoReturn:
     """None of the program's code may run: a spare has neither a communicator nor any data."""
     MPI.Finalize()
-    os._exit(0)
+    # MPICH takes leave of its launcher in a C exit handler, which `os._exit` would skip.
+    ctypes.CDLL(None).exit(0)
+    raise AssertionError("exit returned")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from marea.scheduling.pace import TRUSTED
 from tests.backends.slurm.cluster import HEAT, PACED, undisturbed
 from tests.live import until
 
@@ -20,6 +21,8 @@ def test_heat_starts_on_two_free_nodes_grows_to_six_and_makes_way(cluster, queue
     (growth,) = until(lambda: [one for one in queue.leases("pending") if one.expected_start])
     assert (growth.for_growth, growth.reason) == (True, "Resources")
     assert f"lease {growth.id}, of 1 to 4 nodes" in queue.run("why", job).stdout
+    # Once its smallest size is timed, the policy has no smaller one to try.
+    queue.until(job, lambda record: (record["step"] or 0) > 2 * TRUSTED)
 
     for id, ranks in zip(brief, (4, 6), strict=True):
         cluster.run(f"scancel {id}", "bob")
@@ -33,7 +36,9 @@ def test_heat_starts_on_two_free_nodes_grows_to_six_and_makes_way(cluster, queue
 
     queue.write("hurry", "")
     done = queue.wait(job)
-    assert (done["state"], done["requeues"], done["failed_resizes"]) == ("completed", 0, [])
+    assert (done["state"], done["requeues"]) == ("completed", 0)
+    # Hurried, it may end while the policy is trying another size.
+    assert {one["reason"] for one in done["failed_resizes"]} <= {"the program had left its steps"}
     assert {resize["mechanism"] for resize in done["resizes"]} == {"handover"}
     assert queue.output(job) == undisturbed(300)
     queue.run("server", "stop")
