@@ -7,11 +7,11 @@ BENCHMARKS ?= $(filter-out figures,$(basename $(notdir $(wildcard benchmarks/*.p
 demo: .venv/installed  ## one workload under easy and under elastic, side by side
 	PATH="$(CURDIR)/$(BIN):$$PATH" marea run examples/demo.toml --policy easy --policy elastic
 
-test: .venv/installed-dev  ## every test
-	$(BIN)/pytest $(PYTEST_FLAGS)
+test: .venv/installed-dev  ## every test; three files at a time, since the live ones mostly wait
+	$(BIN)/pytest -n 3 --dist loadfile $(PYTEST_FLAGS)
 
 quick: .venv/installed-dev  ## the tests that start no job and read no large log
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

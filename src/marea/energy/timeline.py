@@ -78,6 +78,9 @@ class PowerTimeline:
         if self._power:
             self._power.book(job, spot, level, start, sign)
 
+    def repeat(self, job: Job, reservation: Reservation, count: int) -> int:
+        return 0
+
     def restore(self, jobs: Iterable[Job]) -> bool:
         kept = [(job, job.reservation) for job in jobs if job.reservation]
         fits = self._nodes.restore(())

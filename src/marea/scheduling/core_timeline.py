@@ -138,6 +138,9 @@ class CoreTimeline:
             self._lifted = None
             self._hold(bookings, job, reservation)
 
+    def repeat(self, job: Job, reservation: Reservation, count: int) -> int:
+        return 0
+
     def restore(self, jobs: Iterable[Job]) -> bool:
         """Comes before any other booking."""
         held, bookings = {job: job.reservation for job in jobs}, self._ledger.bookings

@@ -67,7 +67,8 @@ class Forecast:
             plan.book_kept()
             self.booked = [(job, job.reservation) for job in plan.kept if job.reservation]
         after: dict[object, Seconds] = {}
-        for job in jobs:
+        last, repeats = None, 0
+        for place, job in enumerate(jobs):
             if obstacle := self.obstacle(job):
                 yield job, self._outlook(job, obstacle, None)
                 continue
@@ -76,7 +77,14 @@ class Forecast:
             self._led.add(partition)
             line = job.cohort if self._engine.policy.backfill.jumps else partition
             if limit and not reservation:
-                reservation = plan.timeline().reserve(job, after.get(line, now))
+                if repeats:
+                    reservation, repeats = last, repeats - 1
+                else:
+                    reservation = last = plan.timeline().reserve(job, after.get(line, now))
+                    # The last job is left a booking of its own, which `outlook_of` lifts.
+                    stop = min(place + limit, len(jobs) - 1)
+                    if last and (like := _count_like(job, jobs[place + 1 : stop])):
+                        repeats = plan.timeline().repeat(job, last, like)
                 if reservation:
                     self.booked.append((job, reservation))
                     after[line] = reservation.start
@@ -107,3 +115,11 @@ class Forecast:
         if start is not None and start - self._now > UNLIMITED / 2 and reason != "begin time":
             start = None  # it waits for a job that has no limit
         return Outlook(reason, sum(parts.values()) if parts else None, start)
+
+
+def _count_like(job: Job, following: list[Job]) -> int:
+    """How many in a row are of its cohort, and need a reservation."""
+    for count, other in enumerate(following):
+        if other.cohort is not job.cohort or other.reservation:
+            return count
+    return len(following)

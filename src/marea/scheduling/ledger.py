@@ -32,6 +32,12 @@ class Timeline(Protocol):
     def reserve(self, job: Job, after: Seconds) -> Reservation | None:
         """Book the job's first chance at its smallest size. None if it has none."""
 
+    def repeat(self, job: Job, reservation: Reservation, count: int) -> int:
+        """Book up to so many like jobs for the time of this one's reservation, and say how many.
+
+        It is a shortcut to what `reserve` would do for each, so 0 is always right.
+        """
+
     def advance(self, job: Job, reservation: Reservation) -> Reservation:
         """Move a booked reservation as early as it will go."""
 

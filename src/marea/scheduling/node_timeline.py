@@ -127,6 +127,22 @@ class NodeTimeline:
                 self.occupy(job, best)
                 return best
 
+    def repeat(self, job: Job, reservation: Reservation, count: int) -> int:
+        """Where all that a job takes goes by the rank, many are booked as one."""
+        ledger, shape, ranks = self._ledger, reservation.spot.shape, reservation.spot.ranks
+        by_node = shape.exclusive or shape.all_memory or shape.memory_per_node or shape.max_nodes
+        others = shape.gpus_per_node or shape.gpus_per_rank or ledger.licenses_of(job)
+        limited = shape.min_nodes or job.spec.request.ranks_per_node or job.enlarges
+        if by_node or others or limited or len(ledger.shapes(job)) > 1:
+            return 0
+        free = self._nodes.least(reservation.start, reservation.end)
+        count = min(count, int(ledger.room_in(shape, free).clip(0).sum()) // ranks)
+        spot = ledger.place(job, shape, count * ranks, free, self._busiest_first) if count else None
+        if spot is None:
+            return 0
+        self.occupy(job, Reservation(reservation.start, reservation.end, spot))
+        return count
+
     def advance(self, job: Job, reservation: Reservation) -> Reservation:
         self.occupy(job, reservation, sign=-1)
         moved = self.reserve(job, self._now)
