@@ -49,6 +49,20 @@ def test_a_move_that_cannot_be_is_refused_with_the_reason(job, node, message):
     assert bench.resizing == {}
 
 
+def test_a_move_to_an_idle_node_that_the_request_rules_out_says_so():
+    bench = Watched(Cluster(nodes(3, 2)))
+    job = bench.work(2, excluded_nodes=("n3",))
+    with pytest.raises(InputError, match="cannot run on n3, which its request or its requirements"):
+        bench.send(MoveAsked(job, ("n3",)))
+
+
+def test_a_job_that_cannot_leave_names_all_its_drained_nodes():
+    bench = Watched(Cluster(nodes(2, 2)))
+    job = bench.work(4)
+    bench.send(Drained(("n1", "n2")))
+    assert "still on n1, n2, which are being drained" in bench.why(job)
+
+
 def test_a_drained_node_is_left_by_each_malleable_job_as_room_comes_free():
     bench = Watched(Cluster(nodes(2, 3)), reschedule="off")
     first, second, rigid, other = bench.work(1), bench.work(1), bench.submit(1), bench.submit(3)

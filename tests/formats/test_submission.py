@@ -129,7 +129,8 @@ def test_a_bad_flag_is_refused_with_its_cure(flags, words):
     ("flags", "words"),
     [
         ("qos=high", "--qos is ignored"),
-        ("ntasks=4 malleable", "only one size"),
+        ("ntasks=4 malleable", "only one size; it can move, but to resize it needs a range"),
+        ("ntasks=4 evolving", "only one size; give a range"),
         ("ntasks=1 nodes=2", "1 rank cannot fill 2 nodes"),
         ("ntasks=2-16 nodes=1 ntasks-per-node=4", "at most 4"),
         ("ntasks=3 gpus=2", "takes one node"),

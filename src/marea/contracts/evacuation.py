@@ -50,8 +50,9 @@ class Evacuation(Rule):
     def explain(self, job: Job, plan: Plan) -> Iterator[str]:
         state = job.elastic
         if state and not state.next and (drained := self._drained(job, plan)):
+            verb = "is" if len(drained) == 1 else "are"
             yield (
-                f"It is still on {listed(drained)}, which is being drained, because "
+                f"It is still on {listed(drained)}, which {verb} being drained, because "
                 f"{self._obstacle(job, plan) or 'the nodes in service have no room for it yet'}."
             )
 
@@ -85,6 +86,13 @@ class Evacuation(Rule):
             raise InputError(f"job {job.id} is on {listed(own)} already; name other nodes")
         targets = list(named) or [name for name in known if name not in own]
         if not (targets and room.floor_fits(plan, job, targets)):
+            nodes = self._cluster.nodes
+            hosts = {nodes[at].name for _, _, members in job.base.shape.hosts for at in members}
+            if unfit := [name for name in named if name not in hosts]:
+                raise InputError(
+                    f"job {job.id} cannot run on {listed(unfit)}, which its request or its "
+                    f"requirements rule out; see `marea show {job.id}`"
+                )
             raise InputError(
                 f"job {job.id} needs room for {plural(job.base.ranks, 'rank')}, which it cannot "
                 f"have now on {listed(named) or 'any other nodes'}; see `marea nodes`"

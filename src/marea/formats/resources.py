@@ -222,7 +222,10 @@ def _kind(settings: Settings, shape: _Shape) -> Kind:
     for kind in (Kind.MALLEABLE, Kind.EVOLVING):
         if kind.value in settings:
             if fixed and not balanced:
-                settings.warn(kind.value, "the job has only one size; give a range, as in -n 2-16")
+                cure = "it can move, but to resize it needs" if kind is Kind.MALLEABLE else "give"
+                settings.warn(
+                    kind.value, f"the job has only one size; {cure} a range, as in -n 2-16"
+                )
             return kind
     if balanced and fixed:
         return Kind.MALLEABLE  # A rebalancing is a resize to the same size.
