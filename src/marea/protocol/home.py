@@ -22,6 +22,12 @@ class Home:
         """Held for as long as a server lives, and names it."""
         self.start_lock = self.folder / "start.lock"
         """Held by the one client that is starting a server, while the others wait."""
+        self.shared_mark = self.folder / "shared"
+        """Marks the home of a server that root runs for all users."""
+
+    @property
+    def shared(self) -> bool:
+        return os.path.exists(self.shared_mark)
 
     @classmethod
     def default(cls) -> "Home":

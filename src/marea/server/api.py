@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import sqlite3
 from typing import assert_never
 
@@ -13,6 +14,7 @@ from marea.protocol import requests as ask
 from marea.protocol.home import Home
 from marea.protocol.records import CheckpointOutcome, JobRecord, MoveOutcome, Outcome, Status
 from marea.server import admission, checkpoints, control, overview, views
+from marea.server.caller import Caller, identify
 from marea.server.energy_view import energy_status
 from marea.server.lookup import find_ids, find_job, find_jobs, load
 from marea.server.queue import Queue
@@ -36,11 +38,17 @@ class Api:
     def status(self) -> Status:
         return overview.status(self._queue, self._home, self._started)
 
-    async def answer(self, request: ask.Request, caller: str) -> object:
+    def admit(self, uid: int) -> Caller:
+        """Before anything is read from the peer. Raises InputError for one who is not served."""
+        if uid not in (0, os.getuid()):
+            raise InputError("this server is another user's; set MAREA_HOME to your own folder")
+        return identify(uid)
+
+    async def answer(self, request: ask.Request, caller: Caller) -> object:
         """It returns only what is on disk, and shows no job that a due pass is about to start."""
         await self._queue.settled()
         try:
-            value = await self._dispatch(request, caller)
+            value = await self._dispatch(request, caller.name)
         except sqlite3.Error as error:
             # SQLite may have rolled back what other requests are about to be told is stored.
             self._queue.fail(error)

@@ -3,10 +3,7 @@
 import asyncio
 import contextlib
 import logging
-import os
-import pwd
 import socket
-from functools import cache
 
 import msgspec
 from msgspec import Raw, msgpack
@@ -17,6 +14,7 @@ from marea.protocol.client import peer
 from marea.protocol.home import Home, socket_address
 from marea.protocol.requests import HEADER, MAX_REQUEST_BYTES, VERSION, Reply, Request
 from marea.server.api import Api
+from marea.server.caller import Caller
 
 log = logging.getLogger("marea")
 
@@ -42,7 +40,7 @@ class Listener:
         bound = socket.socket(socket.AF_UNIX)
         with socket_address(self._home.socket) as address:
             bound.bind(address)
-        self._home.socket.chmod(0o600)
+        self._home.socket.chmod(0o666 if self._home.shared else 0o600)
         self._server = await asyncio.start_unix_server(self._serve, sock=bound, backlog=1024)
 
     async def close(self, farewell: Reply) -> None:
@@ -75,14 +73,13 @@ class Listener:
 
     async def _reply(self, reader: asyncio.StreamReader, uid: int) -> Reply:
         try:
-            if uid not in (0, os.getuid()):
-                raise InputError("this server is another user's; set MAREA_HOME to your own folder")
+            caller = self._api.admit(uid)
             request = await asyncio.wait_for(_read_request(reader), TRANSFER_SECONDS)
         except InputError as error:
             return Reply(refusal=str(error))
         if self._closing.done():
             return self._closing.result()
-        answer = asyncio.create_task(self._answer(request, _user_name(uid)))
+        answer = asyncio.create_task(self._answer(request, caller))
         hang_up = asyncio.create_task(_hang_up(reader))
         try:
             await asyncio.wait((answer, hang_up, self._closing), return_when="FIRST_COMPLETED")
@@ -95,7 +92,7 @@ class Listener:
             answer.cancel()
             hang_up.cancel()
 
-    async def _answer(self, request: Request, caller: str) -> Reply:
+    async def _answer(self, request: Request, caller: Caller) -> Reply:
         try:
             return Reply(Raw(msgpack.encode(await self._api.answer(request, caller))))
         except InputError as error:
@@ -121,11 +118,3 @@ async def _read_request(reader: asyncio.StreamReader) -> Request:
 async def _hang_up(reader: asyncio.StreamReader) -> None:
     with contextlib.suppress(ConnectionError):
         await reader.read(1)
-
-
-@cache
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
