@@ -169,6 +169,12 @@ class GetEnergy(Message, frozen=True):
     """`EnergyStatus`."""
 
 
+class Survey(Message, frozen=True):
+    """An `Overview`, with what jobs have held since a time."""
+
+    since: Seconds
+
+
 class GetStatus(Message, frozen=True):
     """`Status`, as for the two below."""
 
@@ -204,6 +210,7 @@ Request: TypeAlias = (
     | Narrow
     | Drain
     | GetEnergy
+    | Survey
     | GetStatus
     | Reload
     | Stop

@@ -19,6 +19,7 @@ from marea.server.energy_view import energy_status
 from marea.server.lookup import find_ids, find_job, find_jobs, load
 from marea.server.queue import Queue
 from marea.server.site import site_as_asked
+from marea.server.survey import survey
 from marea.server.verdict import explain
 
 log = logging.getLogger("marea")
@@ -110,6 +111,8 @@ class Api:
                 return None
             case ask.GetEnergy():
                 return energy_status(queue)
+            case ask.Survey():
+                return survey(queue, request.since, self.status(), caller)
             case ask.GetStatus():
                 return self.status()
             case ask.Reload():

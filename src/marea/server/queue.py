@@ -9,6 +9,7 @@ import asyncio
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -54,6 +55,9 @@ class Queue:
         """Waiting and running."""
         self.drained: dict[str, str | None] = store.note("drained", dict[str, str | None]) or {}
         """With the reasons."""
+        self.endings: Counter[JobState] = Counter()
+        self.resizes: Counter[str] = Counter()
+        """These two since this server started, for metrics."""
         self._loop = asyncio.get_running_loop()
         self.broken: asyncio.Future[BaseException] = self._loop.create_future()
         self._clock = 0.0
@@ -144,6 +148,7 @@ class Queue:
     def finish(self, job: Job, state: JobState, when: Seconds, reason: str | None) -> None:
         job.state, job.ended, job.reason = state, when, reason
         del self.active[job.id]
+        self.endings[state] += 1
         self.tell(Ended(job.id, state))
         self.searches.stop(job.id)
         self.metering.settle(job)

@@ -90,6 +90,8 @@ def _on_committed(queue: Queue, job: Job, run: Run, report: Committed) -> None:
         ),
     )
     job.take(target, report.time)
+    change = count_ranks(target) - run.ranks
+    queue.resizes["grow" if change > 0 else "shrink" if change else "move"] += 1
     queue.switches.tune(job)
     run.allocation, run.resizing = target, None
     run.paused += report.pause or 0.0

@@ -34,6 +34,7 @@ MIGRATIONS = (
         body BLOB NOT NULL
     );
     CREATE INDEX active ON jobs (id) WHERE ended IS NULL;
+    CREATE INDEX endings ON jobs (ended) WHERE ended IS NOT NULL;
     CREATE INDEX tasks ON jobs (array_id, array_index) WHERE array_id IS NOT NULL;
     """,
 )
@@ -137,6 +138,10 @@ class Store:
             "AND state = coalesce(?, state) AND name = coalesce(?, name) ORDER BY id DESC",
             *(ids.start, ids.stop, since or 0, user, state, name),
         )
+
+    def latest(self, since: float, limit: int) -> list[Job]:
+        """The jobs that ended last, from the last backwards."""
+        return self._jobs("WHERE ended >= ? ORDER BY ended DESC LIMIT ?", since, limit)
 
     def note(self, key: str, kind: type[T]) -> T | None:
         value = self._value("SELECT value FROM notes WHERE key = ?", key)
