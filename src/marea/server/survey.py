@@ -12,7 +12,6 @@ from marea.model.units import Seconds
 from marea.protocol.records import Status
 from marea.protocol.survey import JobLine, MeterReading, Overview, Power, Trace
 from marea.server import overview, views
-from marea.server.caller import Caller
 from marea.server.job import Job
 from marea.server.queue import Queue
 
@@ -24,16 +23,16 @@ MOST_NODE_SHARES = 100_000
 """Jobs that have ended, and their holdings' nodes together, in one reply: a tenth of a second."""
 
 
-def survey(queue: Queue, since: Seconds, status: Status, caller: Caller) -> Overview:
+def survey(queue: Queue, since: Seconds, status: Status, user: str) -> Overview:
     now, running = queue.now(), queue.running()
-    waiting, reasons = _waiting(queue, caller)
+    waiting, reasons = _waiting(queue, user)
     traces, traced_since = _traces(queue, since)
     submitted = (job.requeued or job.submitted for job in queue.active.values() if not job.run)
     return Overview(
         time=now,
         status=status,
         nodes=overview.list_nodes(queue),
-        running=_running(queue, running, caller),
+        running=_running(queue, running, user),
         waiting=waiting,
         reasons=reasons,
         oldest_submitted=min(submitted, default=None),
@@ -46,24 +45,24 @@ def survey(queue: Queue, since: Seconds, status: Status, caller: Caller) -> Over
     )
 
 
-def _lines(queue: Queue, jobs: list[Job], caller: Caller) -> list[JobLine]:
+def _lines(queue: Queue, jobs: list[Job]) -> list[JobLine]:
     lines = msgspec.convert(views.describe(queue, jobs), list[JobLine], from_attributes=True)
     for line, job in zip(lines, jobs, strict=True):
         line.kind = job.spec.request.kind
     return lines
 
 
-def _running(queue: Queue, running: list[Job], caller: Caller) -> list[JobLine]:
+def _running(queue: Queue, running: list[Job], user: str) -> list[JobLine]:
     def weight(job: Job) -> tuple[bool, int]:
         # Not its present size, or a resize would move a job in and out of the list.
         return job.spec.request.kind is not Kind.RIGID, job.sizes[1]
 
-    own = [job for job in running if job.spec.user == caller.name]
+    own = [job for job in running if job.spec.user == user]
     chosen = {job.id: job for jobs in (running, own) for job in heapq.nlargest(LINES, jobs, weight)}
-    return _lines(queue, [chosen[job] for job in sorted(chosen)], caller)
+    return _lines(queue, [chosen[job] for job in sorted(chosen)])
 
 
-def _waiting(queue: Queue, caller: Caller) -> tuple[list[JobLine], dict[str, int]]:
+def _waiting(queue: Queue, user: str) -> tuple[list[JobLine], dict[str, int]]:
     outlooks = queue.forecast()
     jobs: list[Job] = []
     places: list[int] = []
@@ -73,14 +72,14 @@ def _waiting(queue: Queue, caller: Caller) -> tuple[list[JobLine], dict[str, int
         job = queue.active[number]
         if job.array is not None and leader == (job.array, outlook.reason):
             followers[places[-1]] += 1
-        elif len(jobs) < LINES or (own < LINES and job.spec.user == caller.name):
-            own += job.spec.user == caller.name
+        elif len(jobs) < LINES or (own < LINES and job.spec.user == user):
+            own += job.spec.user == user
             leader = job.array, outlook.reason
             jobs.append(job)
             places.append(place)
         else:
             leader = None
-    lines = _lines(queue, jobs, caller)
+    lines = _lines(queue, jobs)
     for line, place in zip(lines, places, strict=True):
         line.place, line.followers = place, followers[place]
     return lines, Counter(outlook.reason for outlook in outlooks.values())
