@@ -1,0 +1,197 @@
+"""The store's SQLite file: looked at before it is touched, and kept whole when the disk is full.
+
+What was written since the last commit is also kept in memory. When the disk refuses a commit,
+SQLite drops the transaction; it is then made again, so reads see it, and a later commit stores it.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from marea.model.errors import InputError
+from marea.model.job import JobId
+from marea.model.units import MIB
+from marea.protocol.client import ServerError
+from marea.server.seal import Seal, read_seal, seal_of, write_seal
+
+RESERVE_BYTES = 8 * MIB
+"""Set aside for the write-ahead log, which is merged at half of this. So commits outlast space."""
+CHECKED_BYTES = 32 * MIB
+"""A store up to this size is read whole at each start; damage to a larger one shows in use."""
+_MERGE_AT_PAGES = 1000
+_DISK_TROUBLES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
+_COUNT = "SELECT commits FROM progress"
+
+
+class Damaged(ServerError):
+    def __init__(self, path: Path, fault: object) -> None:
+        super().__init__(
+            f"the store {path} is damaged: {fault}. It is kept as it is. Put a backup in its place "
+            f"with `marea server restore FILE`, or move {path.parent} away to start afresh"
+        )
+        self.fault = str(fault)
+
+
+class Unwritable(Exception):
+    """The disk refused a commit. Nothing is lost, and the commit can be tried again."""
+
+
+def log_of(store: Path) -> Path:
+    return store.with_name(f"{store.name}-wal")
+
+
+def examine(path: Path, newest: int, *, whole: bool) -> int:
+    """How many commits the file and its log hold. Neither is changed."""
+    # Without locks, since SQLite takes none that is exclusive on a file that it only reads.
+    address = f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none"
+    with _naming_damage(path), closing(sqlite3.connect(address, uri=True)) as db:
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > newest:
+            raise InputError(
+                f"{path} is of version {version}, and this marea knows up to {newest}; "
+                "upgrade marea, or set MAREA_HOME to another folder"
+            )
+        # A merge that ran out of space may have left half a page, which the log still has.
+        (page,) = db.execute("PRAGMA page_size").fetchone()
+        if path.stat().st_size % page and not _size(log_of(path)):
+            raise Damaged(path, "it is cut short")
+        if version == 0 and not db.execute("SELECT * FROM sqlite_master").fetchall():
+            return 0
+        if whole and (fault := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise Damaged(path, fault.rpartition("\n")[2])
+        return sum(commits for (commits,) in db.execute(_COUNT))
+
+
+class Database:
+    def __init__(self, path: Path, migrations: Sequence[str]) -> None:
+        """Makes the file, unless something shows that there was one. The caller holds the home."""
+        self.path = path
+        self._seal = read_seal(seal_of(path))
+        self.last_id = self._seal.last_id
+        """The highest that was given out, even if its job never reached the disk."""
+        self._commits = self._vouch(len(migrations))
+        self._uncommitted: list[tuple[str, list[Sequence[object]]]] = []
+        # Closing any descriptor of the file would drop SQLite's lock, so this one outlives it.
+        self._file = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+        self._db = sqlite3.connect(path)
+        try:
+            self._set_up(migrations)
+        except BaseException:
+            self.close()
+            raise
+
+    def execute(self, query: str, values: Sequence[object] = ()) -> list[Any]:
+        if not query.lstrip().startswith(("SELECT", "WITH")):
+            self._uncommitted.append((query, [values]))
+        with _naming_damage(self.path):
+            return self._db.execute(query, values).fetchall()
+
+    def executemany(self, query: str, rows: Iterable[Sequence[object]]) -> None:
+        self._uncommitted.append((query, list(rows)))
+        with _naming_damage(self.path):
+            self._db.executemany(*self._uncommitted[-1])
+
+    def commit(self, last_id: JobId) -> None:
+        if not self._uncommitted:
+            return
+        with _naming_damage(self.path):
+            try:
+                self._db.execute("UPDATE progress SET commits = ?", (self._commits + 1,))
+                self._db.commit()
+                self._commits += 1
+                self._uncommitted.clear()
+            except sqlite3.OperationalError as error:
+                if not _is_disk_trouble(error):
+                    raise
+                self._db.rollback()
+                for query, rows in self._uncommitted:
+                    self._db.executemany(query, rows)
+                raise Unwritable(str(error)) from None
+            finally:
+                write_seal(seal_of(self.path), Seal(commits=self._commits, last_id=last_id))
+
+    def freeze(self) -> tuple[int, bytes]:
+        """Until `thaw`, commits go to the log alone, and the file stays as it is.
+
+        Returns the file's size, and the log if the disk had no room to merge that into it.
+        """
+        self._db.execute("PRAGMA wal_autocheckpoint = 0")
+        try:
+            self._db.execute("PRAGMA wal_checkpoint").fetchall()
+            log = b""
+        except sqlite3.OperationalError:
+            log = log_of(self.path).read_bytes()
+        return os.fstat(self._file).st_size, log
+
+    def read_frozen(self, offset: int, length: int) -> bytes:
+        return os.pread(self._file, length, offset)
+
+    def thaw(self) -> None:
+        self._db.execute(f"PRAGMA wal_autocheckpoint = {_MERGE_AT_PAGES}")
+
+    def close(self) -> None:
+        self._db.close()
+        os.close(self._file)
+
+    def _vouch(self, newest: int) -> int:
+        path, size = self.path, _size(self.path)
+        # SQLite would take an empty file for a new store, and delete its log.
+        if not size:
+            if self._seal.commits or _size(log_of(path)) or any(path.parent.glob("jobs/*")):
+                fault = "empty" if path.exists() else "missing"
+                raise Damaged(path, f"it is {fault}, though a server has kept jobs here")
+            return 0
+        # Beside a rollback journal it was cut off while being made, which only a writer can undo.
+        if not self._seal.commits and path.with_name(f"{path.name}-journal").exists():
+            return 0
+        commits = examine(path, newest, whole=size <= CHECKED_BYTES)
+        if commits < self._seal.commits:
+            raise Damaged(
+                path,
+                f"it lacks its last {self._seal.commits - commits:,} of {self._seal.commits:,} "
+                f"changes, so {log_of(path).name} is lost or cut short, or this is an older copy",
+            )
+        return commits
+
+    def _set_up(self, migrations: Sequence[str]) -> None:
+        db = self._db
+        with _naming_damage(self.path):
+            # Exclusive before WAL, which then needs no shared memory and so works on NFS.
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = FULL")
+            # With these two only a commit writes, so only a commit can meet a full disk.
+            db.execute("PRAGMA cache_spill = OFF")
+            db.execute("PRAGMA temp_store = MEMORY")
+            db.execute(f"PRAGMA journal_size_limit = {RESERVE_BYTES}")
+            self.thaw()
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            for number, script in enumerate(migrations[version:], version + 1):
+                db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+        with suppress(OSError), log_of(self.path).open("r+b") as log:
+            os.posix_fallocate(log.fileno(), 0, RESERVE_BYTES)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _is_disk_trouble(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _DISK_TROUBLES
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.ProgrammingError, sqlite3.DataError):
+        raise
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (*_DISK_TROUBLES, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN):
+            raise ServerError(f"cannot use the store {path}: {error}") from None
+        raise Damaged(path, error) from None
