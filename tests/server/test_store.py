@@ -7,6 +7,7 @@ import pytest
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, JobState, Launch
 from marea.server import store as store_module
+from marea.server.database import Damaged
 from marea.server.job import Job
 from marea.server.store import Store
 
@@ -88,7 +89,7 @@ def test_an_older_store_is_migrated_and_a_newer_one_refused(path, monkeypatch):
 
 def test_a_damaged_store_is_named_and_kept(path):
     path.write_bytes(b"not a database" * 100)
-    with pytest.raises(InputError, match=r"queue\.db.*left as it is"):
+    with pytest.raises(Damaged, match=r"queue\.db.*kept as it is"):
         Store(path)
     assert path.read_bytes() == b"not a database" * 100
 

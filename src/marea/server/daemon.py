@@ -46,7 +46,6 @@ def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
         site = None if home.store.exists() else _choose_site(startup, None)
         if site and site.backend != "local":
             claim.take()
-        os.close(home.open_private(home.store))
         with closing(Store(home.store)) as store:
             if site is None:
                 last = store.note("site", Site)

@@ -24,6 +24,7 @@ CHECKED_BYTES = 32 * MIB
 _MERGE_AT_PAGES = 1000
 _DISK_TROUBLES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
 _COUNT = "SELECT commits FROM progress"
+_LAST_ID = "SELECT last_id FROM progress UNION SELECT coalesce(max(id), 0) FROM jobs"
 
 
 class Damaged(ServerError):
@@ -71,8 +72,6 @@ class Database:
         """Makes the file, unless something shows that there was one. The caller holds the home."""
         self.path = path
         self._seal = read_seal(seal_of(path))
-        self.last_id = self._seal.last_id
-        """The highest that was given out, even if its job never reached the disk."""
         self._commits = self._vouch(len(migrations))
         self._uncommitted: list[tuple[str, list[Sequence[object]]]] = []
         # Closing any descriptor of the file would drop SQLite's lock, so this one outlives it.
@@ -80,9 +79,12 @@ class Database:
         self._db = sqlite3.connect(path)
         try:
             self._set_up(migrations)
+            stored = max((last for (last,) in self.execute(_LAST_ID)), default=0)
         except BaseException:
             self.close()
             raise
+        self.last_id: JobId = max(stored, self._seal.last_id)
+        """The highest that was given out, even if its job never reached the disk."""
 
     def execute(self, query: str, values: Sequence[object] = ()) -> list[Any]:
         if not query.lstrip().startswith(("SELECT", "WITH")):
@@ -100,7 +102,8 @@ class Database:
             return
         with _naming_damage(self.path):
             try:
-                self._db.execute("UPDATE progress SET commits = ?", (self._commits + 1,))
+                progress = self._commits + 1, last_id
+                self._db.execute("UPDATE progress SET commits = ?, last_id = ?", progress)
                 self._db.commit()
                 self._commits += 1
                 self._uncommitted.clear()

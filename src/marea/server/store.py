@@ -4,22 +4,25 @@ Bodies are MessagePack, since JSON would turn an infinite number into a null tha
 """
 
 import hashlib
-import sqlite3
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec import json, msgpack, structs
+from msgspec import DecodeError, json, msgpack, structs
 
-from marea.model.errors import InputError
 from marea.model.job import JobId, JobSpec, JobState, Launch
+from marea.protocol.records import Receipt
+from marea.server.database import Damaged, Database
 from marea.server.job import NO_SPEC, Job
 
 T = TypeVar("T")
 
 MIGRATIONS = (
     """
+    CREATE TABLE progress (commits INTEGER NOT NULL, last_id INTEGER NOT NULL);
+    INSERT INTO progress VALUES (0, 0);
+    CREATE TABLE receipts (id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
     CREATE TABLE notes (key TEXT PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE launches (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
     CREATE TABLE specs (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
@@ -40,39 +43,25 @@ MIGRATIONS = (
 )
 """The store's version is how many of these it has run. Add one; never change one."""
 
-_decode_job = msgpack.Decoder(Job).decode
+KEPT_RECEIPTS = 50_000
+"""Far more submissions than fit into the time for which a client repeats one."""
+
+_decoder = cache(msgpack.Decoder)
 
 
 class Store:
-    """Rows of jobs are never deleted, so the highest id is never given again."""
+    """No id is given twice, but not every id up to the last has a job."""
 
     def __init__(self, path: Path) -> None:
         self._unsaved: dict[JobId, Job] = {}
         self._spec = lru_cache(maxsize=256)(self._read_spec)
-        try:
-            self._db = sqlite3.connect(path)
-            # Exclusive before WAL, which then needs no shared memory and so works on NFS.
-            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
-            version = self._value("PRAGMA user_version")
-            if version > len(MIGRATIONS):
-                raise InputError(
-                    f"{path} is of version {version}, and this marea knows up to "
-                    f"{len(MIGRATIONS)}; upgrade marea, or set MAREA_HOME to another folder"
-                )
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute("PRAGMA synchronous = FULL")
-            for number, script in enumerate(MIGRATIONS[version:], version + 1):
-                self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
-            self.last_id: JobId = self._value("SELECT coalesce(max(id), 0) FROM jobs")
-        except sqlite3.DatabaseError as error:
-            raise InputError(
-                f"cannot open the store {path}: {error}. It is left as it is; "
-                "restore it from a backup, or move it away to start with an empty queue"
-            ) from None
+        self._db = self.file = Database(path, MIGRATIONS)
+        self.last_id: JobId = self._db.last_id
 
     def commit(self) -> None:
+        """Raises `Unwritable` if the disk refuses. Reads then still see what was to be stored."""
         self._flush()
-        self._db.commit()
+        self._db.commit(self.last_id)
 
     def close(self) -> None:
         self._db.close()
@@ -95,7 +84,8 @@ class Store:
     def whole_spec(self, job: Job) -> JobSpec:
         """With the environment and the script."""
         body = self._value("SELECT body FROM launches WHERE id = ?", job.launch_id)
-        environment, script = msgpack.decode(body)
+        kind = tuple[dict[str, str], str | None]
+        environment, script = self._decode(body, kind, f"the script of job {job.id}")
         assert job.spec.launch
         launch = structs.replace(job.spec.launch, environment=environment, script=script)
         return structs.replace(job.spec, launch=launch)
@@ -117,6 +107,13 @@ class Store:
         query = "SELECT id FROM jobs WHERE array_id = ? AND array_index = ?"
         found: JobId | None = self._value(query, array, index)
         return found
+
+    def endings(self, jobs: Iterable[JobId]) -> dict[JobId, float]:
+        """When those of these jobs ended that have."""
+        self._flush()
+        query = "SELECT id, ended FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
+        rows = self._db.execute(query, (json.encode(list(jobs)).decode(),))
+        return {job: ended for job, ended in rows if ended is not None}
 
     def states(self, jobs: Iterable[JobId]) -> dict[JobId, JobState]:
         self._flush()
@@ -143,9 +140,21 @@ class Store:
         """The jobs that ended last, from the last backwards."""
         return self._jobs("WHERE ended >= ? ORDER BY ended DESC LIMIT ?", since, limit)
 
+    def receipt(self, key: str) -> Receipt | None:
+        body = self._value("SELECT body FROM receipts WHERE key = ?", key)
+        return None if body is None else self._decode(body, Receipt, "a receipt")
+
+    def add_receipt(self, key: str, receipt: Receipt) -> None:
+        body = msgpack.encode(receipt)
+        row = self._insert("INSERT INTO receipts (key, body) VALUES (?, ?)", key, body)
+        self._db.execute("DELETE FROM receipts WHERE id <= ?", (row - KEPT_RECEIPTS,))
+
+    def drop_receipt(self, key: str) -> None:
+        self._db.execute("DELETE FROM receipts WHERE key = ?", (key,))
+
     def note(self, key: str, kind: type[T]) -> T | None:
         value = self._value("SELECT value FROM notes WHERE key = ?", key)
-        return None if value is None else msgpack.decode(value, type=kind)
+        return None if value is None else self._decode(value, kind, f"its note {key!r}")
 
     def set_note(self, key: str, value: object) -> None:
         self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, msgpack.encode(value)))
@@ -167,22 +176,27 @@ class Store:
 
     def _jobs(self, condition: str, *values: object) -> list[Job]:
         self._flush()
-        rows = self._db.execute(f"SELECT body FROM jobs {condition}", values)
-        jobs = [_decode_job(body) for (body,) in rows]
+        rows = self._db.execute(f"SELECT id, body FROM jobs {condition}", values)
+        jobs = [self._decode(body, Job, f"the row of job {job}") for job, body in rows]
         for job in jobs:
             job.spec = self._spec(job.spec_id)
         return jobs
 
     def _read_spec(self, spec: int) -> JobSpec:
-        return msgpack.decode(
-            self._value("SELECT body FROM specs WHERE id = ?", spec), type=JobSpec
-        )
+        body = self._value("SELECT body FROM specs WHERE id = ?", spec)
+        return self._decode(body, JobSpec, f"row {spec} of its specs")
+
+    def _decode(self, body: bytes, kind: type[T], what: str) -> T:
+        try:
+            decoded: T = _decoder(kind).decode(body)  # type: ignore[arg-type]
+        except (DecodeError, TypeError, ValueError) as error:
+            raise Damaged(self._db.path, f"{what} cannot be read ({error})") from None
+        return decoded
 
     def _value(self, query: str, *values: object) -> Any:
-        rows = self._db.execute(query, values).fetchall()
+        rows = self._db.execute(query, values)
         return rows[0][0] if rows else None
 
     def _insert(self, query: str, *values: object) -> int:
-        row = self._db.execute(query, values).lastrowid
-        assert row is not None
-        return row
+        self._db.execute(query, values)
+        return int(self._value("SELECT last_insert_rowid()"))
