@@ -15,6 +15,7 @@ from marea.model.job import JobState, Kind
 from marea.policies.registry import PRESETS
 from marea.scheduling import events
 from marea.scheduling.actions import Motive
+from marea.scheduling.forecast import at_once
 from tests.scheduling.bench import spec
 from tests.scheduling.life import Life
 from tests.scheduling.random_jobs import random_cluster, random_spec
@@ -58,7 +59,7 @@ def disturb(bench, rng):
         (3, lambda: rest(bench)),
         (4, lambda: job and bench.why(job)),
         (1, lambda: bench.engine.forecast(bench.now)),
-        (1, lambda: bench.engine.preview(random_spec(rng), bench.now)),
+        (1, lambda: at_once(bench.engine.preview(random_spec(rng), bench.now))),
     ]
     with contextlib.suppress(InputError):
         rng.choices([act for _, act in happenings], [weight for weight, _ in happenings])[0]()

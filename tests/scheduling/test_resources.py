@@ -6,6 +6,7 @@ from marea.model.errors import InputError
 from marea.model.job import Array, Dependency, JobState
 from marea.model.units import GIB, HOUR
 from marea.scheduling import events
+from marea.scheduling.forecast import at_once
 from tests.scheduling.bench import Bench, nodes, spec
 
 SITE = Cluster(
@@ -216,7 +217,7 @@ def test_a_new_limit_moves_the_expected_starts():
     first, second = bench.submit(1, 100), bench.submit(1, 100)
     bench.send(events.Updated(first, spec(1, 500)))
     assert bench.outlook(second).expected_start == 500
-    assert bench.engine.preview(spec(1, 10), 0).expected_start == 600
+    assert at_once(bench.engine.preview(spec(1, 10), 0)).expected_start == 600
     assert set(bench.engine.jobs) == {first, second}
 
 

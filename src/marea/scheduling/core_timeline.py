@@ -157,6 +157,10 @@ class CoreTimeline:
         self._bookings = self._ledger.bookings = bookings
         return True
 
+    def detach(self) -> None:
+        """Keep the profile for this timeline alone, so that it may outlast the pass."""
+        self._bookings = self._ledger.bookings = None
+
     def _hold(self, bookings: Bookings, job: Job, reservation: Reservation) -> None:
         if job in bookings.held:
             self._ledger.bookings = None

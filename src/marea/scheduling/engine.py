@@ -23,7 +23,7 @@ from marea.scheduling.demand import UNLIMITED
 from marea.scheduling.dispatch import Dispatch
 from marea.scheduling.explain import explain
 from marea.scheduling.fair_share import FairShare
-from marea.scheduling.forecast import Forecast
+from marea.scheduling.forecast import EXPECTED_STARTS, Forecast, Steps, at_once, outlook_of
 from marea.scheduling.gates import Gates
 from marea.scheduling.job import Cohort, Job
 from marea.scheduling.ledger import Ledger
@@ -160,18 +160,18 @@ class Engine:
         actions, self.dispatch.actions = self.dispatch.actions, []
         return actions
 
-    def forecast(self, now: Seconds, limit: int = 1000) -> dict[JobId, Outlook]:
+    def forecast(self, now: Seconds, limit: int = EXPECTED_STARTS) -> dict[JobId, Outlook]:
         """Every waiting job, in order, with an expected start for the first `limit`."""
-        return Forecast(self, now).outlooks(limit)
+        return at_once(Forecast(self, now, books=limit > 0).outlooks(limit))
 
     def explain(self, job: JobId, now: Seconds) -> Explanation:
         return explain(self, self.jobs[job], now)
 
-    def preview(self, spec: JobSpec, now: Seconds) -> Outlook:
+    def preview(self, spec: JobSpec, now: Seconds) -> Steps[Outlook]:
         """What a job would face if it were submitted now, and its dependencies were met."""
         trial = min(0, min(self.jobs, default=0)) - 1
         self.handle(events.Submitted(trial, replace(spec, dependencies=())), now)
-        outlook = Forecast(self, now).outlook_of(self.jobs[trial])
+        outlook = outlook_of(self, self.jobs[trial], now)
         self.handle(events.Ended(trial, None), now)
         return outlook
 

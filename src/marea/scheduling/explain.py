@@ -8,9 +8,9 @@ from marea.model.sizes import describe_sizes
 from marea.model.units import Seconds, format_bytes, format_duration, plural
 from marea.scheduling.demand import UNLIMITED
 from marea.scheduling.floors import at_most
-from marea.scheduling.forecast import DEEPEST, Forecast
+from marea.scheduling.forecast import DEEPEST, Forecast, Glance, Steps, at_once
 from marea.scheduling.job import Job
-from marea.scheduling.outlook import Explanation, Outlook
+from marea.scheduling.outlook import Explanation
 from marea.scheduling.smaller import smaller_requests
 
 if TYPE_CHECKING:
@@ -27,27 +27,48 @@ _TERMS = {
 }
 
 
-def explain(engine: "Engine", job: Job, now: Seconds) -> Explanation:
-    explanation = _explain(engine, job, now)
+def groundwork(engine: "Engine", job: Job, now: Seconds) -> Steps[Forecast | None]:
+    """The slow part of `explain`: booking the jobs that are ahead of it, if it has a turn."""
+    if (waiter := _in_line(engine, job)) is None:
+        return None
+    forecast = Forecast(engine, now)
+    yield from forecast.reach(waiter)
+    return forecast
+
+
+def explain(
+    engine: "Engine", job: Job, now: Seconds, forecast: Forecast | None = None
+) -> Explanation:
+    """The groundwork is done here, unless `forecast` is that and still fits the job."""
+    if not (forecast and forecast.reached and forecast.reached[0] is _in_line(engine, job)):
+        forecast = at_once(groundwork(engine, job, now))
+    engine.plan.begin(now)
+    explanation = _explain(engine, job, now, forecast)
     for rule in engine.policy.rules:
         explanation.sentences += rule.explain(job, engine.plan)
     return explanation
 
 
-def _explain(engine: "Engine", job: Job, now: Seconds) -> Explanation:
-    forecast = Forecast(engine, now)
+def _in_line(engine: "Engine", job: Job) -> Job | None:
+    """The job, or its request for more, whichever waits for its turn."""
+    waiter = (job.elastic and job.elastic.enlargement) if job.spot else job
+    return waiter if waiter and not (waiter.base or waiter in engine.gates.waiting) else None
+
+
+def _explain(engine: "Engine", job: Job, now: Seconds, forecast: Forecast | None) -> Explanation:
     if job.spot:
         return Explanation(list(_running(engine, forecast, job, now)))
-    outlook = forecast.outlook_of(job)
+    earlier = forecast.reached[1] if forecast and forecast.reached else None
+    outlook = Glance(engine, now).outlook(job, earlier)
     if job in engine.gates.waiting:
         return Explanation(list(_gated(engine, job, now)), outlook)
     parts = engine.policy.order.parts(job, engine.plan)
-    if job.base:
+    if forecast is None:
         sentences = ["Its cores are promised to it."]
         if returned := _loans_returned(engine):
             sentences.append(f"It starts as soon as {returned}.")
     else:
-        sentences = list(_queued(engine, forecast, job, outlook, now))
+        sentences = list(_queued(engine, forecast, now))
         sentences += engine.policy.order.explain(job, engine.plan)
     if parts:
         terms = " + ".join(
@@ -79,10 +100,10 @@ def _gated(engine: "Engine", job: Job, now: Seconds) -> Iterator[str]:
         yield f"It waits for {(' or ' if job.spec.any_dependency else ' and ').join(waits)}."
 
 
-def _queued(
-    engine: "Engine", forecast: Forecast, job: Job, outlook: Outlook, now: Seconds
-) -> Iterator[str]:
-    if obstacle := forecast.obstacle(job):
+def _queued(engine: "Engine", forecast: Forecast, now: Seconds) -> Iterator[str]:
+    assert forecast.reached
+    job, outlook = forecast.reached
+    if obstacle := Glance(engine, now).obstacle(job):
         yield {
             "nodes drained": "Too many of the nodes that it could use are drained.",
             "lease": "The nodes that are leased now cannot hold it.",
@@ -119,7 +140,7 @@ def _queued(
     elif blocking := [one for one, at in forecast.booked if at.start < now + job.cohort.duration]:
         yield f"There is room for it now, but it would delay {_jobs(blocking)}."
     if outlook.expected_start is not None:
-        wait = format_duration(outlook.expected_start - now)
+        wait = format_duration(max(0.0, outlook.expected_start - now))
         if job.reservation:
             yield f"It has a reservation in {wait}, which it keeps whoever outranks it."
         elif outlook.expected_start > now:
@@ -133,7 +154,9 @@ def _queued(
     else:
         yield "It is too far down the queue for its start to be estimated."
     can_jump = engine.policy.backfill.jumps or not ahead
-    if can_jump and not job.enlarges and (flags := smaller_requests(engine, job)):
+    if not can_jump or job.enlarges:
+        return
+    if flags := smaller_requests(engine, job, forecast.timeline):
         yield f"It would start now with {' or with '.join(flags)}."
 
 
@@ -143,7 +166,7 @@ def _is_held_for_size(engine: "Engine", job: Job) -> bool:
     return asked and not resizing.start_size(job, engine.plan)
 
 
-def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> Iterator[str]:
+def _running(engine: "Engine", forecast: Forecast | None, job: Job, now: Seconds) -> Iterator[str]:
     state = job.elastic
     assert job.spot
     ranks = plural(job.spot.ranks, "rank")
@@ -173,9 +196,7 @@ def _running(engine: "Engine", forecast: Forecast, job: Job, now: Seconds) -> It
         yield "It cannot be resized now, because its program is not in `steps()`."
     elif state.enlargement:
         yield f"Its request for {plural(state.enlargement.sizes[-1], 'more rank')} waits its turn."
-        yield from _queued(
-            engine, forecast, state.enlargement, forecast.outlook_of(state.enlargement), now
-        )
+        yield from _queued(engine, forecast, now) if forecast else ()
     elif (state.target > job.ranks or loan < 0) and (returned := _loans_returned(engine)):
         yield f"It is to grow once {returned}."
     elif state.wish:

@@ -1,12 +1,15 @@
 """The jobs that wait for nothing but their turn."""
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Iterator
 from operator import attrgetter
 
 from marea.scheduling.job import Job
 
 by_place = attrgetter("place")
+
+_SHORT = 50
+"""A list that is searched faster from its front than by halving."""
 
 
 class Queue:
@@ -53,7 +56,7 @@ class Queue:
             ahead.behind = job
             return
         if behind:
-            self.heads.remove(behind)
+            del self.heads[bisect_left(self.heads, behind.place, key=by_place)]
         insort(self.heads, job, key=by_place)
 
     def remove(self, job: Job) -> None:
@@ -69,6 +72,10 @@ class Queue:
         if ahead:
             job.ahead, ahead.behind = None, behind
         else:
-            self.heads.remove(job)
+            heads = self.heads
+            if len(heads) < _SHORT:
+                heads.remove(job)
+            else:
+                del heads[bisect_left(heads, job.place, key=by_place)]
             if behind:
-                insort(self.heads, behind, key=by_place)
+                insort(heads, behind, key=by_place)

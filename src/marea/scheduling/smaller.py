@@ -12,6 +12,7 @@ from marea.model.sizes import allowed_sizes
 from marea.model.units import DAY, HOUR, MIB, MINUTE
 from marea.scheduling.demand import UNLIMITED
 from marea.scheduling.job import Job
+from marea.scheduling.ledger import Timeline
 
 if TYPE_CHECKING:
     from marea.scheduling.engine import Engine
@@ -20,12 +21,12 @@ _Dial = tuple[Sequence[int], Callable[[int], dict[str, Any]], Callable[[int], st
 """The lower values of one option, ascending; the fields that a value sets; and its flag."""
 
 
-def smaller_requests(engine: "Engine", job: Job) -> list[str]:
+def smaller_requests(engine: "Engine", job: Job, timeline: Timeline) -> list[str]:
     """For each option that alone would do, the flag with its largest value that does.
 
-    The plan's timeline must hold the reservations of the jobs ahead.
+    The timeline must hold the reservations of the jobs ahead.
     """
-    timeline, request = engine.plan.timeline(), job.cohort.demand.request
+    request = job.cohort.demand.request
 
     def starts(changes: dict[str, Any]) -> bool:
         try:

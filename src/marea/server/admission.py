@@ -8,6 +8,7 @@ from marea.model.errors import InputError
 from marea.model.job import Dependency, JobId, JobSpec, JobState
 from marea.protocol.records import Prospect, Receipt
 from marea.scheduling.events import Ended, Submitted
+from marea.scheduling.forecast import at_once
 from marea.server import lease_view
 from marea.server.job import Job
 from marea.server.lookup import find_ids
@@ -48,7 +49,7 @@ def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
 def preview(queue: Queue, asked: JobSpec, caller: str) -> Prospect:
     spec = structs.replace(_resolved(queue, asked, caller), application=None)
     queue.check(spec)
-    outlook = queue.engine.preview(spec, queue.now())
+    outlook = at_once(queue.engine.preview(spec, queue.now()))
     return Prospect(outlook.reason, outlook.priority, outlook.expected_start)
 
 
