@@ -9,6 +9,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
+from marea.backends.boot import Boot
 from marea.model.allocation import Allocation
 from marea.model.job import JobId, JobSpec, Mechanism
 from marea.model.units import Seconds
@@ -55,6 +56,8 @@ class Order(Struct, frozen=True):
     partition: str
     array: tuple[JobId, int] | None = None
     """Its array's id, and its index there."""
+    boot: Boot | None = None
+    """That of the machine when the job was started, where it runs on the server's own."""
     will: Will | None = None
     """The job runs already, and the new supervisor takes it over from the one that wrote this."""
 

@@ -13,12 +13,22 @@ from marea.model.errors import InputError
 from marea.model.units import format_bytes
 from marea.protocol.home import Home, socket_address
 from marea.protocol.records import HistoryPage, JobRecord
-from marea.protocol.requests import HEADER, MAX_REQUEST_BYTES, VERSION, ListHistory, Reply, Request
+from marea.protocol.requests import (
+    HEADER,
+    MAX_REQUEST_BYTES,
+    VERSION,
+    ListHistory,
+    Reply,
+    Request,
+    Submit,
+)
 
 T = TypeVar("T")
 
 RECONNECT_SECONDS = 0.25
 """How often a waiting command looks whether a stopped server is back."""
+RESUBMIT_SECONDS = 15.0
+"""How long a submission that got no answer looks for a server that can give one."""
 
 
 class ServerError(Exception):
@@ -54,6 +64,30 @@ class Client:
         self._notify = notify
 
     def ask(self, request: Request, answer: type[T]) -> T:
+        if isinstance(request, Submit):
+            return self._submit(request, answer)
+        return self._ask(request, answer)
+
+    def _submit(self, request: Submit, answer: type[T]) -> T:
+        """If the server goes before it answers, the next one knows by the key what it did."""
+        request = msgspec.structs.replace(request, key=request.key or os.urandom(16).hex())
+        try:
+            return self._ask(request, answer)
+        except ServerGone as gone:
+            stopped = gone.stopped
+        deadline = time.monotonic() + RESUBMIT_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(RECONNECT_SECONDS)
+            try:
+                return (self._exchange if stopped else self._ask)(request, answer)
+            except (NoServer, ServerGone):
+                continue
+        raise ServerError(
+            "the server went away before it answered, and no other has come. The job may have "
+            "been accepted: before you submit it again, look in `marea queue` and `marea history`"
+        )
+
+    def _ask(self, request: Request, answer: type[T]) -> T:
         try:
             return self._exchange(request, answer)
         except NoServer as error:

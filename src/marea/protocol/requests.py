@@ -41,6 +41,8 @@ class Submit(Message, frozen=True):
     """`Receipt`."""
 
     spec: JobSpec
+    key: str = ""
+    """Sent again with the same key, it gets the same receipt and adds no job."""
 
 
 class Preview(Message, frozen=True):

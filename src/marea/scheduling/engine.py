@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -224,6 +225,36 @@ class Engine:
         member = self._fair_share.association(spec.user, None)
         return Cohort(demand, spec.user, member, spec.nice, None, demand.time_limit or UNLIMITED)
 
+    def _tolerated_cohort(self, event: events.Adopted) -> Cohort | None:
+        """For a running job that can be resized, but that this cluster would refuse.
+
+        It is let off its partition, limits, account and named nodes, and keeps what a rank needs.
+        """
+        spec, asked = event.spec, event.spec.request
+        if asked.kind not in (Kind.MALLEABLE, Kind.EVOLVING):
+            return None
+        nodes = {share.node for share in event.allocation}
+        homes = [one.name for one in self.cluster.all_partitions() if nodes <= set(one.nodes)]
+        known = self.catalogue.index
+        for partition in sorted(homes, key=lambda name: name not in asked.partitions):
+            request = replace(
+                asked,
+                time_limit=None,
+                cpu_time_limit=None,
+                licenses=(),
+                partitions=(partition,),
+                only_nodes=tuple(node for node in asked.only_nodes if node in known),
+                excluded_nodes=tuple(node for node in asked.excluded_nodes if node in known),
+            )
+            for features in (asked.features, ()):
+                with suppress(InputError):
+                    demand = self.catalogue.resolve(replace(request, features=features))
+                    stray = self._stray_cohort(spec)
+                    held = replace(demand.request, licenses=stray.demand.request.licenses)
+                    stray.demand = replace(demand, request=held, time_limit=stray.demand.time_limit)
+                    return stray
+        return None
+
     def submitted(self, event: events.Submitted, now: Seconds) -> None:
         spec, refusal = event.spec, None
         since = now if event.since is None else event.since
@@ -253,7 +284,7 @@ class Engine:
         try:
             cohort = self._cohort(spec, spec.request, event.array)
         except InputError:
-            cohort = self._stray_cohort(spec)
+            cohort = self._tolerated_cohort(event) or self._stray_cohort(spec)
         demand = cohort.demand
         job = Job(event.job, spec, cohort, demand.sizes, demand.cores, event.submitted)
         self.jobs[job.id], self._changed = job, True
@@ -302,7 +333,7 @@ class Engine:
         if job.base:
             for learner in self.policy.learners:
                 if job.spot:
-                    learner.observe(event, job, now)
+                    learner.observe(event, job, now if event.time is None else event.time)
             if job.elastic or not job.spot:
                 self.loans.forget(job)
             self.dispatch.dismiss(job, now)

@@ -55,6 +55,8 @@ class Ended(Struct, gc=False):
     job: JobId
     state: JobState | None = JobState.COMPLETED
     """None if it is about to be submitted again: those who depend on it keep waiting."""
+    time: Seconds | None = None
+    """When, if that was before now, as while no server ran."""
 
 
 class Held(Struct):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
-import sqlite3
+from functools import partial
 from typing import assert_never
 
 from marea.backends.leased.backend import LeasedBackend
@@ -13,8 +13,9 @@ from marea.model.errors import InputError
 from marea.protocol import requests as ask
 from marea.protocol.home import Home
 from marea.protocol.records import CheckpointOutcome, JobRecord, MoveOutcome, Outcome, Status
-from marea.server import admission, checkpoints, control, overview, views
+from marea.server import admission, checkpoints, control, durability, overview, views
 from marea.server.caller import Caller, identify
+from marea.server.database import Damaged, StoreError
 from marea.server.energy_view import energy_status
 from marea.server.lookup import find_ids, find_job, find_jobs, load
 from marea.server.queue import Queue
@@ -48,22 +49,26 @@ class Api:
     async def answer(self, request: ask.Request, caller: Caller) -> object:
         """It returns only what is on disk, and shows no job that a due pass is about to start."""
         await self._queue.settled()
+        durability.check_room(self._queue, request)
         try:
             value = await self._dispatch(request, caller.name)
-        except sqlite3.Error as error:
-            # SQLite may have rolled back what other requests are about to be told is stored.
-            self._queue.fail(error)
+        except StoreError as error:
+            if isinstance(request, durability.CHANGES):
+                self._queue.fail(error)  # it may be half done
+            elif isinstance(error, Damaged):
+                self._queue.disk.damage = str(error)
             raise
         await self._queue.settled()
+        durability.check_stored(self._queue, request)
         return value
 
     async def _dispatch(self, request: ask.Request, caller: str) -> object:
         queue = self._queue
         match request:
             case ask.Submit():
-                return admission.submit(
-                    queue, await queue.searches.vet(request.spec, caller), caller
-                )
+                spec = await queue.searches.vet(request.spec, caller)
+                submit = partial(admission.submit, queue, spec, caller)
+                return await durability.submit_once(queue, request.key, caller, submit)
             case ask.Preview():
                 return admission.preview(
                     queue, await queue.searches.vet(request.spec, caller), caller

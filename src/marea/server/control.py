@@ -40,6 +40,7 @@ def hold(queue: Queue, names: Iterable[str], held: bool) -> Outcome:
             raise InputError(f"job {job.label} is running, and only a waiting job can be held")
         if job.spec.hold != held:
             queue.tell(Held(job.id) if held else Released(job.id))
+            job.released = None if held else queue.now()
             queue.respecify(job, structs.replace(job.spec, hold=held))
 
     return _for_each(queue, names, change)

@@ -27,7 +27,11 @@ _COUNT = "SELECT commits FROM progress"
 _LAST_ID = "SELECT last_id FROM progress UNION SELECT coalesce(max(id), 0) FROM jobs"
 
 
-class Damaged(ServerError):
+class StoreError(ServerError):
+    pass
+
+
+class Damaged(StoreError):
     def __init__(self, path: Path, fault: object) -> None:
         super().__init__(
             f"the store {path} is damaged: {fault}. It is kept as it is. Put a backup in its place "
@@ -85,6 +89,8 @@ class Database:
             raise
         self.last_id: JobId = max(stored, self._seal.last_id)
         """The highest that was given out, even if its job never reached the disk."""
+        self.stored_id = self.last_id
+        """The highest as of the latest commit."""
 
     def execute(self, query: str, values: Sequence[object] = ()) -> list[Any]:
         if not query.lstrip().startswith(("SELECT", "WITH")):
@@ -105,7 +111,7 @@ class Database:
                 progress = self._commits + 1, last_id
                 self._db.execute("UPDATE progress SET commits = ?, last_id = ?", progress)
                 self._db.commit()
-                self._commits += 1
+                self._commits, self.stored_id = progress
                 self._uncommitted.clear()
             except sqlite3.OperationalError as error:
                 if not _is_disk_trouble(error):
@@ -196,5 +202,5 @@ def _naming_damage(path: Path) -> Iterator[None]:
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (*_DISK_TROUBLES, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN):
-            raise ServerError(f"cannot use the store {path}: {error}") from None
+            raise StoreError(f"cannot use the store {path}: {error}") from None
         raise Damaged(path, error) from None

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from marea.backends.boot import Boot
 from marea.model.allocation import Allocation, count_ranks
 from marea.model.energy import Source
 from marea.model.job import Dependency, JobId, JobSpec, JobState, Mechanism
@@ -71,6 +72,7 @@ class Run(Struct, omit_defaults=True):
     partition: str
     time_limit: Seconds | None
     allocation: Allocation
+    boot: Boot | None = None
     generation: int = 0
     """The highest that was ordered."""
     resizing: Resizing | None = None
@@ -116,6 +118,10 @@ class Job(Struct, omit_defaults=True, gc=False):
     state: JobState = JobState.PENDING
     attempt: int = 0
     requeued: Seconds | None = None
+    released: Seconds | None = None
+    """From its latest hold. It ages from then."""
+    interruptions: int = 0
+    """How often its machine has gone down under it."""
     narrowed: tuple[int, int] | None = None
     run: Run | None = None
     ended: Seconds | None = None

@@ -10,7 +10,7 @@ from msgspec import Raw, msgpack
 
 from marea.model.errors import InputError
 from marea.model.units import format_bytes
-from marea.protocol.client import peer
+from marea.protocol.client import ServerError, peer
 from marea.protocol.home import Home, socket_address
 from marea.protocol.requests import HEADER, MAX_REQUEST_BYTES, VERSION, Reply, Request
 from marea.server.api import Api
@@ -97,6 +97,8 @@ class Listener:
             return Reply(Raw(msgpack.encode(await self._api.answer(request, caller))))
         except InputError as error:
             return Reply(refusal=str(error))
+        except ServerError as error:
+            return Reply(failure=str(error))
         except Exception as error:
             log.exception("cannot answer %s", type(request).__name__)
             return Reply(failure=f"the server met an error, {error!r}; see {self._home.log}")

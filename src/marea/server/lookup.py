@@ -18,7 +18,7 @@ def find_ids(queue: Queue, name: str) -> list[JobId]:
             f"{name!r} is not a job's id; write a number such as 12, or 12_3 for a task"
         )
     number = int(match[1])
-    if not 0 < number <= queue.store.last_id:
+    if number not in queue.active and not queue.store.states([number]):
         raise InputError(
             f"there is no job {number}; `marea queue` and `marea history` list the jobs"
         )

@@ -94,6 +94,6 @@ def status(queue: Queue, home: Home, started: float) -> Status:
         },
         running_jobs=len(running),
         pending_jobs=len(queue.active) - len(running),
-        warnings=list(site.warnings),
+        warnings=[*site.warnings, *queue.disk.warnings()],
         leasing=lease_view.status(queue.leasing, queue.now()) if queue.leasing else None,
     )

@@ -1,8 +1,8 @@
 """The live queue: the engine on the real clock, between the store and the back end.
 
 Requests and reports change jobs in memory and call for a pass. A pass schedules, commits once, and
-only then acts and lets replies go. If it fails, memory is ahead of the disk, so the server ends:
-jobs go on, and the next server starts from what was committed.
+only then acts and lets replies go. If the disk refuses the commit, it acts later; see `disk`. After
+any other failure the server ends: jobs go on, and the next one starts from what was committed.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from marea.backends.base import Backend, Order
+from marea.backends.boot import this_boot
 from marea.contracts.messages import Reseat, Stay
 from marea.energy.messages import Sleep, Wake
 from marea.model.job import JobId, JobSpec, JobState
@@ -23,10 +24,11 @@ from marea.scheduling.events import Ended, Event
 from marea.scheduling.outlook import Outlook
 from marea.scheduling.planning.records import Search
 from marea.server import checkpoints, lease_view
+from marea.server.disk import RETRY_SECONDS, Disk
 from marea.server.job import Job, Resizing, Run
 from marea.server.leasing import Leasing
 from marea.server.metering import Metering
-from marea.server.replay import rebuild_engine
+from marea.server.replay import rebuild_engine, reintroduce
 from marea.server.rescheduling import Rescheduling
 from marea.server.searches import Searches
 from marea.server.site import Site
@@ -49,6 +51,7 @@ class Queue:
         self, store: Store, site: Site, backend: Backend, leasing: Leasing | None = None
     ) -> None:
         self.store = store
+        self.disk = Disk(store)
         self.backend = backend
         self.leasing = leasing
         self.active = {job.id: job for job in store.active()}
@@ -65,6 +68,8 @@ class Queue:
         self._pass: asyncio.Event | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._effects: list[Callable[[], None]] = []
+        self._starting: list[tuple[Job, Order]] = []
+        self._woken: list[asyncio.Event] = []
         self._watchers: dict[JobId, asyncio.Event] = {}
         self._forecast: tuple[Seconds, dict[JobId, Outlook]] | None = None
         self._last_spec: tuple[JobSpec, int] | None = None
@@ -102,7 +107,7 @@ class Queue:
             self._alarm.cancel()
         if not self.broken.done():
             self._save_learning()
-            self.store.commit()
+            self.disk.commit(last=True)
         self.metering.close()
         self.switches.close()
         self.searches.close()
@@ -135,7 +140,7 @@ class Queue:
         self.store.save(job)
         self._forecast = None
         if watcher := self._watchers.pop(job.id, None):
-            self._effects.append(watcher.set)
+            self._woken.append(watcher)
         self.call_pass()
 
     def respecify(self, job: Job, spec: JobSpec) -> None:
@@ -149,7 +154,7 @@ class Queue:
         job.state, job.ended, job.reason = state, when, reason
         del self.active[job.id]
         self.endings[state] += 1
-        self.tell(Ended(job.id, state))
+        self.tell(Ended(job.id, state, when))
         self.searches.stop(job.id)
         self.metering.settle(job)
         self.save(job)
@@ -168,6 +173,7 @@ class Queue:
             allocation=job.run.allocation,
             time_limit=job.run.time_limit,
             partition=job.run.partition,
+            boot=job.run.boot,
             array=None if job.array is None or job.index is None else (job.array, job.index),
         )
 
@@ -175,13 +181,15 @@ class Queue:
         now = self.now()
         if self._forecast is None or now > self._forecast[0] + FORECAST_SECONDS:
             outlooks = self.engine.forecast(now)
-            for job, outlook in outlooks.items() if self.leasing else ():
+            for job, outlook in outlooks.items() if self.leasing or self.disk.full else ():
                 outlooks[job] = self.amend(job, outlook)
             self._forecast = (now, outlooks)
         return self._forecast[1]
 
     def amend(self, job: JobId, outlook: Outlook) -> Outlook:
         """With what the site says of the lease that the job waits for, if it waits for one."""
+        if self.disk.full and self.engine.jobs[job].place:
+            return Outlook("disk full", outlook.priority)
         if self.leasing is None:
             return outlook
         return lease_view.amend(self.leasing, self.engine.jobs[job], outlook)
@@ -220,7 +228,7 @@ class Queue:
             return
         try:
             now = self.now()
-            actions = self.engine.schedule(now)
+            actions = [] if self.disk.look() else self.engine.schedule(now)
             if actions:
                 self.metering.before_actions(now)
             for action in actions:
@@ -247,15 +255,40 @@ class Queue:
                 self.leasing.save()
             if now >= self._learning_due:
                 self._save_learning()
-            self.store.commit()
+            stored = self.disk.commit()
+            if not stored:
+                self._hold_back()
             self._pass = None
-            effects, self._effects = self._effects, []
-            for effect in effects:
-                effect()
+            if stored:
+                self._act()
+            while self._woken:
+                self._woken.pop().set()
             done.set()
             self._set_alarm()
         except Exception as error:
             self.fail(error)
+
+    def _act(self) -> None:
+        effects, self._effects = self._effects, []
+        starting, self._starting = self._starting, []
+        for effect in effects:
+            effect()
+        for job, order in starting:
+            self.backend.start(order)
+            self.metering.launched(job.id)
+            self.switches.tune(job)
+
+    def _hold_back(self) -> None:
+        """A start that is not stored is undone. A cancel need not wait: the job records its end."""
+        starting, self._starting = self._starting, []
+        for job, _ in starting:
+            self.engine.handle(Ended(job.id, None), self.now())
+            job.state, job.run, job.allocations = JobState.PENDING, None, job.allocations[:-1]
+            reintroduce(self.engine, job, self.store, self.now())
+            self.save(job)
+        for job in self.running():
+            if job.run and job.run.stopping_to == "cancel":
+                self.backend.cancel(job.id)
 
     def _start(self, start: Start, now: Seconds) -> None:
         job = self.active[start.job]
@@ -263,10 +296,9 @@ class Queue:
         job.run = Run(now, start.partition, start.time_limit, start.allocation)
         job.take(start.allocation, now)
         job.run.gigahertz = start.gigahertz
+        job.run.boot = None if self.leasing else this_boot()
         self.save(job)
-        self._effects.append(partial(self.backend.start, self.order(job)))
-        self._effects.append(partial(self.metering.launched, job.id))
-        self.switches.tune(job)
+        self._starting.append((job, self.order(job)))
         self._learning_due = min(self._learning_due, now + LEARNING_WHILE_RUNNING)
 
     def _resize(self, resize: Resize) -> None:
@@ -298,6 +330,8 @@ class Queue:
         if self._alarm:
             self._alarm.cancel()
         wakeup = min(self.engine.next_wakeup, self._learning_due)
+        if self.disk.full:
+            wakeup = time.time() + RETRY_SECONDS
         if wakeup < math.inf:
             self._alarm = self._loop.call_later(max(wakeup - time.time(), 0.001), self._ring)
 

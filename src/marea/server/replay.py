@@ -6,7 +6,7 @@ from marea.contracts.assembly import join
 from marea.leasing.notices import Resumed
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
-from marea.model.job import JobId, JobState
+from marea.model.job import Dependency, JobId, JobSpec, JobState
 from marea.model.units import Seconds
 from marea.policies.registry import build_engine
 from marea.scheduling.choices import Rule
@@ -43,21 +43,53 @@ def rebuild_engine(
         }
         for term in terms
         for other in term.jobs
-    }
-    ended = store.states(awaited - active.keys())
-    for job in sorted(active.values(), key=_turn):
-        introduce(engine, job, ended, now)
+    } - active.keys()
+    ended, endings = store.states(awaited), store.endings(awaited)
+    freed: dict[tuple[int, tuple[Dependency, ...]], Seconds] = {}
+
+    def since(job: Job) -> Seconds:
+        if job.run or not (job.spec.dependencies or job.own_dependencies):
+            return _joined(job)
+        if (key := (job.spec_id, job.own_dependencies)) not in freed:
+            freed[key] = _freed(job.for_engine(job.spec), endings)
+        return max(_joined(job), freed[key])
+
+    # Running jobs first, and the others in the order in which they joined the queue.
+    for job in sorted(active.values(), key=lambda job: (job.run is None, since(job), job.id)):
+        introduce(engine, job, ended, now, since(job))
     return engine
 
 
-def _turn(job: Job) -> tuple[bool, Seconds, JobId]:
-    """Running jobs first, and the others in the order in which they joined the queue."""
-    return job.run is None, job.requeued or job.submitted, job.id
+def _joined(job: Job) -> Seconds:
+    return max(job.requeued or job.submitted, job.released or 0)
 
 
-def introduce(engine: Engine, job: Job, ended: dict[JobId, JobState], now: Seconds) -> None:
+def _freed(spec: JobSpec, endings: Mapping[JobId, Seconds]) -> Seconds:
+    """When the ends that a job waited for had come, or 0. It has aged only since then."""
+    times = [
+        max((endings[other] for other in term.jobs), default=0)
+        for term in spec.dependencies
+        if term.kind != "after" and all(other in endings for other in term.jobs)
+    ]
+    return (min if spec.any_dependency else max)(times, default=0)
+
+
+def reintroduce(engine: Engine, job: Job, store: Store, now: Seconds) -> None:
+    """For one that the engine had started, and so had met its dependencies."""
+    terms = job.for_engine(job.spec).dependencies
+    awaited = {other for term in terms for other in term.jobs} - engine.jobs.keys()
+    introduce(engine, job, store.states(awaited), now)
+
+
+def introduce(
+    engine: Engine,
+    job: Job,
+    ended: dict[JobId, JobState],
+    now: Seconds,
+    since: Seconds | None = None,
+) -> None:
     """`ended` has at least those of the jobs that it depends on which have ended."""
-    spec, since = job.for_engine(job.spec), job.requeued or job.submitted
+    spec, since = job.for_engine(job.spec), since or _joined(job)
     if run := job.run:
         target = run.resizing.allocation if run.resizing else None
         engine.handle(

@@ -19,7 +19,7 @@ from marea.backends.base import (
 from marea.contracts.messages import Skewed
 from marea.model.allocation import count_ranks, seating
 from marea.model.job import JobState
-from marea.protocol.records import FailedResize, ResizeRecord
+from marea.protocol.records import DecisionRecord, FailedResize, ResizeRecord
 from marea.scheduling import events
 from marea.scheduling.events import Ended, Progressed, Resizable, Resized, ResizeFailed
 from marea.server import checkpoints
@@ -27,6 +27,9 @@ from marea.server.control import queue_again
 from marea.server.job import Job, Pace, Run
 from marea.server.queue import Queue
 from marea.server.wishes import on_wish
+
+MAX_INTERRUPTIONS = 5
+"""How often a job is requeued because its machine went down."""
 
 
 def on_report(queue: Queue, report: Report) -> None:
@@ -140,7 +143,15 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
     interrupted = report.state is JobState.PENDING
     if run.evicted and report.state not in (JobState.CANCELLED, JobState.PENDING):
         run.stopping_to = None
-    if run.stopping_to == "requeue" or (interrupted and job.spec.requeue and not run.stopping_to):
+    reason, again = report.reason, interrupted and job.spec.requeue and not run.stopping_to
+    # On leases this is an everyday event. Elsewhere it may be the job that brings its machine down.
+    if again and not queue.leasing and not (run.saving and run.saving.stop_because):
+        job.interruptions += 1
+        if not (again := job.interruptions <= MAX_INTERRUPTIONS):
+            reason = f"{reason}, and it had been requeued {MAX_INTERRUPTIONS} times before"
+        else:
+            job.decisions += (DecisionRecord(when, f"it was requeued: {reason}"),)
+    if run.stopping_to == "requeue" or again:
         queue.tell(Ended(job.id, None))
         if queue.leasing and interrupted:
             _charge_kept_time(queue, job, run)
@@ -148,4 +159,4 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
         return
     job.exit_code = report.exit_code
     state = JobState.CANCELLED if run.stopping_to else JobState.FAILED
-    queue.finish(job, state if interrupted else report.state, when, report.reason)
+    queue.finish(job, state if interrupted else report.state, when, reason)
