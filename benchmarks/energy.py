@@ -212,7 +212,7 @@ def frequency(seeds):
         program, known, own = left_out.partition("_")[0], Profiles(), Profiles()
         for case, rows in runs.items():
             for row in rows.values():
-                trial = Trial(1, 1, row.seconds, row.joules, True)
+                trial = Trial(1, 1, row.seconds, row.joules, "measured")
                 (own if case.startswith(program) else known).add(case, "", row.gigahertz, trial)
         guess, true = (one.effect(left_out, "", 2.0, 2.25) for one in (known, own))
         time, power = guess.time / true.time, guess.power / true.power

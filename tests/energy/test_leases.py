@@ -19,7 +19,7 @@ def test_the_frugal_kind_is_leased_and_any_will_do_once_the_job_has_waited(monke
     machines = nodes(2, 1, "a", features=("old",)) + nodes(2, 1, "b", features=("new",))
     site = leasing.Site(machines=machines)
     for kind, joules in (("1 core, old", 900), ("1 core, new", 300)):
-        site.tell(Profiled(Profile("app", kind, None, (Trial(1, 1, 60, joules, True),))))
+        site.tell(Profiled(Profile("app", kind, None, (Trial(1, 1, 60, joules, "measured"),))))
     job = site.submit(spec(1, 600, name="app"))
     site.wait(5)
     assert [set(ask.nodes) for ask in site.asks] == [{"b1", "b2"}]

@@ -20,7 +20,7 @@ def bench_of(*machines, placement="energy", policy="easy", **settings):
 
 
 def teach(bench, kind, seconds, joules):
-    trial = Trial(1, 1, seconds, joules, measured=True)
+    trial = Trial(1, 1, seconds, joules, "measured")
     bench.tell(Profiled(Profile("app", kind, None, (trial,))))
 
 

@@ -7,14 +7,14 @@ from marea.energy.profiles import Profiles
 from marea.model.energy import Trial
 
 
-def run(seconds, joules, measured=True):
-    return Trial(1, 1, seconds, joules, measured)
+def run(seconds, joules, source="measured"):
+    return Trial(1, 1, seconds, joules, source)
 
 
 def test_a_profile_is_the_mean_of_the_latest_five_runs_of_one_sort():
     profiles = Profiles()
     for joules in (1000, 10, 20, 30, 40, 50):
-        profile = profiles.add("app", "a", None, run(10, joules, measured=False))
+        profile = profiles.add("app", "a", None, run(10, joules, "estimated"))
     assert (profile.joules, profile.watts) == (30, 3)
     assert profiles.add("app", "a", None, run(10, 7)).joules == 7
 

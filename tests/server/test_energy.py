@@ -1,12 +1,14 @@
 """Energy through a live server."""
 
 import os
+import time
 from collections import Counter
 
 import pytest
 
+from marea.protocol.energy import EnergyStatus
 from marea.protocol.records import NodeRecord
-from marea.protocol.requests import ListNodes
+from marea.protocol.requests import GetEnergy, ListNodes
 from tests.backends.meters.tree import make_zone, set_counter
 from tests.live import until
 
@@ -56,6 +58,42 @@ def test_a_counter_that_cannot_be_read_leaves_the_energy_unknown(queue, tmp_path
     assert (report["jobs_joules"], report["unknown_jobs"]) == (None, 2)
 
 
+def test_every_joule_that_was_read_is_in_the_whole_after_a_requeue_and_a_crash(queue, tmp_path):
+    package = make_zone(tmp_path, "intel-rapl:0", "package-0", 0)
+    queue.start(metered(tmp_path, 2))
+    first, second = queue.submit_gated("go"), queue.submit_gated("go")
+    queue.until(second, state="running")
+    set_counter(package, 100)
+    queue.run("requeue", first)
+    queue.until(first, state="running", requeues=1)
+    queue.kill_server()
+    set_counter(package, 700)
+    queue.run("queue")
+    set_counter(package, 730)
+    queue.open_gate("go")
+    assert all(queue.wait(job)["energy_joules"] for job in (first, second))
+    report = queue.json("energy", "report")
+    assert report["total_joules"] == pytest.approx(130)
+    assert report["unknown_seconds"] > 0
+
+
+def test_estimates_add_up_though_counters_stand_still_and_the_server_is_killed(queue, tmp_path):
+    make_zone(tmp_path, "intel-rapl:0", "package-0", 0)
+    queue.start(node(idle_watts=1000, busy_watts=1000) + f'[energy]\npowercap = "{tmp_path}"\n')
+    job = queue.submit("--wrap", "sleep 0.3")
+    queue.wait(job)
+    queue.kill_server()
+    queue.run("requeue", job)
+    joules = queue.until(job, state="completed")["energy_joules"]
+    before, status, after = time.time(), queue.client.ask(GetEnergy(), EnergyStatus), time.time()
+    assert status.rest_source == "estimated"
+    assert before - 1e-3 <= status.since + (joules + status.rest_joules) / 1000 <= after + 1e-3
+
+
+def test_a_meter_that_is_named_and_cannot_work_is_warned_of(queue, tmp_path):
+    assert f"not measured: {tmp_path} has no RAPL" in queue.start(metered(tmp_path, 1)).stderr
+
+
 def test_without_a_meter_energy_is_estimated_and_outlasts_the_server(queue):
     queue.start(node(cores=4, idle_watts=40, busy_watts=120) + '[energy]\nmeter = "none"\n')
     job = queue.until(queue.submit("-n", 2, "-J", "nap", "--wrap", "sleep 0.2"), state="completed")
@@ -96,6 +134,7 @@ def test_profile_runs_an_application_on_every_kind_that_can_take_it(queue):
 
 SWITCH = """#!/bin/sh
 echo "$*" >> {folder}/switched
+while [ -e {folder}/hang ]; do sleep 0.05; done
 [ "$1" = wake ] || exit 0
 until [ -e {folder}/booted ]; do sleep 0.05; done
 [ ! -e {folder}/broken-$2 ] || {{ echo "no answer from $2" >&2; exit 3; }}
@@ -119,10 +158,12 @@ def states(queue):
 
 
 def test_nodes_sleep_across_a_restart_and_one_that_fails_to_wake_is_drained(queue):
+    queue.write("hang", "")
     nodes = node("n[1-2]", idle_watts=75, busy_watts=250, sleep_watts=5, boot_seconds=60)
     queue.start(switchable(queue, nodes + "[energy]\nsleep_idle_nodes = true\nsleep_after = 0"))
     until(lambda: sorted(switched(queue)) == ["sleep n1", "sleep n2"])
     queue.run("server", "stop")
+    (queue.folder / "hang").unlink()
     queue.write("broken-n1", "")
     job = queue.submit_gated("go")
     queue.until(job, reason="nodes booting")
@@ -130,7 +171,9 @@ def test_nodes_sleep_across_a_restart_and_one_that_fails_to_wake_is_drained(queu
     assert "It waits for 1 node to boot" in queue.run("why", job).stdout
     queue.open_gate("booted")
     assert queue.until(job, state="running")["nodes"] == ["n2"]
-    assert switched(queue)[2:] == ["wake n1", "wake n2"]
+    for name in ("n1", "n2"):  # the stop cut the first command short
+        own = [line.split()[0] for line in switched(queue) if name in line]
+        assert own == ["sleep", "sleep", "wake"]
     [first, _] = queue.client.ask(ListNodes(), list[NodeRecord])
     assert first.state == "drained"
     assert first.reason.endswith("exited with 3: no answer from n1")
@@ -160,6 +203,17 @@ def test_a_cap_lowers_one_job_delays_another_and_refuses_a_third(queue):
     queue.open_gate("go")
     until(lambda: len(switched(queue)) == 4)
     assert switched(queue) == ["frequency node 1", "frequency node 2"] * 2
+
+
+def test_the_frequency_is_restored_after_a_job_that_ends_while_no_server_runs(queue):
+    queue.start(switchable(queue, node(frequencies=[2.0, 1.0]) + "[energy]"))
+    job = queue.submit_gated("go", "--cpu-freq", "1GHz")
+    until(lambda: switched(queue) == ["frequency node 1"])
+    queue.run("server", "stop")
+    queue.open_gate("go")
+    until(lambda: not queue.processes())
+    queue.run("wait", job)
+    until(lambda: switched(queue)[-1] == "frequency node 2")
 
 
 def test_a_live_run_follows_the_shares_of_energy(queue):

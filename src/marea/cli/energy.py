@@ -169,7 +169,9 @@ def report(user: str | None, since: str | None, as_json: bool) -> None:
                 "idle_source": status.rest_source if status and rest is not None else None,
                 "total_joules": whole,
                 "since": request.since or (status and status.since),
+                "unknown_seconds": status.unknown_seconds if status else None,
                 "meters": status.meters if status else [],
+                "meter_faults": status.faults if status else [],
                 **{f"by_{noun}": groups for noun, groups in tables.items()},
             }
         )

@@ -61,7 +61,7 @@ class Profiles:
     def add(self, application: str, kind: str, gigahertz: float | None, trial: Trial) -> Profile:
         """Measurements and estimates are never averaged together: the newer sort replaces."""
         old = self.get(application, kind, gigahertz)
-        kept = [one for one in old.trials if one.measured == trial.measured] if old else []
+        kept = [one for one in old.trials if one.source == trial.source] if old else []
         profile = Profile(application, kind, gigahertz, (*kept, trial)[-LATEST:])
         self.put(profile)
         return profile

@@ -83,7 +83,7 @@ class Trial(Struct, frozen=True, array_like=True):
     cores: int
     seconds: Seconds
     joules: float
-    measured: bool
+    source: Source
 
 
 class Profile(Struct, frozen=True):

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from marea.energy.accounts import draw
 from marea.energy.profiles import modelled_effect
 from marea.model.cluster import Node
-from marea.model.energy import Source
 from marea.model.units import Seconds
 from marea.server.job import Bill, Job, Tally
 
@@ -14,32 +13,46 @@ SLIVER = 0.02
 
 
 def bill(job: Job, nodes: Mapping[str, Node], now: Seconds, fault: str | None) -> Bill:
-    """`fault` is why there is no meter, if there is none."""
+    """`fault` is why there is no meter, if there is none. No joule that was read is left out."""
     tally = job.tally or Tally()
     seconds = sum((now if held.end is None else held.end) - held.start for held in job.allocations)
-    metered = min(1.0, tally.seconds / seconds) if tally.joules and seconds else 0.0
-    meters = [tally.meter] * bool(metered) + ["NVML"] * bool(tally.gpu_joules)
+    metered = _covered(tally.seconds if tally.joules else 0, seconds)
+    gpus_metered = _covered(tally.gpu_seconds if tally.gpu_joules else 0, seconds)
+    has_gap = 0 < metered < 1 or 0 < gpus_metered < 1
     joules = tally.joules + tally.gpu_joules
-    if metered >= 1 - SLIVER:
-        unmetered_gpus = not tally.gpu_joules and any(held.gpus for held in job.allocations)
-        if unmetered_gpus:
-            return Bill(joules, "partly measured", f"by {tally.meter}; its GPUs were not measured")
-        return Bill(joules, "measured", f"by {' and '.join(meters)}")
+    read = [
+        _by(tally.meter, metered) if metered else "",
+        f"its GPUs {_by('NVML', gpus_metered)}" if gpus_metered else "",
+    ]
+    said = ", and ".join(filter(None, read))
+    if metered == 1:
+        if gpus_metered == 1 or not any(held.gpus for held in job.allocations):
+            return Bill(joules, "measured", said)
+        lack = "" if gpus_metered else "; its GPUs were not measured"
+        return Bill(joules, "partly measured", said + lack, has_gap=has_gap)
     stood_still = tally.seconds and not tally.joules and f"the {tally.meter} counters stood still"
-    cause = tally.fault or fault or stood_still or "no server ran to read the meter"
-    modelled = estimate(job, nodes, now)
-    if modelled is None and tally.gpu_joules and not metered:
-        return Bill(joules, "partly measured", f"its GPUs alone, by NVML; {cause}")
-    if modelled is None:
-        return Bill(None, None, f"{cause}, and its nodes have no idle_watts and busy_watts")
-    source: Source = "partly measured" if meters else "estimated"
-    by = f"by {' and '.join(meters)}, and otherwise " if meters else ""
-    used = "the CPU time used" if job.cpu_seconds is not None else "the cores held"
-    return Bill(joules + modelled * (1 - metered), source, f"{by}from its nodes' watts and {used}")
+    failure = tally.fault or stood_still
+    if (modelled := estimate(job, nodes, now)) is None:
+        cause = failure or fault or "no server ran to read the meter"
+        unknown = f"{cause}, and its nodes have no idle_watts and busy_watts"
+        if not said:
+            return Bill(None, None, unknown)
+        detail = f"{said}; the rest is unknown: {unknown}"
+        return Bill(joules, "partly measured", detail, has_gap=has_gap)
+    idle, added = (part * (1 - metered) for part in modelled)
+    used = "the cores held" if _cpu_seconds(job) is None else "the CPU time used"
+    detail = f"from its nodes' watts and {used}" + (f"; {failure}" if failure else "")
+    if not said:
+        return Bill(idle + added, "estimated", detail, idle)
+    detail = f"{said}, and otherwise {detail}"
+    return Bill(joules + idle + added, "partly measured", detail, idle, has_gap)
 
 
-def estimate(job: Job, nodes: Mapping[str, Node], now: Seconds) -> float | None:
-    """Until its CPU time is known, the job is taken to keep its cores busy."""
+def estimate(job: Job, nodes: Mapping[str, Node], now: Seconds) -> tuple[float, float] | None:
+    """Its part of the idle joules, and those that its computing added.
+
+    Until its CPU time is known, the job is taken to keep its cores busy.
+    """
     idle_joules = busy_joules = core_seconds = 0.0
     for held in job.allocations:
         if (watts := draw(held.nodes, nodes)) is None:
@@ -48,8 +61,23 @@ def estimate(job: Job, nodes: Mapping[str, Node], now: Seconds) -> float | None:
         idle_joules += seconds * watts[0]
         busy_joules += seconds * watts[1]
         core_seconds += seconds * held.cores
-    if job.cpu_seconds is not None and job.ended is not None and core_seconds:
-        busy_joules *= min(1.0, job.cpu_seconds / core_seconds)
+    if (cpu_seconds := _cpu_seconds(job)) is not None and core_seconds:
+        busy_joules *= min(1.0, cpu_seconds / core_seconds)
     if job.run and job.run.gigahertz and (top := nodes[job.run.allocation[0].node].top_frequency):
-        busy_joules *= modelled_effect(job.run.gigahertz, top)[1]
-    return idle_joules + busy_joules
+        busy_joules *= modelled_effect(min(job.run.gigahertz, top), top)[1]
+    return idle_joules, busy_joules
+
+
+def _cpu_seconds(job: Job) -> Seconds | None:
+    """Known between its attempts, and after the last."""
+    return None if job.allocations[-1].end is None else job.cpu_seconds
+
+
+def _covered(metered: Seconds, whole: Seconds) -> float:
+    if not metered:
+        return 0.0
+    return 1.0 if metered >= (1 - SLIVER) * whole else metered / whole
+
+
+def _by(meter: str, covered: float) -> str:
+    return f"by {meter}" + (f" for {covered:.0%} of its time" if covered < 1 else "")

@@ -1,29 +1,21 @@
 """The cluster's energy as clients see it."""
 
 from marea.energy.kinds import group_by_kind
-from marea.model.energy import Source
 from marea.protocol.energy import EnergyStatus, NodeKind, ProfileRecord
-from marea.server.bills import SLIVER
 from marea.server.queue import Queue
 
 
 def energy_status(queue: Queue) -> EnergyStatus:
     metering, cluster = queue.metering, queue.site.cluster
-    metering.advance()
+    rest, source = metering.rest() or (None, None)
     books, meters = metering.books, metering.meters
-    source: Source | None = None
-    if books.measured_joules:
-        modelled = books.estimated_rest > SLIVER * books.measured_joules
-        source = "partly measured" if modelled else "measured"
-    elif books.estimated_rest:
-        source = "estimated"
     partition = {name: one.name for one in reversed(cluster.all_partitions()) for name in one.nodes}
     return EnergyStatus(
         since=books.since,
-        rest_joules=books.measured_rest + books.estimated_rest if source else None,
+        rest_joules=rest,
         rest_source=source,
         unknown_seconds=books.unknown_seconds,
-        meters=[one.name for one in (meters.processors, meters.gpus) if one] if meters else [],
+        meters=meters.working() if meters else [],
         faults=list(filter(None, (meters.fault, meters.gpu_fault))) if meters else [],
         kinds=[
             NodeKind(
@@ -43,7 +35,7 @@ def energy_status(queue: Queue) -> EnergyStatus:
                 seconds=profile.seconds,
                 watts=profile.watts,
                 joules=profile.joules,
-                source="measured" if profile.trials[0].measured else "estimated",
+                source=profile.trials[0].source,
             )
             for profile in metering.profiles
         ],

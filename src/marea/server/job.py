@@ -54,6 +54,7 @@ class Tally(Struct, omit_defaults=True):
     seconds: Seconds = 0.0
     """How much of its time those joules cover."""
     gpu_joules: float = 0.0
+    gpu_seconds: Seconds = 0.0
     cpu_seconds: Seconds = 0.0
     meter: str = ""
     fault: str | None = None
@@ -63,6 +64,10 @@ class Bill(Struct, frozen=True):
     joules: float | None
     source: Source | None
     detail: str
+    idle_joules: float = 0.0
+    """The part that is its cores' share of their nodes' `idle_watts`."""
+    has_gap: bool = False
+    """A meter saw some of its time, and not the rest."""
 
 
 class Run(Struct, omit_defaults=True):

@@ -79,6 +79,7 @@ class LeaseEnergy:
         whole = max(whole, sum(core_seconds for _, core_seconds, _ in parts))
         metering.books.measured_joules += joules or 0
         metering.books.measured_rest += joules or 0
+        metering.books.unknown_seconds += 0 if joules else lease.ended - lease.started
         for job, core_seconds, seconds in parts:
             if core_seconds:
                 tally = job.tally = job.tally or Tally()

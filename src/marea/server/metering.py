@@ -1,6 +1,7 @@
 """The server's energy accounts: reads the meters, charges the jobs, and keeps the profiles.
 
 Every joule of an interval goes to one job or to the idle rest, so the parts add up to the whole.
+The books and the jobs' tallies change together, and so reach the disk in the same commit.
 """
 
 import asyncio
@@ -9,13 +10,13 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from msgspec import Struct
 
 from marea.backends.meters.machine import Meters, Sample
-from marea.energy.accounts import Use, draw, share_out
+from marea.energy.accounts import Use, share_out
 from marea.energy.messages import Profiled
 from marea.energy.profiles import Profiles, application_of
-from marea.model.energy import Profile, Trial
+from marea.model.energy import Profile, Source, Trial
 from marea.model.job import JobId, JobState
 from marea.model.units import Seconds
-from marea.server.bills import bill
+from marea.server.bills import SLIVER, bill
 from marea.server.job import Bill, Job, Tally
 from marea.server.lease_energy import NOT_YET, LeaseEnergy
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 SAMPLE_SECONDS = 10.0
 """Well within the minutes that a RAPL counter takes to wrap."""
+
+COMMIT_SECONDS = 300.0
+"""The most of a meter's readings that a crash can lose."""
 
 QUIET = 0.05
 """An interval in which less of the machine than this is busy shows the meter's idle power."""
@@ -45,11 +49,14 @@ class Books(Struct):
     until: Seconds
     measured_joules: float = 0.0
     measured_rest: float = 0.0
-    estimated_rest: float = 0.0
+    floor_joules: float = 0.0
+    """By the nodes' watts, before any job's computing, while no meter read the processors."""
+    billed_floor: float = 0.0
+    """The part of those that is in the bills of ended jobs."""
+    estimated_seconds: Seconds = 0.0
     unknown_seconds: Seconds = 0.0
     idle_watts: float | None = None
     """As the meter sees it."""
-    profiles: list[Profile] = []
     leases: dict[str, dict[str, Seconds]] = {}
     """Those whose energy is not yet read: until when each had each node."""
 
@@ -58,20 +65,20 @@ class Metering:
     def __init__(self, queue: "Queue") -> None:
         self._queue, now = queue, queue.now()
         self.books = queue.store.note("energy", Books) or Books(now, now)
-        self.profiles = Profiles(self.books.profiles)
+        self.profiles = Profiles(queue.store.note("profiles", list[Profile]) or ())
+        self._learnt, self._committed = False, now
         self.meters: Meters | None = None
         self.floor_watts: float | None = None
         """What the nodes draw as they are, asleep or awake, before any job's computing."""
-        self._ended: list[Job] = []
-        """Since the last interval was closed."""
         self._gpus: dict[JobId, tuple[str, ...]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._leases = LeaseEnergy(queue) if queue.leasing else None
 
     def adopt(self) -> None:
         """Take up the queue's site, and its new engine."""
-        queue, reopen = self._queue, self._timer is not None
-        if reopen and not self._leases:
+        queue, reopen = self._queue, self._timer is not None and not self._leases
+        if reopen:
+            self.advance()
             self.close()
         nodes = queue.engine.cluster.nodes
         self.nodes = {node.name: node for node in nodes}
@@ -79,7 +86,7 @@ class Metering:
         self.floor_watts = sum(node.floor_watts(False) for node in nodes) if known else None
         for profile in self.profiles:
             queue.engine.handle(Profiled(profile), queue.now())
-        if reopen and not self._leases:
+        if reopen:
             self.open()
 
     def open(self) -> None:
@@ -101,7 +108,6 @@ class Metering:
             self.floor_watts += watts
 
     def close(self) -> None:
-        self.advance()
         if self._leases:
             self._leases.close()
         if self._timer:
@@ -116,10 +122,26 @@ class Metering:
 
     def save(self) -> None:
         self.advance()
-        self.books.profiles = list(self.profiles)
-        self._queue.store.set_note("energy", self.books)
-        for job in self._queue.running() if self.measuring else ():
-            self._queue.store.save(job)
+        if self._learnt:
+            self._queue.store.set_note("profiles", list(self.profiles))
+        self._learnt = False
+
+    def rest(self) -> tuple[float, Source] | None:
+        """What no job is charged, until now."""
+        self.advance()
+        books = self.books
+        if not (books.measured_joules or books.floor_joules):
+            return None
+        billed = books.billed_floor
+        for job in self._queue.active.values():
+            if job.allocations:
+                billed += self._more_floor(job, bill(job, self.nodes, books.until, None))
+        joules = books.measured_rest + max(0.0, books.floor_joules - billed)
+        if not books.measured_joules:
+            return joules, "estimated"
+        unmetered = books.estimated_seconds + books.unknown_seconds
+        in_part = unmetered > SLIVER * (books.until - books.since)
+        return joules, "partly measured" if in_part else "measured"
 
     def bill(self, job: Job) -> Bill | None:
         """So far. None for a job that has not run."""
@@ -129,8 +151,7 @@ class Metering:
             return None
         sampled = self.meters and job.tally and job.tally.seconds
         now = self.books.until if sampled else self._queue.now()
-        fault = self.meters.fault if self.meters else NOT_YET if self._leases else None
-        return bill(job, self.nodes, now, fault)
+        return bill(job, self.nodes, now, self._fault)
 
     def before_actions(self, now: Seconds) -> None:
         if self._leases:
@@ -139,23 +160,26 @@ class Metering:
             self.advance(now)
 
     def exited(self, job: Job) -> None:
-        """Its processes are gone, and its CPU time is known."""
-        self._ended.append(job)
+        """Its processes are gone, and its CPU time is known, but it still counts as running."""
         if self.measuring:
             self.advance()
         self._gpus.pop(job.id, None)
 
     def settle(self, job: Job) -> None:
         """The job is over."""
-        was_known, job.energy = job.energy and job.energy.joules, None
-        job.energy = self.bill(job)
-        if not was_known:
+        if not job.allocations:
+            return
+        before, final = job.energy, bill(job, self.nodes, self._queue.now(), self._fault)
+        self.books.billed_floor += self._more_floor(job, final)
+        job.energy = final
+        self._queue.store.set_note("energy", self.books)
+        if not (before and before.joules) and not final.has_gap:
             self.learn(job)
 
     def learn(self, job: Job) -> None:
         """From a run that was completed at the first attempt, on one kind of node."""
         application, energy, run = application_of(job.spec), job.energy, job.run
-        if not (application and energy and energy.joules and run and job.ended):
+        if not (application and energy and energy.joules and energy.source and run and job.ended):
             return
         nodes = [self.nodes.get(name) for held in job.allocations for name in held.nodes]
         kinds = {node and node.kind_name for node in nodes}
@@ -164,38 +188,50 @@ class Metering:
             if not (node := nodes[0]):
                 return
             held = sum(one.cores * ((one.end or job.ended) - one.start) for one in job.allocations)
-            cores, measured = max(1, round(held / seconds)), energy.source != "estimated"
-            trial = Trial(run.ranks, cores, seconds, energy.joules, measured)
+            cores = max(1, round(held / seconds))
+            trial = Trial(run.ranks, cores, seconds, energy.joules, energy.source)
             gigahertz = run.gigahertz or node.top_frequency
             profile = self.profiles.add(application, node.kind_name, gigahertz, trial)
+            self._learnt = True
             self._queue.tell(Profiled(profile))
 
     def advance(self, now: Seconds | None = None) -> None:
         """Close the interval that ends now."""
-        books, since = self.books, self.books.until
+        books, since, meters = self.books, self.books.until, self.meters
         now = books.until = max(now or self._queue.now(), since)
-        ended, self._ended = self._ended, []
-        sample = self.meters.take() if self.meters and self.measuring else None
-        if sample is None and self.floor_watts is None:
+        metered = self._leases is not None
+        if meters and self.measuring:
+            sample = meters.take()
+            self._charge(sample, self._queue.running(), since)
+            metered = sample.joules is not None and meters.has_moved
+        if not metered and self.floor_watts is None:
             books.unknown_seconds += now - since
-            return
-        jobs = list({job.id: job for job in (*ended, *self._queue.running())}.values())
-        if sample:
-            self._charge(sample, jobs, since)
-        if sample and sample.joules is not None:
-            return
-        if self.floor_watts is None:
-            books.unknown_seconds += now - since
-            return
-        books.estimated_rest += self.floor_watts * (now - since)
-        for held in (held for job in jobs for held in job.allocations):
-            if (seconds := min(held.end or now, now) - max(held.start, since)) > 0:
-                books.estimated_rest -= seconds * (draw(held.nodes, self.nodes) or (0, 0))[0]
+        elif not metered:
+            books.estimated_seconds += now - since
+            books.floor_joules += (self.floor_watts or 0.0) * (now - since)
+        self._queue.store.set_note("energy", books)
+
+    @property
+    def _fault(self) -> str | None:
+        return self.meters.fault if self.meters else NOT_YET if self._leases else None
+
+    def _more_floor(self, job: Job, latest: Bill) -> float:
+        """A job that was requeued after its end has been billed before."""
+        if self.floor_watts is None or self._leases:
+            return 0.0
+        return latest.idle_joules - (job.energy.idle_joules if job.energy else 0.0)
 
     def _tick(self) -> None:
-        if self.measuring:
+        if not self.measuring:
+            return
+        self._timer = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._tick)
+        try:
             self.advance()
-            self._timer = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._tick)
+        except Exception as error:
+            self._queue.fail(error)
+        if self.books.until > self._committed + COMMIT_SECONDS:
+            self._committed = self.books.until
+            self._queue.call_pass()
 
     def _charge(self, sample: Sample, jobs: list[Job], since: Seconds) -> None:
         books, meters, now = self.books, self.meters, self.books.until
@@ -211,11 +247,14 @@ class Metering:
                 for held, end in zip(job.allocations, ends, strict=True)
             ]
             uses.append(Use(sum(span * cores for span, cores in spans), self._cpu_seconds(job)))
-            if sample.joules is None or not meters.processors:
+            if meters.processors and sample.joules is None:
                 tally.fault = meters.fault
-            else:
+            elif meters.processors:
                 tally.seconds += sum(span for span, _ in spans)
                 tally.meter = meters.processors.name
+            if sample.gpu_joules is not None and self._gpus.get(job.id):
+                tally.gpu_seconds += sum(span for span, _ in spans)
+            self._queue.store.save(job)
         if sample.joules is not None:
             quiet = seconds > 1 and sample.cpu_seconds < QUIET * meters.cpus * seconds
             if quiet and sample.joules and not any(use.core_seconds for use in uses):

@@ -1,16 +1,13 @@
 """Switches nodes off and on, and sets their frequency, by the site's own commands.
 
-The commands must be safe to repeat: a server that starts again wakes anew what was booting.
+The commands must be safe to repeat: a server that starts again repeats those that had not ended.
 """
 
 import asyncio
 import logging
-import os
 import shlex
-import signal
 import time
 from collections.abc import Coroutine, Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,11 +15,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from marea.backends.meters.machine import unusable
+from marea.backends.site_command import failure_of
 from marea.energy.messages import Asleep, Sleep, Wake, Woke
 from marea.formats.values import fold_hosts
 from marea.model.cluster import Cluster
 from marea.model.job import JobId
-from marea.model.units import MINUTE, Seconds, format_duration
+from marea.model.units import MINUTE, Seconds
 from marea.scheduling.events import Drained
 from marea.server.job import Job
 from marea.server.metering import OnThisMachine
@@ -38,10 +37,23 @@ AT_ONCE = 256
 CLOCK_CHECK_SECONDS = 15 * MINUTE
 
 
+class Lowered(Struct, frozen=True):
+    """Where a job's frequency was set."""
+
+    job: JobId
+    nodes: tuple[str, ...]
+    cpus: tuple[int, ...]
+    gigahertz: float
+
+
 class Switched(Struct):
     """What outlives the server."""
 
     down: dict[str, Literal["asleep", "booting"]] = {}
+    going_down: set[str] = set()
+    """Those whose `sleep_command` has not ended."""
+    lowered: list[Lowered] = []
+    """Until the highest frequency has been restored."""
     wake_command: str = ""
     """As it was when they went down, since the cluster file may no longer have one."""
 
@@ -58,6 +70,8 @@ def as_it_can_be_run(cluster: Cluster, remarks: list[str]) -> Cluster:
     if any(len(node.frequencies) > 1 for node in nodes) and not energy.frequency_command:
         remarks.append("frequencies stay as they are, since [energy] has no frequency_command")
         nodes = tuple(replace(node, frequencies=node.frequencies[:1]) for node in nodes)
+    if not cluster.leasing and (fault := unusable(energy)):
+        remarks.append(f"energy is not measured: {fault}")
     if cap := energy.power_cap:
         energy = replace(energy, power_cap=replace(cap, offset=time.localtime().tm_gmtoff))
     return replace(cluster, nodes=nodes, energy=energy)
@@ -73,7 +87,8 @@ class Switches:
         """By node, so that its commands run in turn."""
         self._waking: set[str] = set()
         self._slots, self._tuning = asyncio.Semaphore(AT_ONCE), asyncio.Lock()
-        self._tuned: dict[JobId, tuple[list[str], tuple[int, ...]]] = {}
+        self._tuned: dict[JobId, Lowered] = {}
+        self._fresh = True
         self._clock: asyncio.TimerHandle | None = None
 
     def adopt(self) -> None:
@@ -87,9 +102,12 @@ class Switches:
         if queue.metering.floor_watts is not None:
             queue.metering.floor_watts += sum(map(self._against_idle, names))
         awake = set(cluster.energy.keep_awake if cluster.sleeps else names)
-        due = [name for name in names if self.down[name] == "booting" or name in awake]
-        if due := [name for name in due if name not in queue.drained]:
-            self.order(Wake(tuple(due)))
+        awake -= queue.drained.keys()
+        if due := tuple(name for name in names if self.down[name] == "booting" or name in awake):
+            self.order(Wake(due))
+        if self._fresh:
+            self._fresh = False
+            self._repeat_unfinished()
         for job in queue.running():
             self.tune(job)
         self._watch_clock()
@@ -97,6 +115,8 @@ class Switches:
     def order(self, command: Sleep | Wake) -> None:
         """Note the change now, and carry it out once that is stored."""
         sleeping = isinstance(command, Sleep)
+        going_down = self._stored.going_down
+        (going_down.update if sleeping else going_down.difference_update)(command.nodes)
         self._set(command.nodes, "asleep" if sleeping else "booting")
         for name in command.nodes:
             if sleeping or name not in self._waking:
@@ -120,6 +140,23 @@ class Switches:
             if handle:
                 handle.cancel()
 
+    def _repeat_unfinished(self) -> None:
+        """What the last server may have left half done."""
+        queue, stored = self._queue, self._stored
+        stored.going_down &= self.down.keys()
+        for name in sorted(stored.going_down):
+            queue.after_commit(partial(self._begin, name, True))
+        running = {job.id for job in queue.running()}
+        self._tuned = {held.job: held for held in stored.lowered if held.job in running}
+        for restore in (True, False):
+            for held in stored.lowered:
+                if restore != (held is self._tuned.get(held.job)):
+                    queue.after_commit(partial(self._begin_tuning, held, restore))
+
+    def _keep(self) -> None:
+        self._queue.store.set_note("switched", self._stored)
+        self._queue.call_pass()
+
     def _begin(self, name: str, sleeping: bool) -> None:
         self._latest[name] = self._spawn(self._switch(name, sleeping, self._latest.get(name)))
 
@@ -130,6 +167,8 @@ class Switches:
         energy, node = queue.site.cluster.energy, queue.metering.nodes.get(name)
         if sleeping:
             failure = await self._run(energy.sleep_command, [name], COMMAND_SECONDS)
+            self._stored.going_down.discard(name)
+            self._keep()
             if failure and self.down.get(name) == "asleep":
                 # It may be half down, so it counts as up only once it has been woken.
                 log.warning("%s did not go to sleep: %s", name, failure)
@@ -162,7 +201,7 @@ class Switches:
                 self.down[name] = state
             change += self._against_idle(name)
         self._queue.metering.change_floor(change)
-        self._queue.store.set_note("switched", self._stored)
+        self._keep()
 
     def _against_idle(self, name: str) -> float:
         node, state = self._queue.metering.nodes[name], self.down.get(name)
@@ -174,26 +213,34 @@ class Switches:
         before, now = self._tuned.pop(job.id, None), None
         if run and run.gigahertz and job.allocations[-1].end is None:
             cpus = backend.cpus_of(job.id) if isinstance(backend, OnThisMachine) else ()
-            now = self._tuned[job.id] = [share.node for share in run.allocation], cpus
-        for held, gigahertz in ((before, None), (now, run and run.gigahertz)):
-            if held and before != now:
-                self._spawn(self._set_frequency(job.id, *held, gigahertz or None))
+            nodes = tuple(share.node for share in run.allocation)
+            now = self._tuned[job.id] = Lowered(job.id, nodes, cpus, run.gigahertz)
+        if before and before != now:
+            self._begin_tuning(before, restore=True)
+        if now and before != now:
+            self._stored.lowered.append(now)
+            self._keep()
+            self._begin_tuning(now, restore=False)
 
-    async def _set_frequency(
-        self, job: JobId, names: list[str], cpus: tuple[int, ...], most: float | None
-    ) -> None:
-        queue = self._queue
+    def _begin_tuning(self, held: Lowered, restore: bool) -> None:
+        self._spawn(self._set_frequency(held, restore))
+
+    async def _set_frequency(self, held: Lowered, restore: bool) -> None:
+        queue, most = self._queue, None if restore else held.gigahertz
         groups: dict[float, list[str]] = {}
-        for node in filter(None, map(queue.metering.nodes.get, names)):
+        for node in filter(None, map(queue.metering.nodes.get, held.nodes)):
             if len(node.frequencies) > 1:
                 groups.setdefault(node.frequency_for(most) or 0, []).append(node.name)
-        variables = {"MAREA_JOB_ID": str(job), "MAREA_CPUS": ",".join(map(str, cpus))}
+        variables = {"MAREA_JOB_ID": str(held.job), "MAREA_CPUS": ",".join(map(str, held.cpus))}
         async with self._tuning:  # so that one job's restoring comes before the next one's setting
             for gigahertz, group in groups.items():
                 words, line = [fold_hosts(group), f"{gigahertz:g}"], queue.site.cluster.energy
                 failure = await self._run(line.frequency_command, words, COMMAND_SECONDS, variables)
                 if failure:
-                    log.warning("job %s: cannot set %s to %s GHz: %s", job, *words, failure)
+                    log.warning("job %s: cannot set %s to %s GHz: %s", held.job, *words, failure)
+        if restore:
+            self._stored.lowered.remove(held)
+            self._keep()
 
     async def _run(
         self,
@@ -205,34 +252,10 @@ class Switches:
         """Why it failed, if it did. It runs in the folder of the cluster file."""
         if not line:
             return "the cluster file has no command for that"
-        command, file = shlex.split(line), self._queue.site.settings.cluster_file
+        file = self._queue.site.settings.cluster_file
+        folder = Path(file).parent if file else None
         async with self._slots:
-            try:
-                process = await asyncio.create_subprocess_exec(
-                    *command,
-                    *words,
-                    cwd=Path(file).parent if file else None,
-                    env=os.environ | (variables or {}),
-                    stdin=asyncio.subprocess.DEVNULL,
-                    stdout=asyncio.subprocess.DEVNULL,
-                    stderr=asyncio.subprocess.PIPE,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                return f"cannot run {command[0]}: {error.strerror}"
-            try:
-                async with asyncio.timeout(patience):
-                    errors = (await process.communicate())[1].decode(errors="replace")
-            except TimeoutError:
-                return f"{command[0]} had not ended after {format_duration(patience)}"
-            finally:
-                if process.returncode is None:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
-        said = "".join(f": {last[:200]}" for last in errors.strip().splitlines()[-1:])
-        return (
-            f"{command[0]} exited with {process.returncode}{said}" if process.returncode else None
-        )
+            return await failure_of([*shlex.split(line), *words], folder, patience, variables or {})
 
     def _watch_clock(self) -> None:
         """A cap follows the local time through a change to or from summer time."""

@@ -101,7 +101,7 @@ class Wattmeter:
         if self._profiles is not None and application and draw.kind and run.joules and whole:
             cores = max(1, round(run.core_seconds / seconds))
             ranks = max(1, round(cores * run.ranks / run.cores))
-            trial = Trial(ranks, cores, seconds, run.joules, measured=False)
+            trial = Trial(ranks, cores, seconds, run.joules, "estimated")
             profile = self._profiles.add(application, draw.kind, draw.frequency, trial)
             self._engine.handle(Profiled(profile), now)
 

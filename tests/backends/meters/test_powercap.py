@@ -57,3 +57,18 @@ def test_a_machine_without_counters_or_permission_says_so(tmp_path, monkeypatch)
     monkeypatch.setattr(Path, "read_text", as_a_user)
     with pytest.raises(MeterError, match=r"only root may read .*energy_uj"):
         Powercap(tmp_path)
+
+
+@pytest.mark.parametrize(("clocks", "cause"), [((9, 1), "suspended"), ((600, 600), "for a while")])
+def test_counters_that_may_have_been_reset_or_wrapped_twice_give_nothing(
+    tmp_path, monkeypatch, clocks, cause
+):
+    package, times = make_zone(tmp_path, "intel-rapl:0", "package-0", 500), [(0, 0)]
+    monkeypatch.setattr("marea.backends.meters.powercap._clocks", lambda: times[-1])
+    meter = Powercap(tmp_path)
+    times.append(clocks)
+    set_counter(package, 1)
+    with pytest.raises(MeterError, match=cause):
+        meter.take()
+    set_counter(package, 3)
+    assert meter.take() == 2

@@ -72,6 +72,14 @@ def test_a_tool_that_fails_gives_its_cause(tool, output, then, cause):
     meter.close()
 
 
+def test_a_tool_ends_with_the_server_however_that_ends(tool):
+    tool("perf", "", 'for word; do :; done; exec "$word"')
+    meter = Perf()
+    meter._process.stdin.close()
+    assert "perf ended" in until(lambda: failure_of(meter))
+    meter.close()
+
+
 def test_a_missing_tool_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(MeterError, match="cannot run likwid-perfctr"):

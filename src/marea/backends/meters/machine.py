@@ -1,6 +1,7 @@
 """All of this machine's meters, read together."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,8 @@ class Meters:
         self.fault: str | None = 'the cluster file has meter = "none"'
         """Why processors are not measured, or were not in the latest sample."""
         self.gpu_fault: str | None = None
+        self.has_moved = False
+        """In a virtual machine, the processors' counters may be there and never count."""
         self.cpus = os.cpu_count() or 1
         self._busy = _busy_seconds()
         if settings.meter == "none":
@@ -60,6 +63,7 @@ class Meters:
         try:
             if self.processors:
                 sample.joules, self.fault = self.processors.take(), None
+                self.has_moved |= sample.joules > 0
         except MeterError as error:
             self.fault = str(error)
         try:
@@ -69,10 +73,28 @@ class Meters:
             self.gpu_fault = str(error)
         return sample
 
+    def working(self) -> list[str]:
+        pairs = (self.processors, self.fault), (self.gpus, self.gpu_fault)
+        return [meter.name for meter, fault in pairs if meter and not fault]
+
     def close(self) -> None:
         for meter in (self.processors, self.gpus):
             if meter:
                 meter.close()
+
+
+def unusable(settings: EnergySettings) -> str | None:
+    """Why the meter that a cluster file names cannot work, as far as is known without a run."""
+    if tool := {"perf": Perf.program, "likwid": Likwid.program}.get(settings.meter):
+        return None if shutil.which(tool) else f"{tool} is not on PATH"
+    if settings.meter == "rapl" or (
+        settings.meter == "auto" and settings.powercap != EnergySettings().powercap
+    ):
+        try:
+            Powercap(Path(settings.powercap))
+        except MeterError as error:
+            return str(error)
+    return None
 
 
 def _busy_seconds() -> Seconds:

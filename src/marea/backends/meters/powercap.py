@@ -1,11 +1,15 @@
 """RAPL's counters in Linux's powercap tree, for Intel's processors and AMD's alike."""
 
+import time
 from pathlib import Path
 
 from marea.backends.meters.base import Meter, MeterError
 
 _LAYOUTS = ("intel-rapl:*", "intel-rapl:*/intel-rapl:*", "intel-rapl/**/intel-rapl:*")
 """Where zones lie. `intel-rapl-mmio` repeats a package, and matches none of these."""
+
+LONGEST_GAP = 120.0
+"""Seconds. The smallest range in use, 65 kJ, lasts no longer than this at 500 W."""
 
 
 class Powercap(Meter):
@@ -25,11 +29,16 @@ class Powercap(Meter):
             raise MeterError(f"{root} has no RAPL counters")
         self._ranges = {zone: _microjoules(zone / "max_energy_range_uj") for zone in zones}
         self._last: dict[Path, int] | None = self._counters()
+        self._read_at = _clocks()
 
     def take(self) -> float:
         last, self._last = self._last, None
         self._last = counters = self._counters()
-        if last is None:
+        before, self._read_at = self._read_at, _clocks()
+        passed, awake = (now - then for now, then in zip(self._read_at, before, strict=True))
+        if passed - awake > 1:
+            raise MeterError("the machine was suspended, which can reset the RAPL counters")
+        if last is None or passed > LONGEST_GAP:
             raise MeterError("the RAPL counters could not be read for a while")
         return sum((counters[zone] - last[zone]) % self._ranges[zone] for zone in last) / 1e6
 
@@ -40,6 +49,11 @@ class Powercap(Meter):
         if not all(self._ranges.values()):
             raise MeterError("a RAPL counter has a range of 0")
         return {zone: _microjoules(zone / "energy_uj") for zone in self._ranges}
+
+
+def _clocks() -> tuple[float, float]:
+    """The first runs on while the machine is suspended, and the second does not."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME), time.monotonic()
 
 
 def _read(path: Path) -> str:

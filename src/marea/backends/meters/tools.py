@@ -1,6 +1,5 @@
 """Meters that are a tool's running output, for where powercap is closed to ordinary users."""
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -14,30 +13,32 @@ from marea.formats.meters.reading import UnknownEnergyError, add_domains
 
 INTERVAL_MS = 250
 PERF_EVENTS = Path("/sys/bus/event_source/devices/power/events")
-_PR_SET_PDEATHSIG = 1
 
 
 class _Tool(Meter):
-    """Its output waits in a pipe until it is taken."""
+    """Its output waits in a pipe until it is taken.
 
-    def __init__(self, command: list[str]) -> None:
-        prctl = ctypes.CDLL(None).prctl
+    It measures for as long as a `cat` runs, which reads from the server and so ends with it.
+    """
+
+    program: str
+
+    def __init__(self, options: list[str]) -> None:
         try:
             self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
+                [self.program, *options, "cat"],
+                stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 env=os.environ | {"LC_ALL": "C"},
                 start_new_session=True,
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
             )
         except OSError as error:
-            raise MeterError(f"cannot run {command[0]}: {error.strerror}") from None
+            raise MeterError(f"cannot run {self.program}: {error.strerror}") from None
         assert self._process.stdout
         self._output = self._process.stdout
         os.set_blocking(self._output.fileno(), False)
-        self._unfinished, self._lines, self._taken = b"", 0, 0.0
+        self._unfinished, self._lines = b"", 0
         self._opening: list[str] = []
 
     def take(self) -> float:
@@ -56,31 +57,30 @@ class _Tool(Meter):
             raise MeterError(
                 f"{self.name} ended: {' '.join(self._opening[:2]) or 'without a word'}"
             )
-        taken, self._taken = self._taken, joules
-        return joules - taken
+        return joules
 
     def close(self) -> None:
         if self._process.poll() is None:
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        self._output.close()
+        with self._process:  # closes the pipes, and waits
+            pass
 
     @abstractmethod
     def _feed(self, line: str, at: int) -> None: ...
 
     @abstractmethod
     def _joules(self) -> float:
-        """Since it began."""
+        """Those fed since the last call. They are dropped if it raises."""
 
 
 class Perf(_Tool):
-    name = "perf"
+    name = program = "perf"
 
     def __init__(self) -> None:
         domains = ["pkg", *["ram"] * (PERF_EVENTS / "energy-ram").exists()]
         events = ",".join(f"power/energy-{domain}/" for domain in domains)
         self._sum, self._complaint = 0.0, ""
-        super().__init__(["perf", "stat", "-a", "-x", ",", "-I", str(INTERVAL_MS), "-e", events])
+        super().__init__(["stat", "-a", "-x", ",", "-I", str(INTERVAL_MS), "-e", events])
 
     def _feed(self, line: str, at: int) -> None:
         if count := read_count(line, at):
@@ -89,24 +89,25 @@ class Perf(_Tool):
                 self._complaint = count.complaint.partition(": ")[2]
 
     def _joules(self) -> float:
+        joules, self._sum = self._sum, 0.0
         if self._complaint:
             raise UnknownEnergyError(self._complaint)
-        return self._sum
+        return joules
 
 
 class Likwid(_Tool):
-    name = "LIKWID"
+    name, program = "LIKWID", "likwid-perfctr"
 
     def __init__(self) -> None:
         ids = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/topology/physical_package_id")
         sockets = len({path.read_text() for path in ids}) or 1
         threads = "@".join(f"S{socket}:0" for socket in range(sockets))
         self._timeline = Timeline()
-        options = ["-c", threads, "-g", "ENERGY", "-O", "-t", f"{INTERVAL_MS}ms"]
-        super().__init__(["likwid-perfctr", *options, "sleep", "infinity"])
+        super().__init__(["-c", threads, "-g", "ENERGY", "-O", "-t", f"{INTERVAL_MS}ms"])
 
     def _feed(self, line: str, at: int) -> None:
         self._timeline.feed(line, at)
 
     def _joules(self) -> float:
-        return (add_domains(self._timeline.joules) or 0.0) if self._timeline.joules else 0.0
+        joules, self._timeline.joules = self._timeline.joules, {}
+        return (add_domains(joules) or 0.0) if joules else 0.0
