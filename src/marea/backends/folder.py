@@ -33,6 +33,17 @@ class Charter(Struct, frozen=True):
     """Borne by each of the job's processes; see `processes`."""
     boot: str
     """The kernel's id of this boot."""
+    cgroup: str | None = None
+    """The folder of the job's own."""
+
+    @property
+    def has_warden(self) -> bool:
+        return self.order.spec.uid is not None or self.cgroup is not None
+
+    @property
+    def scratch(self) -> Path:
+        """Under a warden, the supervisor's folder. The job's is then closed to its owner."""
+        return Path(self.home, "scratch", f"{self.order.job}.{self.order.attempt}")
 
     @property
     def memory_folder(self) -> Path:

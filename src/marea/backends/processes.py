@@ -56,12 +56,30 @@ def descendants(pid: int) -> list[int]:
     return family[1:]
 
 
-def orphans(job_mark: int) -> list[int]:
-    """The living processes of a job that has no supervisor, among all of this machine's."""
+def children(pid: int) -> list[int]:
+    return [child for child in descendants(pid) if _status(child, b"PPid:") == pid]
+
+
+def orphans(job_mark: int, uid: int | None = None) -> list[int]:
+    """The living processes of a job that has no supervisor, among all of this machine's.
+
+    Anyone can bear a mark, so with `uid` only that user's processes count.
+    """
     marked = [pid for pid in psutil.pids() if 0 <= (mark_of(pid) or 0) - job_mark < SERIALS]
     found = {member for pid in marked for member in (pid, *descendants(pid))}
     # A server that the job itself started bears its mark.
-    return [pid for pid in found - {os.getpid()} if is_alive(pid)]
+    return [pid for pid in found - {os.getpid()} if is_alive(pid) and _is_of(pid, uid)]
+
+
+def kill_owned(pids: Iterable[int], uid: int | None) -> None:
+    """With `uid`, never another user's, not even one that has just been given the same id."""
+    if uid is None:
+        send(pids, signal.SIGKILL)
+        return
+    for pid in pids:
+        with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+            if _is_of(pid, uid):
+                signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
 
 
 def is_alive(pid: int) -> bool:
@@ -112,6 +130,15 @@ def cpu_seconds(pid: int) -> Seconds:
         return sum(psutil.Process(pid).cpu_times()[:4])
     except psutil.Error:
         return 0.0
+
+
+def _is_of(pid: int, uid: int | None) -> bool:
+    return uid is None or _status(pid, b"Uid:") == uid
+
+
+def _status(pid: int, name: bytes) -> int | None:
+    lines = _read(pid, "status").split(b"\n")
+    return next((int(line.split()[1]) for line in lines if line.startswith(name)), None)
 
 
 def _read(pid: int, name: str) -> bytes:

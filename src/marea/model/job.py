@@ -172,3 +172,5 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """None for a job that is only simulated."""
     application: Application | None = None
     """With one, a search chooses its machines, size and split."""
+    uid: int | None = None
+    """Its owner on a shared server, which alone sets it. Elsewhere all jobs are the server's."""

@@ -3,10 +3,11 @@
 import asyncio
 import os
 import resource
+import secrets
 import shutil
-import signal
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from marea.backends.base import (
     Report,
     Stepping,
 )
+from marea.backends.cgroups import Cgroup
 from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
 from marea.backends.local.devices import Devices
@@ -75,8 +77,10 @@ class _Job:
 
 
 class LocalBackend:
-    def __init__(self, home: Path, cluster: Cluster) -> None:
+    def __init__(self, home: Path, cluster: Cluster, cgroup: Cgroup | None = None) -> None:
+        """With `cgroup`, each job gets one of its own in it."""
         self._home = home.absolute()
+        self.cgroup = cgroup
         self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._running: dict[JobId, _Job] = {}
         self._ended: dict[JobId, _Job] = {}
@@ -97,6 +101,8 @@ class LocalBackend:
         self._listener = listener
         (self._home / "jobs").mkdir(mode=0o700, parents=True, exist_ok=True)
         install(self._home / "bin")
+        (self._home / "scratch").mkdir(exist_ok=True)
+        (self._home / "scratch").chmod(0o711)
         jobs = [_Job(order, self._folder(order)) for order in running]
         self._remove_folders_but({job.folder.path for job in jobs})
         # All that is held must be known before a job that never started is placed.
@@ -104,6 +110,10 @@ class LocalBackend:
             self._running[job.order.job] = job
             self._load(job)
         self._nursery = Nursery(self._home / "supervisors.log")
+        for path in (self._home / "scratch").iterdir():
+            if not (self._home / "jobs" / path.name).exists():
+                with suppress(FileNotFoundError):
+                    self._nursery.sweep(path, path.lstat().st_uid)
         # Each running job takes one socket. Jobs keep the usual limit, which the nursery has.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -184,7 +194,11 @@ class LocalBackend:
     def forget(self, job: JobId) -> None:
         if ended := self._ended.pop(job, None):
             shutil.rmtree(ended.folder.path, ignore_errors=True)
-            if ended.charter:
+            if ended.charter and ended.charter.has_warden:
+                uid = ended.order.spec.uid
+                for folder in (ended.charter.scratch, ended.charter.memory_folder):
+                    self._nursery.sweep(folder, os.getuid() if uid is None else uid)
+            elif ended.charter:
                 shutil.rmtree(ended.charter.memory_folder, ignore_errors=True)
 
     async def close(self) -> None:
@@ -226,8 +240,11 @@ class LocalBackend:
         job.forks += 1
         placement = self._place(job, job.order.allocation)
         mark = processes.new_mark()
+        # Several servers may share the cgroup.
+        name = f"job-{job.folder.path.name}-{secrets.token_hex(4)}"
+        cgroup = str(self.cgroup.path / name) if self.cgroup else None
         job.charter = Charter(
-            protocol.VERSION, job.order, placement, str(self._home), mark, self._boot
+            protocol.VERSION, job.order, placement, str(self._home), mark, self._boot, cgroup
         )
         try:
             job.folder.path.mkdir(mode=0o700, exist_ok=True)
@@ -289,11 +306,18 @@ class LocalBackend:
             self._fail(job, f"its supervisor does not start; see {self._home / 'supervisors.log'}")
 
     async def _bury(self, job: _Job) -> None:
-        wait = 0.01
-        while job.charter and (left := processes.orphans(job.charter.mark)):
-            processes.send(left, signal.SIGKILL)
+        wait, charter, uid = 0.01, job.charter, job.order.spec.uid
+        cgroup = Cgroup(Path(charter.cgroup)) if charter and charter.cgroup else None
+        while charter and (
+            left := processes.orphans(charter.mark, uid) + (cgroup.members() if cgroup else [])
+        ):
+            if cgroup:
+                cgroup.kill()
+            processes.kill_owned(left, uid)
             await asyncio.sleep(wait)
             wait = min(2 * wait, 10)
+        if cgroup:
+            cgroup.remove()
         self._fail(
             job, "its supervisor died, so its processes were ended; the exit code is unknown"
         )

@@ -22,7 +22,15 @@ class Nursery:
         self._requests.setblocking(True)
 
     def fork(self, folder: JobFolder, control: socket.socket) -> None:
-        request = [os.fsencode(folder.path)], [control.fileno()]
+        self._ask(str(folder.path), [control.fileno()])
+
+    def sweep(self, folder: Path, uid: int) -> None:
+        """Have a job's folder removed with its owner's rights, and on no time of the server's."""
+        if os.path.lexists(folder):
+            self._ask(f"{uid} {folder}", [])
+
+    def _ask(self, words: str, descriptors: list[int]) -> None:
+        request = [os.fsencode(words)], descriptors
         try:
             socket.send_fds(self._requests, *request)
         except ConnectionError:

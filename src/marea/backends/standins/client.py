@@ -21,6 +21,10 @@ def main(address: str, *command: str) -> int:
     supervisor = _socket.socket(_socket.AF_UNIX)
     try:
         supervisor.connect("\0" + address)
+        # Once a supervisor has gone, any user can take its name.
+        credentials = supervisor.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        if int.from_bytes(credentials[4:8], sys.byteorder) != os.getuid():
+            raise ConnectionRefusedError
     except OSError:
         print(
             f"{command[0]}: this is marea's stand-in, and its job is not running", file=sys.stderr

@@ -25,6 +25,7 @@ SHELL = (_BASH, "-p") if _BASH else ("/bin/sh",)
 def install(folder: Path) -> None:
     """Running jobs may be using them, so each is replaced whole."""
     folder.mkdir(exist_ok=True)
+    folder.chmod(0o755)
     (folder / _SIGN).touch()
     client = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("client.py"))])
     for name in NAMES:

@@ -1,6 +1,7 @@
 """The warm parent. For each job folder that it is sent on standard input, it forks a supervisor.
 
-It has loaded all that a supervisor needs, and exits when the server does.
+It has loaded all that a supervisor needs, and exits when the server does. It reads nothing of any
+job itself, so no supervisor is born knowing another's.
 """
 
 import gc
@@ -24,15 +25,29 @@ def _reap(*_: object) -> None:
 def main() -> None:
     # asyncio would load OpenSSL, a sixth of a supervisor's memory.
     sys.modules["ssl"] = None  # type: ignore[assignment]
+    from marea.backends.folder import JobFolder
     from marea.backends.supervisor.job import supervise
+    from marea.backends.warden.owner import sweep
+    from marea.backends.warden.watch import watch
 
-    def become_supervisor(folder: bytes, control: int) -> NoReturn:
+    def look_after(folder: JobFolder, control: socket.socket) -> NoReturn:
+        control.set_inheritable(False)
+        charter = folder.read_charter()
+        assert charter is not None
+        if charter.has_warden:
+            watch(charter, folder, control, supervise)
+        supervise(charter, folder, control)
+
+    def serve(request: str, controls: list[int]) -> NoReturn:
+        """A job's folder with its control socket; or else a user, and a folder to sweep."""
         try:
             requests.close()
             os.setsid()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            os.set_inheritable(control, False)
-            supervise(Path(os.fsdecode(folder)), socket.socket(fileno=control))
+            if controls:
+                look_after(JobFolder(Path(request)), socket.socket(fileno=controls[0]))
+            uid, _, path = request.partition(" ")
+            sweep(Path(path), int(uid))
         except BaseException:
             traceback.print_exc()
         os._exit(1)
@@ -50,14 +65,15 @@ def main() -> None:
         requests.send(b".")
     while True:
         try:
-            folder, controls, _, _ = socket.recv_fds(requests, 1 << 13, 1)
+            request, controls, _, _ = socket.recv_fds(requests, 1 << 13, 1)
         except ConnectionError:
             return
-        if not folder:
+        if not request:
             return
         if os.fork() == 0:
-            become_supervisor(folder, controls[0])
-        os.close(controls[0])
+            serve(os.fsdecode(request), controls)
+        for control in controls:
+            os.close(control)
 
 
 if __name__ == "__main__":

@@ -43,11 +43,7 @@ LEASE_ENDS = "its lease is ending"
 _DECODER: "msgspec.json.Decoder[ToSupervisor]" = msgspec.json.Decoder(ToSupervisor)
 
 
-def supervise(path: Path, control: socket.socket) -> NoReturn:
-    folder = JobFolder(path)
-    charter = folder.read_charter()
-    assert charter is not None
-
+def supervise(charter: Charter, folder: JobFolder, control: socket.socket) -> NoReturn:
     async def live() -> NoReturn:
         await Job(charter, folder, control).run()
         # Taking the interpreter apart would cost more than all the rest of a short job.
