@@ -10,6 +10,7 @@ place of computing, since eight nodes share this machine's cores; launches and t
 """
 
 import argparse
+import json
 import math
 import random
 import shlex
@@ -17,6 +18,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from statistics import fmean
 
 from benchmarks.figures import figure
@@ -116,16 +118,25 @@ def one_turnaround(seed, way, mpi):
 
 
 def turnaround(options):
-    cases = [(seed, way) for seed in options.seeds for way in WAYS]
-
     def run(case):
-        print(*case, result := one_turnaround(*case, options.mpi), file=sys.stderr)
+        seed, way = case
+        name = f"{seed}-{way}" if way == "absent" else f"{seed}-{way}-{options.mpi}"
+        kept = options.keep and options.keep / f"{name}.json"
+        if kept and kept.exists():
+            return json.loads(kept.read_text())
+        print(name, result := one_turnaround(seed, way, options.mpi), file=sys.stderr)
+        if kept:
+            kept.write_text(json.dumps(result))
         return result
 
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        runs = pool.map(run, cases)
-        results = dict(zip(cases, runs, strict=True))
+    cases = [(seed, way) for seed in options.seeds for way in options.ways]
+    with ThreadPoolExecutor(options.at_once) as pool:
+        results = dict(zip(cases, pool.map(run, cases), strict=True))
+    if set(options.ways) == set(WAYS):
+        report(options, results)
 
+
+def report(options, results):
     def mean(way, column):
         return fmean(results[seed, way][column] for seed in options.seeds)
 
@@ -213,6 +224,9 @@ if __name__ == "__main__":
     parser.add_argument("part", nargs="?", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 13))
     parser.add_argument("--mpi", choices=MPIS, default="MPICH")
+    parser.add_argument("--ways", choices=WAYS, nargs="+", default=WAYS)
+    parser.add_argument("--at-once", type=int, default=AT_ONCE, help="clusters")
+    parser.add_argument("--keep", type=Path, help="a folder of results, which are not taken again")
     options = parser.parse_args()
     if cause := obstacle():
         sys.exit(f"skipped: {cause}")

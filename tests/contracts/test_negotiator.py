@@ -1,9 +1,9 @@
 import pytest
 
-from marea.contracts.messages import Unsaved
 from marea.contracts.negotiator import MOST_STOPS
 from marea.model.cluster import Cluster
 from marea.scheduling import events
+from marea.scheduling.events import Unsaved
 from tests.contracts.bench import Watched
 from tests.scheduling.bench import nodes
 

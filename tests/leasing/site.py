@@ -5,6 +5,7 @@ After every pass it checks that jobs run only on leased nodes, and that the caps
 
 from msgspec.structs import replace
 
+from marea.contracts.assembly import join
 from marea.leasing import notices
 from marea.leasing.book import Book
 from marea.leasing.rule import LeaseRule
@@ -27,9 +28,10 @@ class Site:
         self.cluster = Cluster(machines, (partition,), leasing=self.terms)
         self.book, self.now, self.log = Book("marea-test-"), 1000.0, []
         self.anchors, self.held, self.specs, self.listed = {}, {}, {}, {}
-        self.shrinks, self.scripts = True, set()
+        self.shrinks, self.saves, self.scripts, self.set_up = True, True, set(), ()
         self.rule = LeaseRule(self.book, self.cluster, self._anchor)
         self.engine = build_engine(self.cluster, [self.rule])
+        join(self.engine)
         self.tell(notices.Resumed())
 
     def _anchor(self, job):
@@ -55,7 +57,11 @@ class Site:
                 stays = job in self.scripts or self.anchors.get(job) in self.held[job]
                 if not (stays and job in self.anchors):
                     self.anchors[job] = self.held[job][0]
-                return [events.Resizable(job) if isinstance(action, Start) else events.Resized(job)]
+                if isinstance(action, Start):
+                    return [events.Resizable(job)]
+                return [events.Resized(job, *self.set_up)]
+            case Suspend(job) if not self.saves:
+                return [events.Unsaved(job)]
             case Suspend(job):
                 del self.held[job], self.anchors[job]
                 return [events.Ended(job, None), events.Submitted(job, self.specs[job])]

@@ -31,12 +31,80 @@ def grown(**terms):
     return site, job, first, second
 
 
-def test_a_request_spans_the_jobs_sizes_and_any_gap_worth_having():
+def test_a_request_spans_the_jobs_sizes_and_is_first_for_a_whole_lease():
     site = Site()
     site.submit(spec((2, 6), 10 * HOUR, malleable=True))
     (ask,) = site.asks
     assert (ask.min_nodes, ask.max_nodes, ask.loan) == (2, 6, False)
-    assert (ask.min_time, ask.max_time) == (8 * MINUTE, 4 * HOUR)
+    assert (ask.min_time, ask.max_time) == (4 * HOUR, 4 * HOUR)
+
+
+def least_minutes(site, hours):
+    """What the waiting request is changed to, one after another."""
+    site.accept()
+    for _ in range(hours * 60):
+        site.wait(MINUTE)
+        site.poll()
+    return [amend.min_time / MINUTE for amend in site.actions(notices.Amend)]
+
+
+def test_a_request_that_waits_takes_a_gap_that_is_about_as_long_as_the_wait():
+    site = Site()
+    site.submit(spec((2, 6), 10 * HOUR, malleable=True))
+    assert least_minutes(site, 6) == [8, 16, 32, 64, 128, 240]
+
+
+def test_a_request_for_growth_takes_any_gap_however_long_it_has_waited():
+    site = Site()
+    site.submit(spec((1, 2), 10 * HOUR, malleable=True))
+    site.grant("n1")
+    assert least_minutes(site, 2) == [8]
+
+
+def test_after_a_refusal_the_whole_length_is_not_insisted_on():
+    site = Site()
+    site.submit(spec(1, 10 * HOUR, malleable=True))
+    site.tell(notices.Unconfirmed(site.last.tag, "Job violates accounting/QOS policy"))
+    for _ in range(3):
+        site.wait(15)
+        site.poll()
+    assert [ask.min_time for ask in site.asks] == [4 * HOUR, 8 * MINUTE]
+
+
+def test_growth_is_asked_for_no_longer_than_the_job_may_run():
+    site = Site()
+    site.submit(spec((1, 2), 10 * MINUTE, malleable=True))
+    site.grant("n1")
+    assert site.last.ask.max_time == 14 * MINUTE
+
+
+def test_growth_is_asked_for_only_in_steps_that_the_job_can_take():
+    site = Site()
+    site.submit(spec((4, 8), malleable=True, sizes="pow2"))
+    site.grant("n1", "n2", "n3", "n4")
+    assert (site.last.ask.min_nodes, site.last.ask.max_nodes, site.last.ask.loan) == (4, 4, True)
+
+
+@pytest.mark.parametrize(("hindrance", "asks"), [(None, 2), (0.5, 3)])
+def test_no_nodes_are_asked_for_that_would_not_repay_the_resize(hindrance, asks):
+    site = Site()
+    site.set_up = 0.1, 60.0, hindrance
+    site.submit(spec((1, 3), 20 * MINUTE, malleable=True))
+    site.grant("n1")
+    site.grant("n2")
+    site.poll()
+    assert sum(lease.reason != "withdrawn" for lease in site.book.leases.values()) == asks
+
+
+def test_a_job_on_a_drained_node_is_leased_another():
+    site = Site()
+    job = site.submit(spec(1, malleable=True))
+    first = site.grant("n1")
+    site.tell(events.Drained(("n1",)))
+    assert (len(site.asks), site.last.ask.loan) == (2, False)
+    site.grant("n2")
+    site.wait(2 * MINUTE)
+    assert (site.held[job], first.state, len(site.asks)) == (["n2"], "ended", 2)
 
 
 def test_a_job_starts_on_the_few_nodes_that_come_and_the_rest_are_asked_for_as_a_loan():
@@ -340,6 +408,28 @@ def test_with_no_next_lease_a_job_saves_itself_and_waits():
     assert "Slurm's reason is Priority, and it estimates a start in 1 h" in site.why(job)
     site.grant("n1", "n2", lease=second)
     assert job in site.held
+
+
+def test_a_job_whose_checkpoint_failed_can_still_move_to_a_late_lease():
+    site = Site(longest=HOUR)
+    site.saves, job = False, site.submit(spec(2, malleable=True))
+    site.grant("n1", "n2")
+    site.wait(58 * MINUTE + 1)
+    assert len(site.actions(Suspend)) == 1
+    site.grant("n3", "n4")
+    assert site.held[job] == ["n3", "n4"]
+
+
+def test_a_checkpoint_that_failed_is_tried_once_more_before_the_lease_ends():
+    site = Site(longest=HOUR)
+    site.saves = False
+    site.submit(spec(2, malleable=True))
+    site.grant("n1", "n2")
+    tries = []
+    for seconds in (58 * MINUTE + 1, 55, 10, 50):
+        site.wait(seconds)
+        tries.append(len(site.actions(Suspend)))
+    assert tries == [1, 1, 2, 2]
 
 
 def test_a_job_that_will_be_done_in_time_is_left_on_its_lease():

@@ -41,12 +41,6 @@ class MoveAsked(Notice):
     """The free ones, on a machine that is the whole cluster."""
 
 
-class Unsaved(Notice):
-    """A job that was to be suspended could write no checkpoint, and goes on."""
-
-    job: JobId
-
-
 class Reseat(Command):
     """The job's resize in this pass is a move to these cores."""
 

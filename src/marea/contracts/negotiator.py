@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from marea.contracts.messages import Unsaved
 from marea.contracts.monitor import Monitor
 from marea.contracts.permission import Permit, expected_left, length_of, permit
 from marea.contracts.words import listed
@@ -16,7 +15,7 @@ from marea.model.job import JobId
 from marea.model.units import Seconds, format_duration, plural
 from marea.scheduling.actions import Motive
 from marea.scheduling.choices import Rule
-from marea.scheduling.events import Notice
+from marea.scheduling.events import Notice, Unsaved
 from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
 

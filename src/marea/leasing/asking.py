@@ -5,17 +5,19 @@ backfill gaps. What is still lacking once it starts is asked for next.
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 
 from marea.leasing.book import Book, sort_of
 from marea.leasing.holdings import Holdings, nodes_of
 from marea.leasing.needs import Need, Rules, can_go_on
-from marea.model.job import Kind
+from marea.model.job import Kind, Mechanism
 from marea.model.leases import Ask, Lease
 from marea.model.units import HOUR, MINUTE, Seconds
 from marea.scheduling.dispatch import Dispatch
 from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
+from marea.scheduling.resizing.auction import pays
 
 MAX_REQUESTS = 4
 """That wait at the site at once."""
@@ -68,21 +70,50 @@ def successor_needs(plan: Plan, rules: Rules, held: Holdings, notice: Seconds) -
             yield need
 
 
+def refuge_needs(plan: Plan, rules: Rules, held: Holdings) -> Iterator[Need]:
+    """For the jobs that would leave drained nodes, had they anywhere to go."""
+    for job in plan.borrowers.values() if plan.drained else ():
+        state, tied = job.elastic, job.spec.request.resize_by is Mechanism.SWAP
+        assert state
+        stranded = state.ready and not tied and plan.drained & nodes_of(job.spot)
+        if stranded and _time_left(job, plan.now) >= LEAST_LEFT:
+            seconds = Dispatch.limit_end(job, plan.now) - plan.now
+            yield rules.need(job, state.floor, state.floor, seconds)
+
+
 def growth_needs(plan: Plan, rules: Rules, held: Holdings) -> Iterator[Need]:
     for job in plan.borrowers.values():
         state = job.elastic
         assert state
         if not (job.spot and state.ready and job.spec.request.kind is Kind.MALLEABLE):
             continue
-        lacking, left = _useful_size(job) - job.ranks, _time_left(job, plan.now)
-        more = (job.spot.shape.max_nodes or math.inf) - len(nodes_of(job.spot))
-        if lacking <= 0 or more <= 0 or state.defaulted or state.failure or left < LEAST_LEFT:
+        if state.defaulted or state.failure or _time_left(job, plan.now) < LEAST_LEFT:
             continue
-        need = rules.need(job, 1, lacking, Dispatch.limit_end(job, plan.now) - plan.now)
-        need.most, need.loan = min(need.most, more), True
+        if (step := _least_growth(job, plan)) is None:
+            continue
+        seconds = Dispatch.limit_end(job, plan.now) - plan.now
+        need = rules.need(job, step, _useful_size(job) - job.ranks, seconds, loan=True)
+        need.most = min(need.most, (job.spot.shape.max_nodes or math.inf) - len(nodes_of(job.spot)))
         # The policy is offered every idle node, and has its reasons if it takes none.
-        if not held.lasting(need.suitable) - held.busy:
+        idle = held.lasting(need.suitable, plan.now + need.must_last) - held.busy
+        if need.most >= need.least > len(idle):
             yield need
+
+
+def _least_growth(job: Job, plan: Plan) -> int | None:
+    """The fewest further ranks that it would be given, were they idle. Fewer would idle."""
+    assert job.elastic
+    pace, ranks = job.elastic.pace, job.ranks
+    larger = job.sizes[bisect_right(job.sizes, ranks) : bisect_right(job.sizes, _useful_size(job))]
+    # Only a policy that weighs gains works out what is left.
+    if pace and pace.left and job.spec.finish_by is None:
+        if pace.trial and pace.trial <= ranks:
+            return None
+        if pace.rests_until > plan.now:
+            plan.wake_at(pace.rests_until)
+            return None
+        larger = larger[bisect_left(larger, True, key=lambda size: pays(pace, ranks, size)) :]
+    return larger[0] - ranks if larger else None
 
 
 def covers(ask: Ask, need: Need, spare: int = 0) -> bool:
@@ -168,13 +199,15 @@ class Shopping:
         most = min(max(lacking, fewest), room, bounds.max_nodes or room, len(nodes))
         if (most := min(most, int(left // need.min_time))) < fewest:
             return "max_node_hours"
-        wanted = max(
-            min(LEAST_TIME, self._rules.usual(need.partition)), *(one.max_time for one in alike)
-        )
+        whole = math.ceil(max(one.max_time for one in (need, *alike)) / MINUTE) * MINUTE
+        wanted = max(whole, 0 if need.loan else min(LEAST_TIME, self._rules.usual(need.partition)))
         # Half of what is left is kept for the next lease, where this one can do with less.
         time = max(need.min_time, min(wanted, left / most / 2) // MINUTE * MINUTE)
+        # What was refused may have been the length, by a limit that the site does not show.
+        whole = 0 if setback else min(whole, time)
         return Ask(
-            need.partition, nodes, fewest, most, need.min_time, time, need.loan, need.replaces
+            *(need.partition, nodes, fewest, most, need.min_time, time),
+            *(need.loan, need.replaces, whole),
         )
 
 

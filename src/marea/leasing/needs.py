@@ -73,21 +73,22 @@ class Rules:
             return min(limit or math.inf, 2 * self.margin(longest))
         return min(limit or self.usual(partition) / 2, longest - _boot_time(longest))
 
-    def need(self, job: Job, least: int, most: float, seconds: Seconds) -> Need:
+    def need(self, job: Job, least: int, most: float, seconds: Seconds, loan: bool = False) -> Need:
         """For `least` ranks at once, and `most` in all for about so many seconds."""
         shape = job.base.shape if job.base else job.cohort.demand.shapes[0]
         partition = shape.partition.name
-        suitable, room = self.suitable(shape, least)
+        suitable, room = self.suitable(shape, 1 if loan else least)
         longest, must_last = self.longest(partition), self.must_last(job.spec, job.cohort.demand)
-        shortest = must_last + _boot_time(longest)
+        # A loan that comes too late to be used holds up no job.
+        shortest = must_last + (0 if loan else _boot_time(longest))
         if can_go_on(job.spec):
             shortest = max(shortest, min(WORTHWHILE * self.margin(longest), seconds))
         shortest = min(math.ceil(shortest / MINUTE) * MINUTE, longest)
-        nodes = max(min(shape.min_nodes or 1, least), -(-least // room))
+        nodes = max(1 if loan else min(shape.min_nodes or 1, least), -(-least // room))
         wanted = min(seconds + 2 * self.terms.margin, self.usual(partition))
         return Need(
             *(job, partition, suitable, nodes, max(nodes, most / room), must_last),
-            *(shortest, max(shortest, wanted)),
+            *(shortest, max(shortest, wanted), loan),
         )
 
     def check(self, spec: JobSpec, demand: Demand) -> None:

@@ -64,6 +64,14 @@ class Acquire(Command):
     ask: Ask
 
 
+class Amend(Command):
+    """A request that waits is to take no shorter lease than this. Nothing answers it."""
+
+    tag: str
+    id: str
+    min_time: Seconds
+
+
 class Trim(Command):
     """Answered by `Trimmed`. No job has anything on the other nodes."""
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from marea.leasing import asking, notices, rivals, words
+from marea.leasing import asking, gaps, notices, rivals, words
 from marea.leasing.book import Book, Bookkeeper, sort_of
+from marea.leasing.departures import Departures
 from marea.leasing.holdings import Anchor, Holdings
 from marea.leasing.needs import Need, Rules
 from marea.model.cluster import Cluster
@@ -18,8 +19,7 @@ from marea.model.leases import Lease, LeaseState, Survey
 from marea.model.units import MINUTE, Seconds
 from marea.scheduling.actions import Motive
 from marea.scheduling.choices import Rule
-from marea.scheduling.dispatch import Dispatch
-from marea.scheduling.events import Notice
+from marea.scheduling.events import Notice, Unsaved
 from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
 
@@ -50,6 +50,7 @@ class LeaseRule(Rule):
         self._idle_since: dict[str, Seconds] = {}
         self._trims: dict[str, tuple[str, ...] | None] = {}
         """By tag, the nodes to keep; None after a failure, until the next poll."""
+        self._departures = Departures()
         self._closing = False
 
     def hear(self, notice: Notice, plan: Plan, now: Seconds) -> None:
@@ -68,6 +69,9 @@ class LeaseRule(Rule):
                 self._trims = {tag: keep for tag, keep in self._trims.items() if keep}
                 for command in clerk.surveyed(survey, now):
                     plan.command(command)
+                self._haggle(plan, survey, now)
+            case Unsaved(job) if job in plan.jobs:
+                self._departures.unsaved(plan.jobs[job], plan, now)
             case _ if lease is None or lease.ended is not None:
                 return
             case notices.Accepted(_, id):
@@ -93,12 +97,15 @@ class LeaseRule(Rule):
                 lease.used = True
                 self.book.setbacks.pop(sort_of(lease.ask), None)
         self._make_way(plan, running, held)
-        self._evacuate(plan, held)
+        self._departures.arrange(plan, self.rules, held, self.leaving, self._yielded)
         crowded = self._shop(plan, held)
         self._return_idle(plan, running, held, at_once=crowded or self._closing)
         self._serve(plan, plan.now)
         lent = any(node not in held.taken for node in self.serving)
         self.wants_rivals = self.rules.terms.give_back and bool(lent or self._helped)
+
+    def leave(self, job: Job) -> None:
+        self._departures.forget(job)
 
     def explain(self, job: Job, plan: Plan) -> Iterator[str]:
         return words.explain(self, job, plan.now)
@@ -136,6 +143,15 @@ class LeaseRule(Rule):
             self.serving = serving
             plan.offer(serving, lambda job: self.rules.must_last(job.spec, job.cohort.demand), now)
 
+    def _haggle(self, plan: Plan, survey: Survey, now: Seconds) -> None:
+        """Only just after a poll, while the id is known to be the lease's."""
+        for lease in self.book.live():
+            seen, least = survey.leases.get(lease.tag), gaps.least_time(lease, now)
+            waits = seen and seen.state is lease.state is LeaseState.PENDING
+            if seen and waits and least != lease.least_time:
+                lease.least_time = least
+                plan.command(notices.Amend(lease.tag, seen.id, least))
+
     def _make_way(self, plan: Plan, running: list[Lease], held: Holdings) -> None:
         survey, self._survey = self._survey, None
         if survey is None or not self.rules.terms.give_back:
@@ -153,42 +169,13 @@ class LeaseRule(Rule):
         self._serve(plan, plan.now)
         held.serving = self.serving
 
-    def _evacuate(self, plan: Plan, held: Holdings) -> None:
-        now = plan.now
-        for job, nodes in held.jobs.items():
-            due, anchor = Dispatch.limit_end(job, now), held.anchors.get(job)
-            doomed = {
-                node: held.lease_of[node]
-                for node in nodes & self.leaving.keys()
-                if node in self._yielded or due > (held.lease_of[node].expires or math.inf)
-            }
-            if not (doomed and job.spot) or job.suspending:
-                continue
-            node = anchor if anchor in doomed else min(doomed, key=lambda n: n in self._yielded)
-            motive, lease = self.leaving[node], doomed[node]
-            stuck = not job.elastic or (node == anchor and job in held.moored)
-            under_way = bool(job.elastic and (job.elastic.next or job in plan.promised))
-            retires = self.rules.retires(lease)
-            if not stuck and plan.move(job, motive):
-                plan.wake_at(now + 1)
-            elif node in self._yielded and now < retires:
-                # If it cannot be resized after all, the nodes stay in use.
-                for each in () if under_way else doomed:
-                    self._yielded.pop(each, None)
-            else:
-                # A resize that is under way has half of the margin, and a checkpoint the rest.
-                last_call = (retires + (lease.expires or now)) / 2 if under_way else retires
-                if not stuck and now < last_call:
-                    plan.wake_at(last_call)
-                elif job.spec.requeue:
-                    plan.suspend(job, motive)
-
     def _shop(self, plan: Plan, held: Holdings) -> bool:
         """True if idle nodes must go back before a job can have the lease that it needs."""
         book, rules, now = self.book, self.rules, plan.now
         needs: list[Need] = []
         if not self._closing:
             needs += asking.successor_needs(plan, rules, held, book.last_wait)
+            needs += asking.refuge_needs(plan, rules, held)
             needs += asking.waiting_needs(plan, rules)
             pause = max(self._helped.values(), default=now)
             plan.wake_at(pause if pause > now else math.inf)
@@ -209,7 +196,8 @@ class LeaseRule(Rule):
         shopping.consider(needs)
         for lease in shopping.new:
             self.clerk.in_flight.add(lease.tag)
-            plan.command(notices.Acquire(lease.tag, lease.ask))
+            lease.least_time = gaps.least_time(lease, now)
+            plan.command(notices.Acquire(lease.tag, replace(lease.ask, min_time=lease.least_time)))
         for lease in shopping.unwanted():
             if lease.state is not LeaseState.RUNNING and lease.tag not in self.clerk.in_flight:
                 self._give_back(plan, lease)

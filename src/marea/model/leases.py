@@ -56,6 +56,8 @@ class Ask(Struct, frozen=True, omit_defaults=True):
     """It is only to let running jobs grow, and so queues behind everybody else."""
     replaces: str | None = None
     """The tag of a lease that is about to end."""
+    whole_time: Seconds = 0.0
+    """The length in which its jobs would need no further lease."""
 
 
 class LeaseState(StrEnum):
@@ -74,6 +76,8 @@ class Lease(Struct, omit_defaults=True):
     asked: Seconds
     state: LeaseState = LeaseState.ASKED
     id: str | None = None
+    least_time: Seconds = 0.0
+    """The shortest length that the site was last told to grant: the `min_time`, or more."""
     nodes: tuple[str, ...] = ()
     head: str | None = None
     """The node of its batch script, which goes back last."""

@@ -143,6 +143,8 @@ class Committed(Report, frozen=True):
     mechanism: Mechanism
     pause: Seconds | None
     preparation: Seconds
+    hindrance: Seconds | None = None
+    """How far the old generation's steps fell behind during that, where it was measured."""
 
 
 class Abandoned(Report, frozen=True):

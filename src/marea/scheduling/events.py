@@ -129,6 +129,8 @@ class Resized(Struct, gc=False):
     pause: Seconds = 0.0
     preparation: Seconds = 0.0
     """How long the new generation took to get ready."""
+    hindrance: Seconds | None = None
+    """How much of that the old one lost, where it was measured; else all is taken to be lost."""
 
 
 class ResizeFailed(Struct):
@@ -149,6 +151,12 @@ class Drained(Struct):
 
 class Notice(Struct):
     """The base of events that only a rule understands."""
+
+
+class Unsaved(Notice):
+    """A job that was to be suspended could write no checkpoint, and goes on."""
+
+    job: JobId
 
 
 Event: TypeAlias = (

@@ -102,8 +102,9 @@ class Experience(Learner):
         assert state.next
         assert job.spot
         # A new generation gets ready on the cores that the old one computes on.
-        self.cost = pace.cost = event.pause + event.preparation
-        self.notice, pace.guessed = event.preparation and pace.cost, False
+        lost = event.preparation if event.hindrance is None else event.hindrance
+        self.cost = pace.cost = event.pause + lost
+        self.notice, pace.guessed = event.preparation and event.pause + event.preparation, False
         if state.next.ranks < job.spot.ranks:
             wasted = state.changed - pace.grown < SHORT_LOAN * pace.cost
             pace.rest = min(2 * pace.rest or 1, LONGEST_REST) if wasted else 0

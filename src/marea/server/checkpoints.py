@@ -4,9 +4,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from marea.backends.base import Recovered, Saved
-from marea.contracts.messages import Unsaved
 from marea.model.errors import InputError
 from marea.protocol.records import CheckpointRecord, RecoveryRecord
+from marea.scheduling.events import Unsaved
 from marea.server.job import Job, Run, Saving
 
 if TYPE_CHECKING:

@@ -114,6 +114,8 @@ class Leasing:
         match command:
             case notices.Acquire():
                 self._run(self._acquire(command), self._tasks)
+            case notices.Amend():
+                self._run(self._amend(command), self._tasks)
             case notices.Trim():
                 self._run(self._trim(command), self._tasks)
             case notices.Return(tag):
@@ -205,6 +207,12 @@ class Leasing:
         else:
             log.info("asked for lease %s, as job %s", tag, id)
             self._queue.tell(notices.Accepted(tag, id))
+
+    async def _amend(self, command: notices.Amend) -> None:
+        try:
+            await self._lessor.amend(command.id, command.min_time)
+        except SiteError as error:
+            log.warning("cannot change the least time of lease %s: %s", command.tag, error)
 
     async def _trim(self, command: notices.Trim) -> None:
         try:

@@ -99,7 +99,7 @@ def _on_committed(queue: Queue, job: Job, run: Run, report: Committed) -> None:
     run.allocation, run.resizing = target, None
     run.paused += report.pause or 0.0
     run.set_up = report.preparation + (report.pause or 0.0)
-    queue.tell(Resized(job.id, report.pause or 0.0, report.preparation))
+    queue.tell(Resized(job.id, report.pause or 0.0, report.preparation, report.hindrance))
     queue.save(job)
 
 

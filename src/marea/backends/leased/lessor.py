@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from marea.model.leases import Ask, Survey
+from marea.model.units import Seconds
 
 
 class SiteError(Exception):
@@ -27,6 +28,9 @@ class Lessor(Protocol):
 
     async def survey(self, prefix: str, rivals: bool) -> Survey:
         """The user's jobs whose names begin with `prefix`; with `rivals`, who else waits too."""
+
+    async def amend(self, id: str, min_time: Seconds) -> None:
+        """Change the shortest length that a waiting job will take."""
 
     async def shrink(self, id: str, keep: Collection[str]) -> None:
         """Give back a running job's other nodes, or raise `Forbidden`."""

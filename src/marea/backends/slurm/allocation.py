@@ -18,7 +18,7 @@ from marea.formats.values import expand_hosts, fold_hosts
 from marea.model.cluster import Cluster, Node, Partition
 from marea.model.errors import InputError
 from marea.model.leases import Ask, Bounds, LeaseState, Sighting, Survey, Terms
-from marea.model.units import MIB
+from marea.model.units import MIB, Seconds
 
 POLL_SECONDS = 5
 UNCAPPED = 1e12
@@ -99,6 +99,9 @@ class Allocation:
     async def survey(self, prefix: str, rivals: bool) -> Survey:
         began, running = time.time(), Sighting(self._id, LeaseState.RUNNING, self._nodes)
         return Survey(began, {tag: running for tag, _ in self._steps() if tag.startswith(prefix)})
+
+    async def amend(self, id: str, min_time: Seconds) -> None:
+        """Its lease never waits."""
 
     async def shrink(self, id: str, keep: Collection[str]) -> None:
         raise Forbidden("the allocation is the user's")

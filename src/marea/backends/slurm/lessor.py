@@ -17,7 +17,7 @@ from marea.formats.values import fold_hosts
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.leases import Ask, Survey, Terms
-from marea.model.units import MINUTE
+from marea.model.units import MINUTE, Seconds
 
 LOAN_NICE = 100_000_000
 """More than a site's weights add up to, so that growth gets only what nobody else waits for."""
@@ -110,6 +110,10 @@ class Slurm:
             return Survey(began, leases)
         idle = listings.read_idle(await commands.ask(listings.IDLE_NODES))
         return Survey(began, leases, waiting, idle)
+
+    async def amend(self, id: str, min_time: Seconds) -> None:
+        minutes = math.ceil(min_time / MINUTE)
+        await commands.ask(["scontrol", "update", f"JobId={id}", f"TimeMin={minutes}"])
 
     async def shrink(self, id: str, keep: Collection[str]) -> None:
         try:

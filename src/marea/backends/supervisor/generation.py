@@ -42,6 +42,7 @@ class Generation:
         self.ready: runtime.Ready | None = None
         self.entered: runtime.Entered | None = None
         self.advanced: runtime.Advanced | None = None
+        self.advanced_at: Seconds = 0.0
         self.paused: runtime.Paused | None = None
         self.refused: runtime.Refused | None = None
         self.swapped: runtime.Swapped | None = None
@@ -78,7 +79,7 @@ class Generation:
             case runtime.Entered():
                 self.entered = message
             case runtime.Advanced():
-                self.advanced = message
+                self.advanced, self.advanced_at = message, time.time()
             case runtime.Paused():
                 self.paused = message
             case runtime.Refused():

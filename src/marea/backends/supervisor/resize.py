@@ -54,6 +54,7 @@ class Resizing:
         self._old_is_needed = True
         self._checkpoint = job.saves.scratch / f"checkpoint.{request.generation}"
         self._began = time.time()
+        self._pace = self._old.advanced, self._old.advanced_at
         self._printed: rollback.Bookmark | None = None
         """How far the output had come at the pause."""
         # Measured now, to keep it out of the pause.
@@ -212,9 +213,16 @@ class Resizing:
     ) -> Committed:
         await self._await_first_step(new)
         pause = new.entered.time - paused.time if new.entered else None
-        return Committed(
-            self._job.id, new.number, committed, self._request.mechanism, pause, preparation
-        )
+        times = pause, preparation, self._hindrance(paused, preparation)
+        return Committed(self._job.id, new.number, committed, self._request.mechanism, *times)
+
+    def _hindrance(self, paused: runtime.Paused, preparation: Seconds) -> Seconds | None:
+        """On leased nodes much of a set-up is waiting for the batch system, which slows no step."""
+        before, when = self._pace
+        if before is None or not self._request.placement.hosts:
+            return None
+        behind = paused.time - when - (paused.step - before.step) * before.step_seconds
+        return min(max(behind, 0.0), preparation)
 
     async def _discard(self, failure: Abandon) -> None:
         new = self._launch.incoming

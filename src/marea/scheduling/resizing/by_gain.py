@@ -188,7 +188,7 @@ class ByGain(Resizing):
         if bid.ranks > had:
             if own and (bid.pace.trial or job.spec.finish_by is not None):
                 return own
-            gain = bid.pace.speed_at(bid.ranks) / bid.pace.speed
+            gain = bid.pace.speed_at(bid.ranks) / bid.pace.speed_at(had)
             return Motive("it was lent cores, to run {:.2g} times as fast (estimated)", (gain,))
         if own and bid.ranks == bid.high:
             return own
