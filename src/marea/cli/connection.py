@@ -1,7 +1,5 @@
 """How a command reaches its server."""
 
-import os
-
 import click
 
 from marea.cli.output import harmless
@@ -22,7 +20,7 @@ def connect() -> Client:
 def connect_if_used() -> Client | None:
     """None where no server ever ran: there is nothing to look at, and no reason to start one."""
     client = connect()
-    return client if os.path.exists(client.home.store) or client.serving() else None
+    return client if client.home.used or client.serving() else None
 
 
 def connect_to_jobs() -> Client:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 from msgspec import structs
 
+from marea.cli.backup import backup, restore
 from marea.cli.leases import backend_option, summary
 from marea.cli.output import format_time, harmless, json_option, print_fields, print_json, warn
 from marea.model.units import plural
@@ -40,7 +41,7 @@ def _change(cluster: str | None, defaults: bool, **choices: str | None) -> Reloa
 
 @click.group()
 def server() -> None:
-    """Start, stop, reload or check the server.
+    """Start, stop, reload, check or back up the server.
 
     Its state is in the folder that MAREA_HOME names, else in ~/.local/state/marea. The first
     `marea submit` starts it, so `start` is needed only to choose a cluster or a policy.
@@ -127,6 +128,10 @@ def status(as_json: bool) -> None:
             *(("Warning", trouble) for trouble in (now.leasing.troubles if now.leasing else ())),
         ]
     )
+
+
+server.add_command(backup)
+server.add_command(restore)
 
 
 def _report(verb: str, now: Status, as_json: bool) -> None:

@@ -29,6 +29,12 @@ class Home:
     def shared(self) -> bool:
         return os.path.exists(self.shared_mark)
 
+    @property
+    def used(self) -> bool:
+        """Whether a server has run here, even if its store has gone since."""
+        signs = self.store, f"{self.store}-seal", f"{self.store}-wal", self.folder / "jobs"
+        return any(map(os.path.exists, signs))
+
     @classmethod
     def default(cls) -> "Home":
         if named := os.environ.get("MAREA_HOME"):

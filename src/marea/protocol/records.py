@@ -193,6 +193,14 @@ class Receipt(Struct):
     warnings: list[str]
 
 
+class BackupPart(Struct):
+    token: str | None
+    """To ask for the next part with. None in the last."""
+    data: bytes
+    log: bytes
+    """In the first: the write-ahead log, if a full disk keeps it out of the file."""
+
+
 class Prospect(Struct):
     """How a job would stand if it were submitted now."""
 

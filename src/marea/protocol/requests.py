@@ -177,6 +177,13 @@ class Survey(Message, frozen=True):
     since: Seconds
 
 
+class Backup(Message, frozen=True):
+    """A `BackupPart`. Without a token, a backup begins."""
+
+    token: str | None = None
+    offset: int = 0
+
+
 class GetStatus(Message, frozen=True):
     """`Status`, as for the two below."""
 
@@ -213,6 +220,7 @@ Request: TypeAlias = (
     | Drain
     | GetEnergy
     | Survey
+    | Backup
     | GetStatus
     | Reload
     | Stop

@@ -20,6 +20,7 @@ from marea.server.energy_view import energy_status
 from marea.server.lookup import find_ids, find_job, find_jobs, load
 from marea.server.queue import Queue
 from marea.server.site import site_as_asked
+from marea.server.snapshot import Snapshot
 from marea.server.survey import survey
 from marea.server.verdict import explain
 
@@ -35,6 +36,7 @@ class Api:
         self._backend = backend
         self._home = home
         self._started = queue.now()
+        self._snapshot = Snapshot(queue.store.file)
         self.stop_asked = asyncio.Event()
 
     def status(self) -> Status:
@@ -118,6 +120,8 @@ class Api:
                 return energy_status(queue)
             case ask.Survey():
                 return survey(queue, request.since, self.status(), caller)
+            case ask.Backup():
+                return self._snapshot.part(request)
             case ask.GetStatus():
                 return self.status()
             case ask.Reload():

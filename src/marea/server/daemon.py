@@ -1,16 +1,12 @@
 """A server's life: take the home, adopt its jobs, serve, and let go."""
 
 import asyncio
-import fcntl
 import gc
 import logging
-import os
 import signal
-import socket
 import sys
-import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Coroutine
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +22,8 @@ from marea.server.api import Api
 from marea.server.claim import Claim
 from marea.server.leasing import Leasing, stored_book
 from marea.server.listener import Listener
+from marea.server.lock import holding
+from marea.server.logs import start_logging
 from marea.server.queue import Queue
 from marea.server.reports import on_report
 from marea.server.site import Site, site_as_asked, site_as_it_was
@@ -33,17 +31,14 @@ from marea.server.store import Store
 
 log = logging.getLogger("marea")
 
-LOCK_PATIENCE_SECONDS = 1.0
-"""Clients take the lock for an instant to see whether a server holds it."""
-
 
 def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
     """Return when told to stop. Jobs go on, unless the server is private."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     home = Home(Path(startup.home))
-    with _holding(home), closing(Claim(home)) as claim:
+    start_logging(home)
+    with holding(home) as claim:
         # A home gets a store only with a server that starts, since a store makes others start.
-        site = None if home.store.exists() else _choose_site(startup, None)
+        site = None if home.used else _choose_site(startup, None)
         if site and site.backend != "local":
             claim.take()
         with closing(Store(home.store)) as store:
@@ -70,26 +65,6 @@ def _check_nothing_runs(store: Store, backend: str) -> None:
             f"jobs or leases are left from the {backend} back end, and no other could look after "
             f"them; start it with --backend {backend}, and let them end or cancel them"
         )
-
-
-@contextmanager
-def _holding(home: Home) -> Iterator[None]:
-    with open(home.open_private(home.server_lock), "r+") as lock:
-        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise InputError(
-                        f"a server ({lock.read().strip()}) already runs in {home.folder}; "
-                        "stop it first with `marea server stop`"
-                    ) from None
-                time.sleep(0.01)
-        lock.truncate()
-        print(f"process {os.getpid()} on {socket.gethostname()}", file=lock, flush=True)
-        yield
 
 
 async def _run(
@@ -153,7 +128,8 @@ async def _unless_broken(queue: Queue, work: Coroutine[None, None, object]) -> N
     await asyncio.wait((task, queue.broken), return_when="FIRST_COMPLETED")
     if queue.broken.done():
         task.cancel()
+        error = queue.broken.result()
         raise ServerError(
-            f"the server had to end: {queue.broken.result()!r}. "
+            f"the server had to end: {error if isinstance(error, ServerError) else repr(error)}. "
             "Running jobs go on, and no accepted job is lost"
         )

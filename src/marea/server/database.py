@@ -71,12 +71,33 @@ def examine(path: Path, newest: int, *, whole: bool) -> int:
         return sum(commits for (commits,) in db.execute(_COUNT))
 
 
+def vouch(path: Path, newest: int) -> int:
+    """As `examine`, for a home's store, which must have all that its seal has seen. 0 if new."""
+    seal, size = read_seal(seal_of(path)), _size(path)
+    # SQLite would take an empty file for a new store, and delete its log.
+    if not size:
+        if seal.commits or _size(log_of(path)) or any(path.parent.glob("jobs/*")):
+            fault = "empty" if path.exists() else "missing"
+            raise Damaged(path, f"it is {fault}, though a server has kept jobs here")
+        return 0
+    # Beside a rollback journal it was cut off while being made, which only a writer can undo.
+    if not seal.commits and path.with_name(f"{path.name}-journal").exists():
+        return 0
+    commits = examine(path, newest, whole=size <= CHECKED_BYTES)
+    if commits < seal.commits:
+        raise Damaged(
+            path,
+            f"it lacks its last {seal.commits - commits:,} of {seal.commits:,} "
+            f"changes, so {log_of(path).name} is lost or cut short, or this is an older copy",
+        )
+    return commits
+
+
 class Database:
     def __init__(self, path: Path, migrations: Sequence[str]) -> None:
         """Makes the file, unless something shows that there was one. The caller holds the home."""
         self.path = path
-        self._seal = read_seal(seal_of(path))
-        self._commits = self._vouch(len(migrations))
+        self.commits = vouch(path, len(migrations))
         self._uncommitted: list[tuple[str, list[Sequence[object]]]] = []
         # Closing any descriptor of the file would drop SQLite's lock, so this one outlives it.
         self._file = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
@@ -87,7 +108,7 @@ class Database:
         except BaseException:
             self.close()
             raise
-        self.last_id: JobId = max(stored, self._seal.last_id)
+        self.last_id: JobId = max(stored, read_seal(seal_of(path)).last_id)
         """The highest that was given out, even if its job never reached the disk."""
         self.stored_id = self.last_id
         """The highest as of the latest commit."""
@@ -108,10 +129,10 @@ class Database:
             return
         with _naming_damage(self.path):
             try:
-                progress = self._commits + 1, last_id
+                progress = self.commits + 1, last_id
                 self._db.execute("UPDATE progress SET commits = ?, last_id = ?", progress)
                 self._db.commit()
-                self._commits, self.stored_id = progress
+                self.commits, self.stored_id = progress
                 self._uncommitted.clear()
             except sqlite3.OperationalError as error:
                 if not _is_disk_trouble(error):
@@ -121,7 +142,7 @@ class Database:
                     self._db.executemany(query, rows)
                 raise Unwritable(str(error)) from None
             finally:
-                write_seal(seal_of(self.path), Seal(commits=self._commits, last_id=last_id))
+                write_seal(seal_of(self.path), Seal(commits=self.commits, last_id=last_id))
 
     def freeze(self) -> tuple[int, bytes]:
         """Until `thaw`, commits go to the log alone, and the file stays as it is.
@@ -145,26 +166,6 @@ class Database:
     def close(self) -> None:
         self._db.close()
         os.close(self._file)
-
-    def _vouch(self, newest: int) -> int:
-        path, size = self.path, _size(self.path)
-        # SQLite would take an empty file for a new store, and delete its log.
-        if not size:
-            if self._seal.commits or _size(log_of(path)) or any(path.parent.glob("jobs/*")):
-                fault = "empty" if path.exists() else "missing"
-                raise Damaged(path, f"it is {fault}, though a server has kept jobs here")
-            return 0
-        # Beside a rollback journal it was cut off while being made, which only a writer can undo.
-        if not self._seal.commits and path.with_name(f"{path.name}-journal").exists():
-            return 0
-        commits = examine(path, newest, whole=size <= CHECKED_BYTES)
-        if commits < self._seal.commits:
-            raise Damaged(
-                path,
-                f"it lacks its last {self._seal.commits - commits:,} of {self._seal.commits:,} "
-                f"changes, so {log_of(path).name} is lost or cut short, or this is an older copy",
-            )
-        return commits
 
     def _set_up(self, migrations: Sequence[str]) -> None:
         db = self._db

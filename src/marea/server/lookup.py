@@ -17,8 +17,8 @@ def find_ids(queue: Queue, name: str) -> list[JobId]:
         raise InputError(
             f"{name!r} is not a job's id; write a number such as 12, or 12_3 for a task"
         )
-    number = int(match[1])
-    if number not in queue.active and not queue.store.states([number]):
+    number, store = int(match[1]), queue.store
+    if number not in queue.active and not (store.states([number]) or store.tasks(number)):
         raise InputError(
             f"there is no job {number}; `marea queue` and `marea history` list the jobs"
         )

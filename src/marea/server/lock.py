@@ -1,0 +1,38 @@
+"""The lock of a home, held by its server, or by a command that works on a stopped one's store."""
+
+import fcntl
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from marea.model.errors import InputError
+from marea.protocol.home import Home
+from marea.server.claim import Claim
+
+LOCK_PATIENCE_SECONDS = 1.0
+"""Clients take the lock for an instant to see whether a server holds it."""
+
+
+@contextmanager
+def holding(home: Home) -> Iterator[Claim]:
+    with open(home.open_private(home.server_lock), "r+") as lock:
+        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise InputError(
+                        f"a server ({lock.read().strip()}) already runs in {home.folder}; "
+                        "stop it first with `marea server stop`"
+                    ) from None
+                time.sleep(0.01)
+        # Over the last holder's words, since a full disk has no new block to give.
+        words = f"process {os.getpid()} on {socket.gethostname()}\n".encode()
+        with suppress(OSError):
+            lock.truncate(os.pwrite(lock.fileno(), words, 0))
+        with closing(Claim(home)) as claim:
+            yield claim

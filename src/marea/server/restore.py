@@ -1,0 +1,151 @@
+"""Puts a backup in the place of a stopped server's store, and squares it with what happened since.
+
+Three things outlast a store: its seal has the last id, and each running job's folder has its order
+and its supervisor's record. Of the other jobs nothing is known, so none may run again unasked.
+"""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from marea.backends.folder import Charter, JobFolder
+from marea.model.errors import InputError
+from marea.model.job import JobId, JobState
+from marea.protocol.home import Home
+from marea.protocol.supervisor import Record
+from marea.server.backup import is_backup, sync
+from marea.server.database import Damaged, Unwritable, examine, log_of
+from marea.server.job import Job, Resizing, Run
+from marea.server.lock import holding
+from marea.server.seal import read_seal, seal_of
+from marea.server.store import MIGRATIONS, Store
+
+ENDED_SINCE = "it ended after the backup that the queue was restored from; the exit code is unknown"
+
+
+class Restored(msgspec.Struct):
+    next_id: JobId
+    ids_certain: bool
+    """Whether it is known that no id from `next_id` on was given before."""
+    adopted: list[JobId] = []
+    held: list[JobId] = []
+    """An array is named once, by its id."""
+    unknown: list[JobId] = []
+    replaced: str | None = None
+    """The folder that now has the old store."""
+
+
+def restore(home: Home, backup: Path, next_id: JobId | None) -> Restored:
+    if not is_backup(backup):
+        raise InputError(f"{backup} is not a readable file that `marea server backup` wrote")
+    try:
+        commits = examine(backup, len(MIGRATIONS), whole=True)
+        with holding(home), tempfile.TemporaryDirectory(dir=home.folder) as folder:
+            draft, seal = Path(folder, home.store.name), read_seal(seal_of(home.store))
+            draft.touch(0o600)
+            shutil.copyfile(backup, draft)
+            with closing(Store(draft)) as store:
+                store.last_id = max(store.last_id, seal.last_id, (next_id or 1) - 1)
+                # The count goes on too, so that no earlier backup can pass for the present.
+                store.file.commits = max(commits, seal.commits)
+                outcome = _square(home, store, outdated=commits != seal.commits)
+                outcome.ids_certain = bool(seal.commits or next_id)
+                store.set_note("restored", time.time())
+                store.commit()
+            if log_of(draft).exists():
+                raise Unwritable("the disk is full")
+            outcome.replaced = _swap(home, draft)
+            return outcome
+    except Damaged as damage:
+        raise InputError(f"the backup {backup} is damaged: {damage.fault}; try another") from None
+    except (OSError, Unwritable) as error:
+        raise InputError(f"cannot restore into {home.folder}: {error}") from None
+
+
+def _square(home: Home, store: Store, outdated: bool) -> Restored:
+    adopted, held, unknown = set(), set(), set()
+    for charter, record, started in sorted(_launched(home), key=lambda found: found[2]):
+        if job := _adopt(store, charter, record, started):
+            store.save(job)
+            adopted.add(job.id)
+    holds: dict[int, int] = {}
+    for job in store.active() if outdated else ():
+        if job.id in adopted or (job.spec.hold and not job.run):
+            continue
+        if job.run:
+            job.state, job.ended, job.reason = JobState.FAILED, time.time(), ENDED_SINCE
+            job.let_go(0)
+            unknown.add(job.id)
+        else:
+            if job.spec_id not in holds:
+                holds[job.spec_id] = store.add_spec(replace(job.spec, hold=True))
+            job.spec_id = holds[job.spec_id]
+            held.add(job.array or job.id)
+        store.save(job)
+    return Restored(store.last_id + 1, True, sorted(adopted), sorted(held), sorted(unknown))
+
+
+def _launched(home: Home) -> Iterator[tuple[Charter, Record | None, float]]:
+    for path in (*home.folder.glob("jobs/*"), *home.folder.glob("leases/*/nodes/*/jobs/*")):
+        folder, record = JobFolder(path), None
+        with suppress(OSError, msgspec.DecodeError):
+            record = folder.read_record()
+        with suppress(OSError, msgspec.DecodeError):
+            if charter := folder.read_charter():
+                yield charter, record, (path / "charter.json").stat().st_mtime
+
+
+def _adopt(store: Store, charter: Charter, record: Record | None, started: float) -> Job | None:
+    """As running. If it has ended, the next server hears of that as after any restart."""
+    order, launch = charter.order, charter.order.spec.launch
+    assert launch
+    job = store.job(order.job)
+    if job and order.attempt < job.attempt + (job.ended is not None and job.run is not None):
+        return None
+    if job is None:
+        bare = replace(launch, environment={}, script=launch.script and "")
+        spec = replace(order.spec, launch=bare, dependencies=())
+        ids = store.add_spec(spec), store.add_launch(launch)
+        job = Job(order.job, *ids, started, spec, *(order.array or (None, None)))
+    if job.run is None or job.attempt != order.attempt:
+        job.run = Run(started, order.partition, order.time_limit, order.allocation, order.boot)
+        job.take(order.allocation, started)
+    job.state, job.attempt = JobState.RUNNING, order.attempt
+    job.ended = job.exit_code = job.reason = None
+    if record:
+        _catch_up(job, job.run, record)
+    return job
+
+
+def _catch_up(job: Job, run: Run, record: Record) -> None:
+    """With the resizes and checkpoints that were ordered since, whose numbers only rise."""
+    held, coming = record.placement, record.also_held
+    if coming and record.generation == record.last_requested:
+        held, coming = coming, held
+    if held.allocation != run.allocation:
+        job.take(held.allocation, time.time())
+    run.allocation, run.generation = held.allocation, record.last_requested
+    mechanism, motive = job.spec.request.resize_by, "it was ordered before the queue was restored"
+    run.resizing = Resizing(coming.allocation, mechanism, motive) if coming else None
+    run.saves_asked = max(run.saves_asked, record.saved.number if record.saved else 0)
+
+
+def _swap(home: Home, draft: Path) -> str | None:
+    """Cut off halfway, it leaves a home that no server accepts, and can be done again."""
+    kept = None
+    for old in (home.store, log_of(home.store)):
+        if old.exists():
+            stamp = time.strftime("replaced-%Y-%m-%d-")
+            kept = kept or tempfile.mkdtemp(prefix=stamp, dir=home.folder)
+            old.rename(Path(kept, old.name))
+    sync(draft)
+    draft.rename(home.store)
+    seal_of(draft).rename(seal_of(home.store))
+    sync(home.folder)
+    return kept
