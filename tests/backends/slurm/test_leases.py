@@ -245,6 +245,28 @@ def test_each_node_has_its_own_gpus_signals_and_way_to_the_server(queue):
     assert queue.show(job + 1)["reason"] == "held"
 
 
+SAVES_ITSELF = """
+import os, signal, time
+told, name = [], f"saved-{os.environ['SLURM_PROCID']}"
+signal.signal(signal.SIGTERM, lambda *_: told.append(True))
+open(name, "a").write(f"{os.environ['SLURM_NTASKS']} ")
+while not (told or os.path.exists("done")):
+    time.sleep(0.05)
+"""
+
+
+def test_a_program_that_saves_itself_is_resized_across_nodes_and_may_write(queue):
+    queue.start(partition="half")
+    queue.write("program.py", SAVES_ITSELF)
+    options = ["-n", "2-3", "-c", 4, "--malleable", "--resize-by", "signal"]
+    job = queue.submit(*options, "--", "python", "program.py")
+    until((queue.folder / "saved-2").exists, lambda: queue.output(job))
+    queue.run("resize", job, 2, "--wait")
+    queue.write("done", "")
+    assert queue.wait(job)["state"] == "completed"
+    assert (queue.folder / "saved-1").read_text().endswith("3 2 ")
+
+
 def test_a_second_login_node_starts_no_second_server(queue):
     queue.start(partition="half")
     pid = queue.json("server", "status")["pid"]

@@ -7,7 +7,7 @@ works alike under every launcher, and no launcher gets to read the program's arg
 import os
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from marea.backends.launchers import RANK_VARIABLES
@@ -50,8 +50,12 @@ def script(
     roll: Path,
     taskset: str | None,
     door: str | None = None,
+    withheld: Collection[str] = (),
 ) -> bytes:
-    """Each rank adds a line to `roll`: its rank, and its process id."""
+    """Each rank adds a line to `roll`: its rank, and its process id.
+
+    The variables named in `withheld` are left as the launcher has them.
+    """
     rank = f"'{UNKNOWN_RANK}'"
     for name in reversed(RANK_VARIABLES):
         rank = f"${{{name}:-{rank}}}"
@@ -67,7 +71,8 @@ def script(
         binding = shlex.join([taskset, "-c", cpus]) if taskset and cpus else ""
         if (node := seats[number].node) in far:
             binding += f"; marea_roll={shlex.quote(str(hosts.roll_on(roll, node)))}"
-        lines.append(f"{number}) {_export(own)}; set -- {binding} ;;")
+        told = {name: value for name, value in own.items() if name not in withheld}
+        lines.append(f"{number}) {_export(told)}; set -- {binding} ;;")
     lines += [
         "esac",
         'echo "$marea_rank $$" >>"$marea_roll"',

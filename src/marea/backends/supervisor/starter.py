@@ -21,6 +21,7 @@ from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.seats import Seat
 from marea.backends.supervisor.streams import Relay
 from marea.model.errors import InputError
+from marea.protocol import runtime
 from marea.protocol.supervisor import Placement
 
 VERSION_SECONDS = 20.0
@@ -116,8 +117,10 @@ class Starter:
         else:
             hidden = {**_take_scheduler_variables(variables), **_python_path(plan, variables)}
             script = roll.with_suffix(f"{roll.suffix}.sh")
+            # A program that saves itself is to know of no supervisor, on any node.
+            unknown = {runtime.ADDRESS} - variables.keys()
             text = ranks.script(
-                plan.command, hidden, plan.placement, plan.seats, roll, _TASKSET, plan.door
+                plan.command, hidden, plan.placement, plan.seats, roll, _TASKSET, plan.door, unknown
             )
             script.write_bytes(text)
             options = _LABEL[launcher.family] if plan.label else []
