@@ -37,6 +37,8 @@ def test_a_job_that_could_never_fit_is_refused():
     bench = PowerBench(site(10, cap={8: FIVE_BUSY, 20: 2500}))
     with pytest.raises(InputError, match="never stays that high for 13 h; lower -t"):
         bench.submit(6, 13 * HOUR)
+    with pytest.raises(InputError, match="falls below that each day; give -t"):
+        bench.submit(6, None)
     assert not bench.engine.jobs
 
 
@@ -51,6 +53,13 @@ def test_loans_are_called_in_before_the_cap_falls():
     [run] = simulate(site(10, cap={8: FIVE_BUSY, 20: 2500}), jobs, "elastic").runs
     sizes = [(change.time, change.ranks) for change in run.resizes]
     assert (run.ranks, sizes[:2]) == (10, [(8 * HOUR - 60, 5), (20 * HOUR, 10)])
+
+
+def test_a_job_that_the_cap_keeps_small_is_told_so():
+    bench = PowerBench(site(10, cap=FIVE_BUSY), "elastic")
+    job = bench.stepping((2, 10), 10_000)
+    assert bench.ranks(job) == 5
+    assert "as far as there is power for them: the power cap is 1,625 W" in bench.why(job)
 
 
 def test_a_job_runs_slower_and_longer_rather_than_wait():

@@ -43,6 +43,7 @@ def test_every_setting_is_read_and_written_back(read):
         ('[energy]\npower_cap = { "25:00" = 900 }', "25:00: it is no time of day"),
         ('[energy]\nsleep_command = "off"', "line 7: sleep_command: it needs a wake_command"),
         ("[energy]\nsleep_after = 10", "a bare number has no unit"),
+        ('[energy]\npowercap = "here"', "it is no absolute path"),
         ("[energy]\nmax_slowdown = 0.5", "it is a factor from 1 up"),
         ('[energy]\nkeep_awake = "n9"', "table has n9"),
         ("budget_watts = 100", "line 6: budget_watts: one busy core already needs 162 W"),

@@ -32,10 +32,13 @@ def test_a_comparison_reports_power_and_energy_against_turnaround(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cluster.toml").write_text(CLUSTER)
     (tmp_path / "jobs.toml").write_text("[[jobs]]\nruntime = 10\n" * 2)
-    line = "compare jobs.toml --cluster cluster.toml --policy easy --policy fcfs --report r.html"
+    line = "compare jobs.toml --cluster cluster.toml --policy easy --report r.html"
+    line += " --placement energy --placement pack"
     done = CliRunner().invoke(main, [*line.split(), "--json"], catch_exceptions=False)
-    assert json.dumps(json.loads(done.stdout)).count('"energy_joules": 2200') == 2
+    joules = {one["policy"]: one["energy_joules"] for one in json.loads(done.stdout)["policies"]}
+    assert joules == {"easy+energy": 2200, "easy+pack": 2200}
     page = (tmp_path / "r.html").read_text()
     assert 'id="chart-power"' in page
     assert 'id="chart-joules"' in page
     assert "2,200 J" in page
+    assert "Set here: placement energy." in page

@@ -118,7 +118,8 @@ def test_without_a_meter_energy_is_estimated_and_outlasts_the_server(queue):
 def test_profile_runs_an_application_on_every_kind_that_can_take_it(queue):
     queue.start(
         node("a[1-2]", 2, idle_watts=10, busy_watts=20, kind='"small"')
-        + node("b1", 2, idle_watts=100, busy_watts=200)
+        + node("b1", 4, idle_watts=100, busy_watts=300)
+        + node("b2", 4, idle_watts=100, busy_watts=300, budget_watts=200)
         + node("c1", 1, idle_watts=1, busy_watts=2)
         + '[energy]\nmeter = "none"\n'
     )
@@ -127,7 +128,8 @@ def test_profile_runs_an_application_on_every_kind_that_can_take_it(queue):
     profiles = {one["kind"]: one for one in queue.json("energy", "profile")}
     assert {kind: one["runs"] for kind, one in profiles.items()} == {
         "small": 2,
-        "2 cores, 100-200 W": 2,
+        "4 cores, 100-300 W": 2,
+        "4 cores, 100-300 W, at most 200 W": 2,
     }
     assert 10 <= profiles["small"]["watts"] <= 20
 

@@ -30,9 +30,10 @@ def simulate(policies: tuple[str, ...], **given: Any) -> None:
     from marea.cli.study_results import document, print_results
     from marea.cli.study_run import run_study
 
-    if len(policies) > 1:
-        raise InputError("simulate takes one --policy; `marea compare` takes several")
     options = StudyOptions(**given)
+    for flag, names in (("--policy", policies), ("--placement", options.placements)):
+        if len(names) > 1:
+            raise InputError(f"simulate takes one {flag}; `marea compare` takes several")
     outcomes, written = run_study(policies or [None], options)
     if options.as_json:
         print_json(document(outcomes[0]))

@@ -18,7 +18,7 @@ class StudyOptions(Struct, frozen=True):
     order: str | None
     backfill: str | None
     resizing: str | None
-    placement: str | None
+    placements: tuple[str, ...]
     malleable: float
     seed: int
     efficiency: float
@@ -39,7 +39,14 @@ def study_options(command: F) -> F:
         ),
         *(
             click.option(f"--{choice}", metavar="NAME", help=f"Override the policy's {choice}.")
-            for choice in ("order", "backfill", "resizing", "placement")
+            for choice in ("order", "backfill", "resizing")
+        ),
+        click.option(
+            "--placement",
+            "placements",
+            metavar="NAME",
+            multiple=True,
+            help="Override the policy's placement; compare takes several.",
         ),
         click.option(
             "--malleable",

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from msgspec.structs import replace
+
 from marea.cli.output import warn
 from marea.cli.progress import ProgressLine
 from marea.cli.study_options import StudyOptions
@@ -25,15 +27,21 @@ def run_study(
     malleability = Malleability(
         options.malleable, options.seed, options.efficiency, options.resize_pause
     )
-    swf_files = _swf_files(options.swf, policies)
+    placements: list[str | None] = [*dict.fromkeys(options.placements)] or [None]
+    pairs = [(policy, placement) for policy in policies for placement in placements]
+    names = [f"{one}+{where}" if len(placements) > 1 else one for one, where in pairs]
+    swf_files = _swf_files(options.swf, names)
     outputs = [path for path in (options.report, options.jobs_csv, *swf_files) if path]
     log = "/dev/stdin" if options.log == "-" else options.log
     _check_outputs(outputs, [path for path in (log, options.cluster) if path])
-    choices = {choice: getattr(options, choice) for choice in CHOICES}
+    choices = {choice: getattr(options, choice) for choice in CHOICES if choice != "placement"}
     with ProgressLine() as progress:
         with _never_freed() as outcomes:
             experiment = prepare(log, options.cluster, options.cores, malleability)
-            candidates = [experiment.candidate(policy, choices) for policy in policies]
+            candidates = []
+            for (policy, placement), name in zip(pairs, names, strict=True):
+                candidate = experiment.candidate(policy, choices | {"placement": placement})
+                candidates.append(candidate if name == policy else replace(candidate, name=name))
             outcomes += [experiment.run(candidate, progress) for candidate in candidates]
         if outputs:
             _write(outcomes, options, swf_files, progress)

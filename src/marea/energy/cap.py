@@ -13,6 +13,7 @@ from marea.scheduling.actions import Action, Motive
 from marea.scheduling.choices import Rule
 from marea.scheduling.floors import at_most
 from marea.scheduling.job import Job
+from marea.scheduling.node_ledger import NodeLedger
 from marea.scheduling.plan import Plan
 
 
@@ -66,8 +67,11 @@ class CapRule(Rule):
         if job.spot:
             if job.gigahertz and job.spec.request.gigahertz is None:
                 yield f"It runs at {job.gigahertz:g} GHz, at which it fitted under the power cap."
-            if job.elastic and job.ranks < job.sizes[-1] and ledger.spare_cores() < 1:
-                yield f"At present {standing}."
+            idle = NodeLedger.spare_cores(ledger)
+            if job.elastic and job.ranks < job.sizes[-1] and ledger.spare_cores() < min(idle, 1):
+                yield f"Idle cores count only as far as there is power for them: {standing}."
+                if (limit := ledger.limit()) < self._cap.at(now):
+                    yield f"The cap is about to fall to {format_watts(limit)}."
         elif job.base:
             if ledger.waits_for(job) == "power cap":
                 yield f"It waits for other jobs to give up power: {standing}."

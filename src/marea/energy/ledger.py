@@ -305,7 +305,9 @@ class PowerLedger(NodeLedger):
         said = f"the job needs the cluster to draw {format_watts(total)}, but the power cap"
         if total > self.cap.highest:
             raise InputError(f"{said} is {format_watts(self.cap.highest)}; ask for fewer cores")
-        length = format_duration(job.time_limit) if job.time_limit else "a job without a limit"
+        if not job.time_limit:
+            raise InputError(f"{said} falls below that each day; give -t, or ask for fewer cores")
         raise InputError(
-            f"{said} never stays that high for {length}; lower -t, or ask for fewer cores"
+            f"{said} never stays that high for {format_duration(job.time_limit)}; lower -t, or ask "
+            "for fewer cores"
         )

@@ -48,7 +48,7 @@ def check_power(table: Table, node: Node) -> None:
 def read_energy(table: Table, nodes: Sequence[Node], warnings: list[str]) -> EnergySettings:
     converters: dict[str, Callable[[object], object]] = {
         "meter": _meter,
-        "powercap": as_text,
+        "powercap": _folder,
         "max_slowdown": _slowdown,
         "sleep_idle_nodes": as_switch,
         "keep_awake": lambda value: expand_hosts(as_list(value)),
@@ -138,6 +138,12 @@ def _meter(value: object) -> str:
     if word not in _METERS:
         raise InputError(f"{quoted(word)} is not a meter; {suggest(word, _METERS)}")
     return word
+
+
+def _folder(value: object) -> str:
+    if not (path := as_text(value)).startswith("/") or "\0" in path:
+        raise InputError('it is no absolute path; write it as in "/sys/class/powercap"')
+    return path
 
 
 def _slowdown(value: object) -> float:

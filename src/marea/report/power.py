@@ -30,15 +30,22 @@ def power_charts(
     scale, unit = (1000, "kW") if max(watts.max() for watts in means) > 5000 else (1, "W")
     chart = time_canvas(clock, 260, f"Power, {unit}", x_range=x_range, tools="xbox_zoom,xpan,reset")
     chart.y_range.start, chart.toolbar.active_drag = 0, chart.tools[0]
-    x = clock.place((edges[:-1] + edges[1:]) / 2)
-    for place, watts in enumerate(means):
+    for place, (outcome, watts) in enumerate(zip(outcomes, means, strict=True)):
+        # Each ends with its last job, as its joules do. Steps, since slopes would cross the cap.
+        end = max(run.end for run in outcome.replay.runs)
+        times = np.append(edges[edges < end], end)
+        y = (
+            watts[np.arange(len(times)).clip(0, max(0, min(len(times) - 2, len(watts) - 1)))]
+            / scale
+        )
         width = 1.2 + 1.4 * (len(means) - 1 - place) / max(1, len(means) - 1)
-        chart.line(x, watts / scale, color=colour(place), line_width=width)
-    for times, limits in _cap_lines(traces[0].cap, float(edges[0]), float(edges[-1])):
+        chart.step(clock.place(times), y, mode="after", color=colour(place), line_width=width)
+    for changes, limits in _cap_lines(traces[0].cap, float(edges[0]), float(edges[-1])):
         y = np.array(limits) / scale
         chart.step(
-            clock.place(np.array(times)), y, mode="after", color=CAP_COLOUR, line_dash="dashed"
+            clock.place(np.array(changes)), y, mode="after", color=CAP_COLOUR, line_dash="dashed"
         )
+    chart.min_border_bottom = 48
     return {"power": chart} | ({"joules": _trade_chart(outcomes)} if len(outcomes) > 1 else {})
 
 
@@ -70,7 +77,8 @@ def _trade_chart(outcomes: Sequence[Outcome]) -> Any:
         u for u in ((HOUR, "h"), (MINUTE, "min"), (1, "s")) if max(seconds) >= 2 * u[0] or u[0] == 1
     )
     chart = canvas(300, f"Energy, {energy}", x_axis_label=f"Mean turnaround, {time}")
-    chart.x_range.range_padding = chart.y_range.range_padding = 0.5
+    chart.x_range.start, chart.x_range.end = 0, 1.15 * max(seconds) / size or 1
+    chart.y_range.range_padding, chart.min_border_top = 0.5, 12
     points = {
         "x": [value / size for value in seconds],
         "y": [value * per_joule for value in joules],
@@ -79,7 +87,9 @@ def _trade_chart(outcomes: Sequence[Outcome]) -> Any:
         "energy": list(map(format_joules, joules)),
         "turnaround": list(map(format_duration, seconds)),
     }
-    chart.scatter("x", "y", source=points, color="colour", size=13, fill_alpha=0.8)
+    # Each is smaller than the one before, so that equal results all show.
+    points["size"] = np.linspace(18, 9, len(outcomes)).tolist()
+    chart.scatter("x", "y", source=points, fill_color="colour", line_color="white", size="size")
     tips = [("Policy", "@policy"), ("Energy", "@energy"), ("Turnaround", "@turnaround")]
     chart.add_tools(HoverTool(tooltips=tips))
     return chart

@@ -6,7 +6,7 @@ from marea.server.queue import Queue
 
 
 def energy_status(queue: Queue) -> EnergyStatus:
-    metering, cluster = queue.metering, queue.site.cluster
+    metering, cluster = queue.metering, queue.engine.cluster
     rest, source = metering.rest() or (None, None)
     books, meters = metering.books, metering.meters
     partition = {name: one.name for one in reversed(cluster.all_partitions()) for name in one.nodes}

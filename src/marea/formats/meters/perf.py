@@ -24,6 +24,10 @@ _STAMP = re.compile(r"[0-9]+\.[0-9]{6,9}")
 _NO_VALUE = re.compile(r"<not (supported|counted)>", re.IGNORECASE)
 _WHERE = re.compile(r"(S|CPU|N)[0-9]+\S*")
 _LIKE_A_COUNT = re.compile(r'[\s"]*[0-9][0-9.,;\s"]*(Joules\W*(p|$)|.*power/energy-)')
+_DURATION = re.compile(
+    r'(?:S[0-9]+\W[0-9]+\W|\{.*"counter-value" : ")?([0-9]{1,20})(?:\.0+)?'
+    r'(?:\Wns\W|", "unit" : "ns", "event" : ")duration_time'
+)
 _LONGEST = 1000
 """Characters. A longer line is the output of the program that was measured."""
 
@@ -90,11 +94,16 @@ def parse(lines: list[str]) -> Reading:
             runs.append(_Run(needs_ending=True))
         elif found := _ELAPSED.match(line):
             runs[-1].seconds, runs[-1].needs_ending = number(found[1], at), False
-        elif found := re.match(r"([0-9]{1,20})\Wns\Wduration_time", line):
+        elif '"interval"' not in line and (found := _DURATION.match(line[:_LONGEST])):
             runs[-1].seconds = int(found[1]) / 1e9
         elif count := read_count(line, at):
             run, key = runs[-1], (count.domain, count.where, count.stamp)
-            if key in run.seen or (count.stamp and run.seconds and count.stamp < run.seconds):
+            other_form = run.counts and (run.counts[-1].stamp is None) != (count.stamp is None)
+            if (
+                key in run.seen
+                or other_form
+                or (count.stamp and run.seconds and count.stamp < run.seconds)
+            ):
                 runs.append(run := _Run())
             run.counts.append(count)
             run.seen.add(key)
@@ -102,6 +111,8 @@ def parse(lines: list[str]) -> Reading:
         elif _LIKE_A_COUNT.match(line[:_LONGEST]):
             raise UnknownEnergyError(f"line {at}: the output is cut short or damaged there")
     parts = [_part(f"run {n}", run, last) for n, run in enumerate(_counted(runs), 1)]
+    if not parts and any("cannot find pmu" in line.lower() for line in lines):
+        raise UnknownEnergyError("that machine's kernel offers perf no energy events")
     if not parts:
         raise UnknownEnergyError(
             "it has no energy events; measure with perf stat -a -e power/energy-pkg/"
@@ -118,7 +129,17 @@ def parse(lines: list[str]) -> Reading:
 
 
 def _counted(runs: list[_Run]) -> list[_Run]:
-    return [run for run in runs if run.counts]
+    """Without the total that `--summary` prints after the intervals."""
+    counted = [run for run in runs if run.counts]
+    pairs = zip([None, *counted], counted, strict=False)
+    return [run for before, run in pairs if not (before and _sums_up(run, before))]
+
+
+def _sums_up(run: _Run, intervals: _Run) -> bool:
+    if run.counts[0].stamp is not None or intervals.counts[0].stamp is None:
+        return False
+    whole, parts = (sum(count.joules or 0 for count in one.counts) for one in (run, intervals))
+    return abs(whole - parts) <= 0.01 * len(intervals.counts)  # each is rounded
 
 
 def _part(name: str, run: _Run, last: int) -> Part:
