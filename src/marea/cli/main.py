@@ -1,5 +1,7 @@
 """The `marea` command. Each subcommand is imported only when it is used, to keep start-up short."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -68,6 +70,17 @@ GUESSES = {
 """What people type from habit, and no spelling would lead them from."""
 
 
+@contextmanager
+def _harmless_usage_errors() -> Iterator[None]:
+    """Click quotes some of the words that it refuses as they are."""
+    try:
+        yield
+    except click.UsageError as error:
+        if not isinstance(error, click.exceptions.NoArgsIsHelpError):
+            error.message = harmless(error.message)
+        raise
+
+
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -96,9 +109,14 @@ class Commands(click.Group):
                     ]
                 )
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _harmless_usage_errors():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _harmless_usage_errors():
+                return super().invoke(ctx)
         except (InputError, ServerError) as error:
             lines = map(harmless, str(error).split("\n"))
             click.echo("marea: " + "\n".join(lines), err=True)

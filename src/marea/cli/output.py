@@ -1,5 +1,7 @@
 """How commands print: JSON and plain tables on standard output, remarks on standard error."""
 
+import json
+import re
 import shutil
 import sys
 import time
@@ -9,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 import click
 import msgspec
 
+from marea.model.text import harmless as harmless
 from marea.model.units import Seconds
 
 json_option = click.option(
@@ -20,18 +23,19 @@ UNKNOWN = "-"
 
 def print_json(document: object) -> None:
     """Records, lists and dicts alike. Infinity and NaN become null."""
-    click.echo(msgspec.json.format(msgspec.json.encode(document)))
+    try:
+        data = msgspec.json.encode(document)
+    except UnicodeEncodeError:  # a file's name that is not UTF-8
+        data = msgspec.json.encode(_as_text(msgspec.to_builtins(document)))
+    data = msgspec.json.format(data)
+    if not data.isascii() or b"\x7f" in data:
+        # JSON lets C1 controls and changes of direction stand, and a terminal would obey them.
+        data = re.sub(r"[^\n -~]+", _escaped, data.decode()).encode()
+    click.echo(data)
 
 
 def warn(message: str) -> None:
     click.echo(f"marea: warning: {harmless(message)}", err=True)
-
-
-def harmless(text: str) -> str:
-    """Users' text, with all that a terminal would obey written as an escape such as `\\x1b`."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def print_table(
@@ -66,6 +70,18 @@ def format_time(moment: Seconds | None) -> str | None:
     local = time.localtime(moment)
     today = local[:3] == time.localtime()[:3]
     return time.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M", local)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1]
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, dict):
+        return {_as_text(key): _as_text(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_text, value))
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 def _narrow(columns: list[list[str]], spare: Sequence[str], width: int) -> None:

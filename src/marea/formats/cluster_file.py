@@ -124,7 +124,7 @@ def _read_load(table: Table) -> Load | None:
     load = Load(**_fields(table, {"level": as_number, "share": _fraction, "spell": _spell}))
     if load.level > MAX_LOAD:
         raise table.error("level", f"it counts processes for each core; write at most {MAX_LOAD}")
-    return load if load.level >= 1 / MAX_LOAD and load.share else None
+    return load if load.level >= 1 / MAX_LOAD and load.share >= 1e-9 else None
 
 
 def _read_partitions(

@@ -89,5 +89,15 @@ def _pair(key: str, value: object) -> str:
     if isinstance(value, dict):
         text = f"{{ {', '.join(_pair(*item) for item in value.items())} }}"
     else:
-        text = json.dumps(value)
-    return f"{key if re.fullmatch(r'[A-Za-z0-9_-]+', key) else json.dumps(key)} = {text}"
+        text = _literal(value)
+    return f"{key if re.fullmatch(r'[A-Za-z0-9_-]+', key) else _literal(key)} = {text}"
+
+
+def _literal(value: object) -> str:
+    """JSON would write an emoji as two escapes, which TOML does not read."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else "".join(map(_escaped, text))
+
+
+def _escaped(char: str) -> str:
+    return char if char.isprintable() else f"\\U{ord(char):08x}"

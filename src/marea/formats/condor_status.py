@@ -110,7 +110,10 @@ def _parse(classad: Any, text: str) -> Any:
 
 def _value(ad: Any, name: str) -> AttributeValue | None:
     """None where it is absent, or has no value until it meets a job."""
-    value = ad.eval(name) if name in ad else None
+    try:
+        value = ad.eval(name) if name in ad else None
+    except (load_classad().ClassAdException, ValueError, OverflowError):
+        return None
     if isinstance(value, list):
         return tuple(value) if all(type(item) is str for item in value) else None
     if isinstance(value, float) and not math.isfinite(value):

@@ -8,12 +8,15 @@ import re
 from collections.abc import Iterable
 
 from marea.model.errors import InputError
+from marea.model.ranges import MAX_COUNT as MAX_COUNT
+from marea.model.ranges import MAX_SPAN
 from marea.model.units import DAY, GIB, HOUR, KIB, MIB, MINUTE, TIB, Bytes, Seconds
 
-MAX_COUNT = 1_000_000_000
 MAX_HOSTS = 1_000_000
-MAX_SPAN = 1000 * 365 * DAY
-"""Of a limit or a delay: beyond it, a moment may have no date."""
+MAX_HOST_NAME = 255
+_MOST_BRACKETS = 8
+_TOO_MANY_DIGITS = re.compile(r"[0-9]{19}")
+_FOLDABLE = re.compile(r"(?=.)[A-Za-z_.-]*+(?:[0-9]{1,18}+(?![0-9])[A-Za-z_.-]*+){0,8}")
 
 # Digits are bounded so that no value overflows a float or a 64-bit field.
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
@@ -105,12 +108,19 @@ def expand_hosts(text: str) -> tuple[str, ...]:
         f"cannot read the host list {quoted(text)}; write it as in node1,node2 or cn[01-48]"
     )
     items = re.findall(r"(?:\[[^\[\]]*+\]|[^,\s])++", text)
+    if _TOO_MANY_DIGITS.search(text):
+        raise InputError(f"the host list {quoted(text)} has a number of over 18 digits; shorten it")
     if sum(map(_count_hosts, items)) > MAX_HOSTS:
         raise InputError(f"the host list {quoted(text)} has over {MAX_HOSTS:,} names")
     names: list[str] = []
     for item in items:
         if not re.fullmatch(r"(?:[\w.-]|\[[0-9, -]+\])++", item, re.ASCII) or len(item) > 100_000:
             raise unreadable
+        if item.count("[") > _MOST_BRACKETS or len(re.sub(r"\[.*?\]", "", item)) > MAX_HOST_NAME:
+            raise InputError(
+                f"{quoted(item)} is too long; a host's name has at most {MAX_HOST_NAME} "
+                f"characters, and a list of them {_MOST_BRACKETS} pairs of brackets"
+            )
         if "[" not in item:
             names.append(item)
             continue
@@ -133,7 +143,10 @@ def fold_hosts(names: Iterable[str]) -> str:
         return "".join(distinct)
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
-    return str(NodeSet.fromlist(distinct, resolver=RESOLVER_NOGROUP))
+    # The library would read any other name as an expression of its own.
+    plain = [name for name in distinct if _FOLDABLE.fullmatch(name)]
+    folded = [str(NodeSet.fromlist(plain, resolver=RESOLVER_NOGROUP))] if plain else []
+    return ",".join(folded + sorted(set(distinct).difference(plain)))
 
 
 def _count_hosts(item: str) -> float:

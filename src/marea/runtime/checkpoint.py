@@ -95,11 +95,16 @@ def read_index(folder: Path) -> Index:
         raise Refusal(f"the checkpoint {folder} was written by a newer marea; upgrade to read it")
     if zlib.crc32(body) != header.checksum:
         raise _damaged(path, "it fails its checksum")
-    return msgspec.json.decode(body, type=Index)
+    try:
+        return msgspec.json.decode(body, type=Index)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _damaged(path, f"it is no index ({error})") from None
 
 
 def check_rank(folder: Path, rank: int, file: RankFile) -> None:
     path = folder / f"rank-{rank}"
+    if len(file.cuts) != len(file.checksums) + 1 or file.cuts != sorted([0, *file.cuts[1:]]):
+        raise _damaged(folder / "index", f"its checksums do not cover {path.name}")
     try:
         with open(path, "rb", buffering=0) as opened:
             if (size := os.fstat(opened.fileno()).st_size) != file.cuts[-1]:

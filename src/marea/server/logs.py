@@ -9,6 +9,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from marea.model.text import harmless
 from marea.model.units import MIB
 from marea.protocol.home import Home
 
@@ -24,6 +25,11 @@ class _Trimming(logging.StreamHandler):  # type: ignore[type-arg]
         for path in self._logs:
             trim(path)
         super().emit(record)
+
+    def format(self, record: logging.LogRecord) -> str:
+        """A name can neither forge a line of the log nor steer the terminal of its reader."""
+        record.msg, record.args = harmless(record.getMessage()), None
+        return "\n".join(map(harmless, super().format(record).split("\n")))
 
 
 def start_logging(home: Home) -> None:

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from marea.backends.leased.lessor import SiteError
-from marea.formats.values import expand_hosts, parse_duration
+from marea.formats.values import expand_hosts, parse_count, parse_duration, parse_memory
 from marea.model.cluster import Cluster, Node, Partition
 from marea.model.errors import InputError, suggest
 from marea.model.leases import LOAN_SUFFIX, TAG_PREFIX, Bounds, LeaseState, Rival, Sighting, Terms
-from marea.model.units import MIB, Seconds
+from marea.model.units import Seconds
 
 NODES = ("sinfo", "--noheader", "--Node", "--exact", "--format=%N|%P|%c|%z|%m|%l|%s|%a|%G|%f")
 IDLE_NODES = ("sinfo", "--noheader", "--Node", "--states=idle", "--format=%N|%T")
@@ -50,10 +50,12 @@ def cluster_of(listing: str, settings: Cluster, terms: Terms) -> Cluster:
             )
             nodes[name] = Node(
                 name,
-                _cores(int(cpus), layout),
+                _cores(parse_count(cpus), layout),
                 # 1 is what Slurm says of a node whose memory nobody has configured.
-                int(memory) * MIB if int(memory) > 1 else None,
-                tuple((kind, int(count)) for kind, count in _GPUS.findall(gres) if int(count)),
+                parse_memory(memory) if int(memory) > 1 else None,
+                tuple(
+                    (kind, parse_count(count)) for kind, count in _GPUS.findall(gres) if int(count)
+                ),
                 tuple(features.split(",")) if features != "(null)" else (),
             )
         except ValueError:
@@ -163,12 +165,12 @@ def _suits(node: Node, job: dict[str, str]) -> bool:
 
 def _cores(cpus: int, layout: str) -> int:
     """Where Slurm counts each hardware thread as a CPU, marea counts cores."""
-    sockets, cores, threads = map(int, layout.split(":"))
+    sockets, cores, threads = map(parse_count, layout.split(":"))
     return sockets * cores if cpus == sockets * cores * threads else cpus
 
 
 def _count(text: str) -> int | None:
-    return int(text) if text.isascii() and text.isdecimal() else None
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 19 else None
 
 
 def _duration(text: str) -> Seconds | None:

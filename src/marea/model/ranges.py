@@ -1,0 +1,111 @@
+"""The values that a record may hold, for one that was decoded and not built by a reader.
+
+A field's type lets through NaN, negative counts and NULs, any of which would fail much later: in
+the engine, in the store, or in each command that prints the job.
+"""
+
+import math
+import signal
+
+from msgspec import Struct
+
+from marea.model.application import Application, Fitted
+from marea.model.errors import InputError
+from marea.model.job import Checkpoints, Launch, Request, WarningSignal
+from marea.model.sizes import MAX_RANKS
+from marea.model.units import DAY
+
+MAX_COUNT = 1_000_000_000
+MAX_SPAN = 1000 * 365 * DAY
+"""Of a limit or a delay: beyond it, a moment may have no date."""
+LAST_MOMENT = 253_402_214_400
+"""The last day of the year 9999."""
+
+_ANY_NUMBER = (-(1 << 62), 1 << 62)
+_RANGES = {
+    name: span
+    for names, span in (
+        ("min_ranks max_ranks", (1, MAX_RANKS)),
+        ("cores_per_rank min_nodes max_nodes ranks_per_node throttle", (1, MAX_COUNT)),
+        ("gpus_per_node gpus_per_rank licenses indices retries", (0, MAX_COUNT)),
+        ("memory_per_node memory_per_core memory_per_row memory_per_rank", (0, 1 << 62)),
+        ("message_size serial_seconds rank_tolerance seed reductions offset", (0, 1 << 62)),
+        ("steps messages block process_rows rows", (1, 10**12)),
+        ("seconds_per_row gflops runs data", (1e-40, 1e30)),
+        ("time_limit cpu_time_limit seconds_before", (0, MAX_SPAN)),
+        ("every timeout", (1e-12, MAX_SPAN)),
+        ("more_time", (-MAX_SPAN, MAX_SPAN)),
+        ("begin finish_by since submitted started ended", (-LAST_MOMENT, LAST_MOMENT)),
+        ("nice", (-MAX_COUNT, MAX_COUNT)),
+        ("gigahertz", (0.05, 20)),
+        ("umask", (0, 0o777)),
+    )
+    for name in names.split()
+}
+"""By the name of a field, since a name means one thing in every record."""
+
+_USERS_OWN = ("attributes", "parameters")
+"""Only ClassAds and the user's model read these, in a process of their own."""
+
+
+def check_values(record: Struct) -> None:
+    """Raises InputError, naming the first field at fault in `record` or in one within it."""
+    for name in record.__struct_fields__:
+        if (value := getattr(record, name)) is not None and name not in _USERS_OWN:
+            _check(value, name)
+    if problem := _inconsistency(record):
+        raise InputError(problem)
+
+
+def _check(value: object, name: str) -> None:
+    if isinstance(value, str):
+        if "\0" in value:
+            raise InputError(f"{name} holds a null character; remove it")
+    elif isinstance(value, int | float):
+        low, high = _RANGES.get(name, _ANY_NUMBER)
+        if not low <= value <= high:
+            shown = "too large" if math.inf > abs(value) > 1 << 64 else f"{value:,}"
+            raise InputError(f"{name} is {shown}; give a number from {low:,} to {high:,}")
+    elif isinstance(value, Struct):
+        check_values(value)
+    elif isinstance(value, dict):
+        _check(tuple(value), name)
+        _check(tuple(value.values()), name)
+    elif isinstance(value, tuple | list):
+        # The long ones are of one type, and are checked at the speed of C.
+        types = set(map(type, value))
+        if types == {str}:
+            value = ["".join(value)]
+        elif types == {int}:
+            value = [min(value), max(value)]
+        for item in value:
+            _check(item, name)
+
+
+def _inconsistency(record: Struct) -> str | None:
+    match record:
+        case Request():
+            if record.min_ranks > record.max_ranks:
+                return "min_ranks is above max_ranks; swap them"
+            if (record.min_nodes or 1) > min(record.max_nodes or MAX_COUNT, record.min_ranks):
+                return "min_nodes is above max_nodes or min_ranks; lower it"
+        case Launch():
+            if not record.workdir.startswith("/"):
+                return "workdir is not an absolute path; give one"
+            if any(not name or "=" in name for name in record.environment):
+                return "the name of a variable is empty or holds =; rename it"
+        case WarningSignal():
+            return _unknown_signal(record.name)
+        case Checkpoints():
+            return _unknown_signal(record.stop_signal) or _unknown_signal(record.signal or "TERM")
+        case Fitted() if len(dict(record.runs)) < 2:
+            return "a fitted model needs runs at two sizes; add one"
+        case Application() if record.memory_per_row and not record.rows:
+            return "memory_per_row needs the number of rows; give it"
+    return None
+
+
+def _unknown_signal(name: str) -> str | None:
+    if f"SIG{name}" in signal.Signals.__members__:
+        return None
+    return f"there is no signal {name[:60]!r}; write it as in USR1"
