@@ -1,0 +1,47 @@
+"""The secret that a page or a scraper must show."""
+
+import os
+import re
+import secrets
+import stat
+from pathlib import Path
+
+from marea.model.errors import InputError
+
+_TOKEN = re.compile(rb"[A-Za-z0-9._~+/=-]{16,512}")
+"""What a bearer token may hold (RFC 6750), and long enough not to be guessed."""
+_MOST_BYTES = 1024
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(24)
+
+
+def kept_token(path: Path) -> str:
+    """The one in this file, which is made, for its owner alone, if it is absent."""
+    try:
+        try:
+            made = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileExistsError:
+            return _read(path)
+        with open(made, "w") as file:
+            file.write(f"{(token := new_token())}\n")
+        return token
+    except OSError as error:
+        raise InputError(f"--token-file {path}: {error.strerror}; name another file") from None
+
+
+def _read(path: Path) -> str:
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode):
+        raise InputError(f"--token-file {path} is not a plain file; name another")
+    if mode & (stat.S_IROTH | stat.S_IWOTH):
+        raise InputError(f"every user can read or change the token in {path}; chmod o-rw it")
+    with path.open("rb") as file:
+        token = file.read(_MOST_BYTES).removeprefix(b"\xef\xbb\xbf").strip()
+    if not _TOKEN.fullmatch(token):
+        raise InputError(
+            f"{path} must hold a token alone: 16 to 512 letters, digits or ._~+/=-, in UTF-8; "
+            "remove the file to have one made"
+        )
+    return token.decode()

@@ -1,0 +1,149 @@
+"""The dashboard's one view of the server, which all pages and scrapers share."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+from marea.dashboard.lanes import KEPT_SECONDS, Lanes
+from marea.dashboard.trends import COARSE_SECONDS, Trends
+from marea.model.errors import InputError
+from marea.protocol.client import Client, NoServer, ServerError, ServerGone
+from marea.protocol.records import Verdict
+from marea.protocol.requests import Request, Survey, Why
+from marea.protocol.survey import Overview
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.9
+"""Just under a page's own second, so that each of its requests finds a poll due."""
+WHY_SECONDS = 2.0
+REST = 9
+"""After an answer, rest this many times as long as it took: a tenth of the server at most."""
+LONGEST_REST_SECONDS = 30.0
+PATIENCE_SECONDS = 5.0
+"""A page or a scraper waits this long for a poll, and then hears that the server is silent."""
+LATE_SECONDS = 10.0
+"""Polls overlap by this much, since a job's end is dated by its supervisor and arrives later."""
+MOST_EXPLAINED = 16
+MOST_SENTENCES = 40
+
+
+class Paced(Generic[T]):
+    """A question that is put once however many ask, and not again until the answer is stale."""
+
+    def __init__(self, ask: Callable[[], T], absorb: Callable[[Future[T]], None], every: float):
+        self._ask, self._absorb, self._every = ask, absorb, every
+        self._due = 0.0
+        self._task: asyncio.Task[None] | None = None
+
+    async def refresh(self) -> bool:
+        """False if the server has yet to answer."""
+        if self._task is None and time.monotonic() >= self._due:
+            self._task = asyncio.create_task(self._put())
+        if task := self._task:
+            await asyncio.wait([task], timeout=PATIENCE_SECONDS)
+        return task is None or task.done()
+
+    async def _put(self) -> None:
+        began, answer = time.monotonic(), Future[T]()
+
+        def ask() -> None:
+            try:
+                answer.set_result(self._ask())
+            except Exception as error:
+                answer.set_exception(error)
+
+        # Not a pool's thread, which would keep the process from ending while a server hangs.
+        threading.Thread(target=ask, daemon=True).start()
+        try:
+            await asyncio.gather(asyncio.wrap_future(answer), return_exceptions=True)
+            self._absorb(answer)
+        finally:
+            took = time.monotonic() - began
+            self._due = began + max(self._every, took + min(REST * took, LONGEST_REST_SECONDS))
+            self._task = None
+
+
+class Watch:
+    def __init__(self, client: Client) -> None:
+        self.seen: Overview | None = None
+        """The latest answer, which stays while the server is away."""
+        self.trouble: str | None = None
+        self.lanes, self.trends = Lanes(), Trends()
+        self._client = client
+        self._since = 0.0
+        self._poll = Paced(self._survey, self._absorb, POLL_SECONDS)
+        self._whys: dict[str, tuple[Paced[Verdict], list[str]]] = {}
+
+    async def refresh(self) -> None:
+        if not await self._poll.refresh():
+            self.trouble = "The server is not answering."
+
+    async def keep_up(self) -> None:
+        """Poll now and then though nobody looks, so that the trends have no holes."""
+        while True:
+            await self.refresh()
+            await asyncio.sleep(COARSE_SECONDS)
+
+    async def why(self, job: str) -> list[str]:
+        """The sentences of `marea why`: the first on the present, and the latest of the past."""
+        paced, sentences = self._whys[job] = self._whys.pop(job, None) or self._explainer(job)
+        if len(self._whys) > MOST_EXPLAINED:
+            del self._whys[next(iter(self._whys))]
+        await paced.refresh()
+        half = MOST_SENTENCES // 2
+        if len(sentences) > MOST_SENTENCES:
+            return [*sentences[:half], "…", *sentences[-half:]]
+        return sentences
+
+    def _explainer(self, job: str) -> tuple[Paced[Verdict], list[str]]:
+        sentences: list[str] = []
+
+        def absorb(answer: Future[Verdict]) -> None:
+            try:
+                sentences[:] = answer.result().sentences
+            except (InputError, ServerError, OSError) as error:
+                sentences[:] = [_sentence(error)]
+
+        request: Request = Why(job)
+        return Paced(lambda: self._client.ask(request, Verdict), absorb, WHY_SECONDS), sentences
+
+    def _survey(self) -> Overview:
+        def ask(since: float) -> Overview:
+            self._since = since
+            return self._client.ask(Survey(since), Overview)
+
+        day_ago = time.time() - KEPT_SECONDS
+        seen = ask(max(self.seen.time - LATE_SECONDS, day_ago) if self.seen else day_ago)
+        return ask(day_ago) if self._is_new(seen) and self._since != day_ago else seen
+
+    def _is_new(self, seen: Overview) -> bool:
+        """Another server may have another store, and has learnt of ends that came between."""
+        return self.seen is None or seen.status.started != self.seen.status.started
+
+    def _absorb(self, answer: Future[Overview]) -> None:
+        try:
+            seen = answer.result()
+        except (InputError, ServerError, OSError) as error:
+            self.trouble = _sentence(error)
+            self.trends.miss(time.time())
+            return
+        missed = seen.traced_since > (self.seen.time if self.seen else self._since)
+        if self._is_new(seen):
+            self.lanes, missed = Lanes(), seen.traced_since > self._since
+        self.lanes.absorb(seen.nodes, seen.traces, seen.time)
+        if missed:
+            self.lanes.known_since = max(self.lanes.known_since, seen.traced_since)
+        self.trends.absorb(seen)
+        seen.traces = []
+        self.seen, self.trouble = seen, None
+
+
+def _sentence(error: Exception) -> str:
+    if isinstance(error, NoServer | ServerGone):
+        return "No server is running. `marea server start` starts one."
+    words = str(error)
+    return f"{words[:1].upper()}{words[1:]}."
