@@ -31,6 +31,7 @@ SECTIONS = {
         "shares": "tables:shares",
         "history": "tables:history",
         "energy": "energy:energy",
+        "dashboard": "dashboard:dashboard",
     },
     "Change jobs": {
         "cancel": "control:cancel",

@@ -100,7 +100,14 @@ def chart(
         bands=bands,
         zoomed=len(names) < len(lanes.nodes),
         boxes=[
-            Box(s.job.id, round(s.start, 2), s.end and round(s.end, 2), *run, s.ranks, s.ranks_before)
+            Box(
+                s.job.id,
+                round(s.start, 2),
+                s.end and round(s.end, 2),
+                *run,
+                s.ranks,
+                s.ranks_before,
+            )
             for s, *run in drawn
         ],
         jobs={s.job.id: (s.job.label, s.job.name[:NAME_LENGTH], s.job.user) for s, _, _ in drawn},
