@@ -1,0 +1,241 @@
+"""A busy queue whose processes are killed at random, while clients submit, cancel and resize.
+
+The seed fixes the jobs, the pauses and the kinds of victim; the machine decides what they meet.
+Only processes that bear this queue's variable are signalled, each by its id.
+"""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from marea.backends.folder import JobFolder
+from marea.model.errors import InputError
+from marea.model.job import Array, Dependency, JobSpec, Kind, Launch, Request
+from marea.protocol.client import NoServer, ServerError
+from marea.protocol.records import JobRecord, Outcome, Receipt
+from marea.protocol.requests import Cancel, ListHistory, ListQueue, Narrow, Startup, Submit
+from marea.protocol.startup import stop_server
+from tests.live import until
+from tests.server.evidence import Evidence
+
+VICTIMS = {"server": 6, "server, in a submission": 4, "nursery": 3, "supervisor": 5}
+VICTIMS |= {"launcher": 2, "rank": 3, "script": 3}
+MOST_QUEUED = 12
+PROGRAM = str(Path(__file__).with_name("tide.py"))
+SCRIPT = """#!/bin/bash
+while read -r key value; do [ "$key" = Cpus_allowed_list: ] && span=$value; done < /proc/$$/status
+for part in ${span//,/ }; do
+  for ((cpu = ${part%-*}; cpu <= ${part#*-}; cpu++)); do cpus=${cpus:+$cpus,}$cpu; done
+done
+say() { echo "$1 $MAREA_JOB_ID ${2:-0} $$ $SLURM_NTASKS $cpus" >> journal; }
+say start
+[ "$3" = daemon ] && { setsid sleep 600 & }
+for ((beat = 0; beat < $1; beat++)); do sleep 0.05; say beat; done
+code=$(( ($2 + ${SLURM_ARRAY_TASK_ID:-0}) % 7 ))
+say exit $code
+exit $code
+"""
+
+
+class Campaign:
+    def __init__(self, queue, seed, cores):
+        self.queue, self.client, self.seed = queue, queue.client, seed
+        self.evidence = Evidence(cores, bound=cores <= len(os.sched_getaffinity(0)))
+        self.kills = Counter()
+        self.server = None
+        self._submitting, self._over = threading.Event(), threading.Event()
+        queue.write("journal", "")
+        queue.start(cores)
+        stop_server(queue.home)
+
+    def run(self, kills):
+        chance = random.Random(f"kills {self.seed}")
+        users = threading.Thread(target=self._use, args=[random.Random(f"jobs {self.seed}")])
+        self.revive()
+        users.start()
+        try:
+            while self.kills.total() < kills and users.is_alive():
+                time.sleep(chance.expovariate(1 / 0.25))
+                # Most kills meet a server that serves; the others one that is starting, or none.
+                if chance.random() < 0.7:
+                    self.await_server()
+                elif chance.random() < 0.5:
+                    self.revive()
+                self._kill(chance.choices(list(VICTIMS), list(VICTIMS.values()))[0], chance)
+            assert users.is_alive()
+        finally:
+            self._over.set()
+            self.await_server()
+            users.join()
+        return self.conclude()
+
+    def revive(self):
+        if self.server and self.server.poll() is None:
+            return
+        if self.server and self.server.returncode != -signal.SIGKILL:
+            self.evidence.mishaps.append(f"the server ended: {self.queue.server_log()[-2000:]}")
+        startup = msgspec.json.encode(Startup(str(self.queue.home.folder)))
+        with self.queue.home.log.open("ab") as log:
+            command = [sys.executable, "-m", "marea.server", startup]
+            self.server = subprocess.Popen(
+                command, env=self.queue.env, stdout=subprocess.DEVNULL, stderr=log
+            )
+
+    def await_server(self):
+        until(lambda: self.revive() or self.client.serving(), self.queue.server_log)
+
+    def kill_server(self):
+        self.server.kill()
+        self.server.wait()
+
+    def submit(self, name, request, *arguments, **fields):
+        """With a range of ranks the MPI program, else the script."""
+        words, script = tuple(map(str, arguments)), SCRIPT
+        if request.kind is Kind.MALLEABLE:
+            words, script = (sys.executable, PROGRAM, *words), None
+        launch = Launch(str(self.queue.folder), words, script, self.queue.env)
+        self._submitting.set()
+        try:
+            spec = JobSpec(request, name=name, launch=launch, **fields)
+            receipt = self.client.ask(Submit(spec), Receipt)
+        except NoServer:
+            self.evidence.refused.add(name)
+            return []
+        except ServerError as error:
+            if "may have been accepted" not in str(error):
+                raise
+            return []
+        ids = range(receipt.id, receipt.id + (receipt.tasks or 1))
+        self.evidence.acknowledged[name] = ids
+        return ids
+
+    def conclude(self):
+        """Let the queue run dry, and gather the evidence."""
+        evidence, queue = self.evidence, self.queue
+
+        def dry():
+            jobs = self.client.ask(ListQueue(), list[JobRecord])
+            for job in jobs:
+                if job.reason == "dependency never met":
+                    self._cancel(job)
+            return not jobs
+
+        until(dry, lambda: queue.run("queue").stdout, patience=240)
+        evidence.records = {job.id: job for job in self.client.history(ListHistory())}
+        stop_server(queue.home)
+        self.server.wait()
+        # A supervisor exits just after it has reported. A job's own processes must be gone by then.
+        until(lambda: not [one for one in self._census() if one[0] in ("nursery", "supervisor")])
+        for _, process, job in self._census():
+            evidence.left.append(f"process {process.pid} of job {job}")
+            process.kill()
+        evidence.journal = (queue.folder / "journal").read_text()
+        complaints = (queue.home.folder / "supervisors.log").read_text()
+        evidence.mishaps += [text for text in (complaints, queue.server_log()) if "Traceb" in text]
+        return evidence
+
+    def _use(self, chance):
+        number = 0
+        while not self._over.wait(chance.uniform(0.02, 0.2)):
+            try:
+                jobs = self.client.ask(ListQueue(), list[JobRecord])
+                elastic = [job for job in jobs if job.request.kind is Kind.MALLEABLE]
+                if elastic and chance.random() < 0.2:
+                    ranks = chance.randint(1, elastic[0].request.max_ranks)
+                    low = chance.choice([1, ranks])
+                    self.client.ask(Narrow(elastic[0].label, low, ranks), JobRecord)
+                for job in jobs:
+                    doomed = job.reason == "dependency never met"
+                    if doomed or chance.random() < (0.01 if job.started else 0.002):
+                        self._cancel(job)
+            except (ServerError, InputError):
+                continue
+            if len(jobs) < MOST_QUEUED:
+                number += 1
+                self._submit_any(f"job-{number}", chance, len(elastic))
+
+    def _submit_any(self, name, chance, elastic):
+        cores, known = self.evidence.cores, list(self.evidence.acknowledged.values())[-5:]
+        if elastic < (1 if self.evidence.bound else 2):
+            request = Request(1, min(cores, 3), kind=Kind.MALLEABLE)
+            self.submit(name, request, chance.randint(60, 200), chance.choice([0, 0, 3]))
+            return
+        fields, ranks = {}, chance.choice([1, 1, 1, min(cores, 2)])
+        if chance.random() < 0.25:
+            fields["array"] = Array(tuple(range(chance.randint(2, 5))))
+        if known and chance.random() < 0.25:
+            kind, others = chance.choice(["afterany", "afterok"]), chance.choice(known)
+            fields["dependencies"] = (Dependency(kind, (others[0],)),)
+            self.evidence.awaits[name] = kind, others
+        words = chance.randint(0, 14), chance.choice([0, 0, 1, 5]), chance.choice(["daemon", "no"])
+        self.submit(name, Request(ranks, ranks), *words, **fields)
+
+    def _cancel(self, job):
+        self.evidence.cancel_asked.add(job.id)
+        self.evidence.cancel_granted.update(self.client.ask(Cancel((job.label,)), Outcome).changed)
+
+    def _kill(self, kind, chance):
+        if kind.startswith("server"):
+            if kind != "server":
+                self.await_server()
+                self._submitting.clear()
+                if not self._submitting.wait(1):
+                    return
+                time.sleep(chance.uniform(0, 0.01))
+            if self.server.poll() is None:
+                self.kill_server()
+                self.kills[kind] += 1
+            return
+        victims = [(process, job) for its, process, job in self._census() if its == kind]
+        if not victims:
+            return
+        process, job = victims[int(chance.random() * len(victims))]
+        with suppress(psutil.NoSuchProcess):
+            if kind == "supervisor":
+                # Held still, so that its record cannot appear or go while it is looked for.
+                process.suspend()
+                until(lambda: process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))
+                self.evidence.orphaned.update(self._jobs_of(process.pid))
+            elif job:
+                self.evidence.struck[job] = kind != "script"
+            if process.status() != psutil.STATUS_ZOMBIE:
+                process.kill()
+                self.kills[kind] += 1
+
+    def _jobs_of(self, supervisor):
+        for path in (self.queue.home.folder / "jobs").iterdir():
+            with suppress(OSError):
+                if (record := JobFolder(path).read_record()) and record.pid == supervisor:
+                    yield int(path.name.partition(".")[0])
+
+    def _census(self):
+        """Each process of this queue but the server, with its kind and its job."""
+        found = []
+        for process in self.queue.processes():
+            with suppress(psutil.Error):
+                words, job = process.cmdline(), process.info["environ"].get("MAREA_JOB_ID")
+                if "marea.backends.supervisor" in words:
+                    own = self.server.pid == process.ppid()
+                    found.append(("nursery" if own else "supervisor", process, None))
+                elif job and words:
+                    found.append((_kind_in_job(process, words), process, int(job)))
+        return found
+
+
+def _kind_in_job(process, words):
+    if PROGRAM in words:
+        return "rank"
+    if "mpiexec" in words[0] or "hydra" in words[0]:
+        return "launcher"
+    is_script = words[0] == "/bin/bash" and process.pid == os.getsid(process.pid)
+    return "script" if is_script and "script" in words[1] else "other"
