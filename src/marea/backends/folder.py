@@ -21,6 +21,9 @@ from marea.protocol.supervisor import VERSION, Placement, Record
 
 T = TypeVar("T")
 
+RECORD_BYTES = 12 << 10
+"""Room for a record, apart from its placements."""
+
 
 class Charter(Struct, frozen=True):
     """All that a supervisor is told."""
@@ -71,10 +74,17 @@ class JobFolder:
         return self._read("record.json", _RECORD)
 
     def write_charter(self, charter: Charter) -> None:
+        """And set room aside for the first record and the last, which a full disk must not stop."""
+        room = RECORD_BYTES + 2 * len(msgspec.json.encode(charter.placement))
+        for draft in ("first", "last"):
+            with (self.path / draft).open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, room)
         self._write("charter.json", charter)
 
-    def write_record(self, record: Record) -> None:
-        self._write("record.json", record)
+    def write_record(self, record: Record, *, first: bool = False, heard: bool = True) -> None:
+        """An end that no server hears, and so stores, is synced: a power cut would undo it."""
+        draft = "last" if record.end else "first" if first else "draft"
+        self._write("record.json", record, draft, sync=bool(record.end) and not heard)
 
     def listen(self) -> socket.socket:
         (self.path / "control").unlink(missing_ok=True)
@@ -111,11 +121,28 @@ class JobFolder:
             text = (self.path / name).read_bytes()
         except FileNotFoundError:
             return None
-        if _VERSION.decode(text).version > VERSION:
-            raise InputError(f"{self.path / name} was written by a newer marea; upgrade this one")
-        return decoder.decode(text)
+        try:
+            if _VERSION.decode(text).version <= VERSION:
+                return decoder.decode(text)
+        except UnicodeDecodeError as error:
+            raise msgspec.DecodeError(str(error)) from None
+        raise InputError(f"{self.path / name} was written by a newer marea; upgrade this one")
 
-    def _write(self, name: str, content: Struct) -> None:
-        draft = self.path / "draft"
-        draft.write_bytes(msgspec.json.encode(content))
-        draft.replace(self.path / name)
+    def _write(self, name: str, content: Struct, draft: str = "draft", sync: bool = False) -> None:
+        # Not emptied first, which would give up its room.
+        with open(os.open(self.path / draft, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.write(msgspec.json.encode(content))
+            file.truncate()
+            if sync:
+                os.fsync(file.fileno())
+        (self.path / draft).replace(self.path / name)
+        if sync:
+            sync_path(self.path)
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from marea.backends.folder import sync_path
 from marea.model.errors import InputError
 from marea.protocol.client import Client, NoServer
 from marea.protocol.home import Home
@@ -39,9 +40,9 @@ def back_up(home: Home, target: Path) -> int:
             with closing(sqlite3.connect(draft)) as db:
                 db.execute("PRAGMA locking_mode = EXCLUSIVE")
                 db.execute("PRAGMA journal_mode = DELETE")
-            sync(draft)
+            sync_path(draft)
             draft.replace(target)
-        sync(target.parent)
+        sync_path(target.parent)
     except (OSError, sqlite3.OperationalError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot back {home.store} up to {target}: {cause}") from None
@@ -55,14 +56,6 @@ def is_backup(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(4096)
     return head[:16] == b"SQLite format 3\0" and head[18:19] == b"\1" and b"launches" in head
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _fetch(client: Client, draft: Path) -> None:

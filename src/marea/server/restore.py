@@ -14,12 +14,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from marea.backends.folder import Charter, JobFolder
+from marea.backends.folder import Charter, JobFolder, sync_path
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobState
 from marea.protocol.home import Home
 from marea.protocol.supervisor import Record
-from marea.server.backup import is_backup, sync
+from marea.server.backup import is_backup
 from marea.server.database import Damaged, Unwritable, examine, log_of
 from marea.server.job import Job, Resizing, Run
 from marea.server.lock import holding
@@ -144,8 +144,8 @@ def _swap(home: Home, draft: Path) -> str | None:
             stamp = time.strftime("replaced-%Y-%m-%d-")
             kept = kept or tempfile.mkdtemp(prefix=stamp, dir=home.folder)
             old.rename(Path(kept, old.name))
-    sync(draft)
+    sync_path(draft)
     draft.rename(home.store)
     seal_of(draft).rename(seal_of(home.store))
-    sync(home.folder)
+    sync_path(home.folder)
     return kept

@@ -73,7 +73,7 @@ def test_a_supervisor_that_died_without_a_server_is_cleaned_up_after(site):
 
 
 @pytest.mark.parametrize("damage", ["reboot", "record"])
-def test_a_job_whose_fate_is_unknown_fails_and_is_not_run_again(site, damage):
+def test_a_job_whose_fate_is_unknown_is_not_launched_again(site, damage):
     site.write("go")
     site.run(script=GATED, append=True)
     site.until(lambda: not site.job_folder(1).connect())
@@ -86,7 +86,8 @@ def test_a_job_whose_fate_is_unknown_fails_and_is_not_run_again(site, damage):
     else:
         (folder.path / "record.json").write_text("")
     end = site.open().wait(Exited, 1)
-    assert (end.state, end.exit_code, site.output(1)) == (JobState.FAILED, None, "ran\n")
+    state = JobState.PENDING if damage == "reboot" else JobState.FAILED
+    assert (end.state, end.exit_code, site.output(1)) == (state, None, "ran\n")
 
 
 def test_a_record_from_a_newer_marea_is_refused(site):

@@ -1,17 +1,19 @@
 """The local back end: it starts a supervisor for each job, and turns their records into reports."""
 
 import asyncio
+import errno
 import os
 import resource
 import secrets
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+import psutil
 from msgspec.structs import replace
 
 from marea.backends import processes
@@ -22,6 +24,7 @@ from marea.backends.base import (
     Report,
     Stepping,
 )
+from marea.backends.boot import this_boot
 from marea.backends.cgroups import Cgroup
 from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
@@ -41,6 +44,8 @@ MAX_FORKS = 3
 """A job whose supervisor dies this often before launching it has failed."""
 GREETING_SECONDS = 2.0
 """How long a starting server waits for live records, before it goes by those on disk."""
+ROOM_SECONDS = 1.0
+"""Between two tries to make a job's folder on a full disk."""
 _DECODER: "msgspec.json.Decoder[FromSupervisor]" = msgspec.json.Decoder(FromSupervisor)
 
 
@@ -81,10 +86,10 @@ class LocalBackend:
         """With `cgroup`, each job gets one of its own in it."""
         self._home = home.absolute()
         self.cgroup = cgroup
-        self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._boot = this_boot().id
         self._running: dict[JobId, _Job] = {}
         self._ended: dict[JobId, _Job] = {}
-        self._burials: set[asyncio.Task[None]] = set()
+        self._chores: set[asyncio.Task[None]] = set()
         self.reconfigure(cluster)
 
     def reconfigure(self, cluster: Cluster) -> None:
@@ -205,8 +210,8 @@ class LocalBackend:
         for job in self._running.values():
             if job.channel:
                 job.channel.close()
-        for burial in self._burials:
-            burial.cancel()
+        for chore in self._chores:
+            chore.cancel()
         self._nursery.close()
 
     def _folder(self, order: Order) -> JobFolder:
@@ -253,7 +258,19 @@ class LocalBackend:
                 self._connect(job)
                 self._nursery.fork(job.folder, control)
         except OSError as error:
-            self._fail(job, f"cannot start its supervisor: {error}")
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                job.forks = 0
+                self._chore(self._await_room(job))
+            else:
+                self._fail(job, f"cannot start its supervisor: {error}")
+
+    async def _await_room(self, job: _Job) -> None:
+        await asyncio.sleep(ROOM_SECONDS)
+        self._follow(job)
+
+    def _chore(self, work: Coroutine[None, None, None]) -> None:
+        self._chores.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._chores.discard)
 
     def _connect(self, job: _Job) -> bool:
         if (peer := job.folder.connect()) is None:
@@ -275,9 +292,10 @@ class LocalBackend:
         return True
 
     def _load(self, job: _Job) -> bool:
-        """Report what the job's folder says. False if that is damaged."""
-        try:
+        """Report what the job's folder says. False if its record is damaged."""
+        with suppress(msgspec.DecodeError, OSError):
             job.charter = job.charter or job.folder.read_charter()
+        try:
             record = job.folder.read_record()
         except (msgspec.DecodeError, OSError):
             return False
@@ -292,12 +310,18 @@ class LocalBackend:
         readable = self._load(job)
         if job.record and job.record.end:
             return
-        if job.charter and job.charter.boot != self._boot:
-            self._fail(job, "the machine restarted while it ran")
+        # The order's word counts first: after a power cut, anything in the folder may be missing.
+        boot = job.order.boot
+        began_in = boot.id if boot else job.charter.boot if job.charter else self._boot
+        if began_in != self._boot and boot and boot.host != this_boot().host:
+            self._fail(job, f"it ran on {boot.host}, and the server has moved; it may still run")
+        elif began_in != self._boot:
+            reason = "the machine restarted while it ran"
+            self._end(
+                job, Exited(job.order.job, psutil.boot_time(), JobState.PENDING, None, reason)
+            )
         elif job.record or not readable:
-            burial = asyncio.create_task(self._bury(job))
-            self._burials.add(burial)
-            burial.add_done_callback(self._burials.discard)
+            self._chore(self._bury(job))
         elif job.cancelled:
             self._end(job, Exited(job.order.job, time.time(), JobState.CANCELLED, None))
         elif job.forks < MAX_FORKS:
@@ -308,14 +332,17 @@ class LocalBackend:
     async def _bury(self, job: _Job) -> None:
         wait, charter, uid = 0.01, job.charter, job.order.spec.uid
         cgroup = Cgroup(Path(charter.cgroup)) if charter and charter.cgroup else None
-        while charter and (
-            left := processes.orphans(charter.mark, uid) + (cgroup.members() if cgroup else [])
-        ):
-            if cgroup:
-                cgroup.kill()
-            processes.kill_owned(left, uid)
-            await asyncio.sleep(wait)
-            wait = min(2 * wait, 10)
+        # One look can miss a process whose parent forks it, and exits, while the look goes on.
+        empty_looks = 0
+        while charter and empty_looks < 2:
+            left = processes.orphans(charter.mark, uid) + (cgroup.members() if cgroup else [])
+            empty_looks = 0 if left else empty_looks + 1
+            if left:
+                if cgroup:
+                    cgroup.kill()
+                processes.kill_owned(left, uid)
+                await asyncio.sleep(wait)
+                wait = min(2 * wait, 10)
         if cgroup:
             cgroup.remove()
         self._fail(

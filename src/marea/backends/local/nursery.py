@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from marea.backends.folder import JobFolder
@@ -18,7 +19,8 @@ class Nursery:
     async def warm(self) -> None:
         """Wait until it has loaded, so that the first job starts as fast as any."""
         self._requests.setblocking(False)
-        await asyncio.get_running_loop().sock_recv(self._requests, 1)
+        with suppress(ConnectionError):
+            await asyncio.get_running_loop().sock_recv(self._requests, 1)
         self._requests.setblocking(True)
 
     def fork(self, folder: JobFolder, control: socket.socket) -> None:
@@ -36,7 +38,9 @@ class Nursery:
         except ConnectionError:
             self.close()
             self._spawn()
-            socket.send_fds(self._requests, *request)
+            # If this one is dead too, the job's control socket closes, and it is launched again.
+            with suppress(ConnectionError):
+                socket.send_fds(self._requests, *request)
 
     def close(self) -> None:
         """It forks what it was asked for, and exits; its supervisors go on."""

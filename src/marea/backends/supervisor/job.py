@@ -39,7 +39,8 @@ STOP_GRACE_SECONDS = 5.0
 LEFTOVER_GRACE_SECONDS = 1.0
 """Likewise for what a finished job has left behind."""
 LEASE_ENDS = "its lease is ending"
-"""Whether that fails the job or requeues it is for the server to say."""
+SHUTTING_DOWN = "its supervisor was told to stop, as when the machine shuts down"
+"""Whether either fails the job or requeues it is for the server to say."""
 _DECODER: "msgspec.json.Decoder[ToSupervisor]" = msgspec.json.Decoder(ToSupervisor)
 
 
@@ -94,8 +95,9 @@ class Job:
         loop = asyncio.get_running_loop()
         self._control.setblocking(False)
         loop.add_reader(self._control.fileno(), self._accept)
-        told = LEASE_ENDS if self.charter.placement.hosts else "its supervisor was told to stop"
-        loop.add_signal_handler(signal.SIGTERM, self.stop, JobState.FAILED, told)
+        leased = bool(self.charter.placement.hosts)
+        told = (JobState.FAILED, LEASE_ENDS) if leased else (JobState.PENDING, SHUTTING_DOWN)
+        loop.add_signal_handler(signal.SIGTERM, self.stop, *told)
         self._background(self._run_script())
         await self.changes.until(lambda: self.ending)
         await self.children.end_all(STOP_GRACE_SECONDS if self._verdict else LEFTOVER_GRACE_SECONDS)
@@ -106,7 +108,7 @@ class Job:
             return
         if self._verdict and self._stderr is not None:
             because = f": {reason}" if reason else ""
-            fate = "was stopped" if reason == LEASE_ENDS else _FATES[state]
+            fate = "was stopped" if reason in (LEASE_ENDS, SHUTTING_DOWN) else _FATES[state]
             streams.tell(self._stderr, f"marea: job {self.id} {fate}{because}\n")
         self.saves.tidy(state)
         # What ran on other hosts was not measured, and a part would pass for the whole.
@@ -149,7 +151,7 @@ class Job:
     async def _run_script(self) -> None:
         try:
             # Once this is written, no server launches the job again.
-            self.folder.write_record(self.record)
+            self.folder.write_record(self.record, first=True)
             context = self._open_context()
             self.saves.prepare()
             self._update_memory_limit()
@@ -313,7 +315,7 @@ class Job:
         self._update_memory_limit()
         # A full disk must not end the job, and a server that is listening is told anyway.
         with suppress(OSError):
-            self.folder.write_record(self.record)
+            self.folder.write_record(self.record, heard=bool(self._servers))
         self.report(self.record)
 
     def _background(self, work: Coroutine[Any, Any, None]) -> None:

@@ -59,7 +59,7 @@ def watch(
 ) -> NoReturn:
     warden = Warden(charter, folder, control)
     # Once this is written, no server launches the job again.
-    folder.write_record(warden.account.record)
+    folder.write_record(warden.account.record, first=True)
     warden.launch(supervise)
     asyncio.new_event_loop().run_until_complete(warden.run())
     os._exit(0)
@@ -248,7 +248,7 @@ class Warden:
                 self._limit(self._cgroup)
         # A full disk must not end the job, and a server that is listening is told anyway.
         with suppress(OSError):
-            self._folder.write_record(record)
+            self._folder.write_record(record, heard=bool(self._servers))
         self._send(record)
 
     def _send(self, message: FromSupervisor) -> None:
