@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.live"]
+pytest_plugins = ["tests.chromium", "tests.live"]
 
 settings.register_profile(
     "seeded",

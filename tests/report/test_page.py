@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 from marea import study
@@ -7,27 +5,10 @@ from tests.studies import HOSTILE, hostile_log, marea, swf, toml
 
 pytestmark = pytest.mark.slow
 
-QUIET_BROWSER = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 TIMES = """(() => {
   const times = Bokeh.documents[0].get_model_by_name("gantt-times")
   return times.end - times.start
 })()"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs the system package chromium")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
 
 
 @pytest.fixture
