@@ -45,11 +45,13 @@ class Cgroup:
         for pid in self.members():
             with suppress(ProcessLookupError):
                 leaf.join(pid)
-        if wanted := [name for name in CONTROLLERS if name in self.controllers()]:
+        if wanted := self.controllers():
             self._write("cgroup.subtree_control", " ".join(f"+{name}" for name in wanted))
 
-    def controllers(self) -> list[str]:
-        return self._read("cgroup.controllers").split()
+    def controllers(self) -> tuple[str, ...]:
+        """Of those that we use."""
+        offered = self._read("cgroup.controllers").split()
+        return tuple(name for name in CONTROLLERS if name in offered)
 
     def limit(self, memory: Bytes | None, cpus: Iterable[int], tasks: int) -> None:
         """No `cpus` is all of them. Raises OSError."""

@@ -1,5 +1,6 @@
 """The commands that change jobs and nodes."""
 
+import os
 import sys
 import time
 
@@ -29,14 +30,14 @@ def _apply(request: ask.Request) -> None:
 
 @click.command()
 @click.argument("jobs", nargs=-1, metavar="[ID]...")
-@click.option("--all", "everything", is_flag=True, help="Every job in the queue.")
-@click.option("-n", "--name", metavar="NAME", help="The jobs of this name.")
+@click.option("--all", "everything", is_flag=True, help="Every job of yours.")
+@click.option("-n", "--name", metavar="NAME", help="Your jobs of this name.")
 @click.option("-u", "--user", metavar="NAME", help="This user's jobs.")
 @click.option(
     "-t",
     "--state",
     type=click.Choice(["pending", "running"], case_sensitive=False),
-    help="The jobs in this state.",
+    help="Your jobs in this state.",
 )
 def cancel(
     jobs: tuple[str, ...], everything: bool, name: str | None, user: str | None, state: str | None
@@ -52,7 +53,8 @@ def cancel(
     if choosing:
         client = connect_if_used()
         query = ask.ListQueue(user=user, name=name, state=JobState(state) if state else None)
-        jobs = tuple(job.label for job in client.ask(query, list[JobRecord])) if client else ()
+        found = client.ask(query, list[JobRecord]) if client else []
+        jobs = tuple(job.label for job in found if user or job.uid in (None, os.getuid()))
         if not jobs:
             warn("there is no such job in the queue")
             return

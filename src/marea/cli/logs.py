@@ -29,6 +29,8 @@ def logs(job: str, follow: bool, error: bool) -> None:
     """
     client = connect_to_jobs()
     records = client.ask(Show(job), list[JobRecord])
+    if records[0].output is None:
+        raise InputError(f"job {job} is {records[0].user}'s, and its output is for them alone")
     for record in records:
         if len(records) > 1:
             click.echo(f"==> {record.label} <==")
@@ -62,6 +64,7 @@ def _follow(client: Client, job: JobRecord, error: bool) -> None:
 
 
 def _path(job: JobRecord, error: bool) -> str:
+    assert job.output is not None
     return job.error if error and job.error else job.output
 
 

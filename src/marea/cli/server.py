@@ -11,6 +11,7 @@ from msgspec import structs
 from marea.cli.backup import backup, restore
 from marea.cli.leases import backend_option, summary
 from marea.cli.output import format_time, harmless, json_option, print_fields, print_json, warn
+from marea.cli.systemd import notify_ready, unit
 from marea.model.units import plural
 from marea.protocol.client import Client, NoServer
 from marea.protocol.home import Home
@@ -43,8 +44,9 @@ def _change(cluster: str | None, defaults: bool, **choices: str | None) -> Reloa
 def server() -> None:
     """Start, stop, reload, check or back up the server.
 
-    Its state is in the folder that MAREA_HOME names, else in ~/.local/state/marea. The first
-    `marea submit` starts it, so `start` is needed only to choose a cluster or a policy.
+    Its state is in the folder that MAREA_HOME names, else in /var/lib/marea if the machine has a
+    shared server, else in ~/.local/state/marea. The first `marea submit` starts your own, so
+    `start` is needed only to choose a cluster or a policy.
     """
 
 
@@ -52,19 +54,24 @@ def server() -> None:
 @_settings_options
 @backend_option
 @click.option("--foreground", is_flag=True, help="Stay, and log to standard error.")
+@click.option("--shared", is_flag=True, help="As root: serve all of this machine's users.")
 @json_option
-def start(foreground: bool, as_json: bool, **settings: Any) -> None:
+def start(foreground: bool, shared: bool, as_json: bool, **settings: Any) -> None:
     """Start the server, and return when it serves.
 
     What you do not name stays as it last ran; at first, that is this machine under the elastic
     policy. A server that already runs takes on the settings that you name.
     """
-    home, change = Home.default(), _change(**settings)
+    home, change = Home.default(shared), _change(**settings)
     if foreground:
         from marea.server.daemon import serve
 
-        serve(Startup(str(home.folder), change), lambda new: _report("Started", new, as_json))
-    elif new := start_server(home, change):
+        def on_ready(new: Status) -> None:
+            _report("Started", new, as_json)
+            notify_ready()
+
+        serve(Startup(str(home.folder), change, shared=shared), on_ready)
+    elif new := start_server(home, change, shared):
         _report("Started", new, as_json)
     elif change == Reload():
         _report("Already running", Client(home).ask(GetStatus(), Status), as_json)
@@ -118,7 +125,8 @@ def status(as_json: bool) -> None:
     print_fields(
         [
             ("Process", f"{now.pid} on {now.host}, since {format_time(now.started)}"),
-            ("Home", now.home),
+            ("Home", now.home + (", shared by all users" if now.shared else "")),
+            ("Cgroups", _cgroups(now)),
             ("Cluster", _cluster(now)),
             ("Leases", summary(now.leasing) if now.leasing else None),
             ("Policy", _policy(now)),
@@ -132,6 +140,7 @@ def status(as_json: bool) -> None:
 
 server.add_command(backup)
 server.add_command(restore)
+server.add_command(unit)
 
 
 def _report(verb: str, now: Status, as_json: bool) -> None:
@@ -157,6 +166,12 @@ def _cluster(now: Status) -> str:
     sizes = f"{plural(now.nodes, 'node')}, {plural(now.cores, 'core')}{gpus}"
     leased = {"slurm": "Slurm's cluster", "allocation": "this allocation"}.get(now.backend)
     return f"{leased or now.settings.cluster_file or 'this machine'} ({sizes})"
+
+
+def _cgroups(now: Status) -> str | None:
+    if now.cgroup is None:
+        return "none, so limits are only watched" if now.shared else None
+    return f"in {now.cgroup}, with {', '.join(now.controllers) or 'no controller'}"
 
 
 def _policy(now: Status) -> str:

@@ -13,7 +13,6 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 from msgspec import structs
@@ -26,8 +25,7 @@ from marea.formats.values import fold_hosts
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, JobState
 from marea.model.units import plural
-from marea.protocol.client import Client
-from marea.protocol.home import socket_address
+from marea.protocol.client import Client, peer
 from marea.protocol.records import JobRecord, Outcome, Receipt, Status
 from marea.protocol.requests import Cancel, GetStatus, Show, Submit, Wait
 
@@ -58,10 +56,10 @@ def shell(command: tuple[str, ...], **flags: str | bool | None) -> None:
     spec = spec_of(flags, command or (os.environ.get("SHELL") or "/bin/sh",), None)
     check_launch(spec)
     client = connect()
-    door = client.home.folder / f"shell-{secrets.token_hex(6)}.sock"
+    # An abstract name needs no folder, and a shared server's home is closed to users.
+    door = f"marea-shell-{secrets.token_hex(12)}"
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda number, frame: sys.exit(128 + number))
-    # The server makes the home in which the door opens.
     if client.ask(GetStatus(), Status).leasing:
         raise InputError(
             "a terminal cannot be handed to a job on another host; for an interactive job on "
@@ -84,26 +82,21 @@ def shell(command: tuple[str, ...], **flags: str | bool | None) -> None:
         sys.exit(job.exit_code or 1)
 
 
-def _calling_back(spec: JobSpec, door: Path) -> JobSpec:
+def _calling_back(spec: JobSpec, door: str) -> JobSpec:
     assert spec.launch
-    call = shlex.join([sys.executable, "-P", "-m", "marea.cli.shell_job", str(door)])
+    call = shlex.join([sys.executable, "-P", "-m", "marea.cli.shell_job", door])
     script = f'#!/bin/sh\nexec {call} "$@"\n'
     launch = structs.replace(spec.launch, script=script, output=os.devnull)
     return structs.replace(spec, launch=launch, requeue=False)
 
 
 @contextlib.contextmanager
-def _listening(door: Path) -> Iterator[socket.socket]:
+def _listening(door: str) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as listener:
-        with socket_address(door) as address:
-            listener.bind(address)
-        try:
-            door.chmod(0o600)
-            listener.listen()
-            listener.settimeout(POLL_SECONDS)
-            yield listener
-        finally:
-            door.unlink()
+        listener.bind(f"\0{door}")
+        listener.listen()
+        listener.settimeout(POLL_SECONDS)
+        yield listener
 
 
 def _attend(client: Client, name: str, listener: socket.socket) -> None:
@@ -122,6 +115,8 @@ def _attend(client: Client, name: str, listener: socket.socket) -> None:
         except TimeoutError:
             continue
         with link:
+            if peer(link)[1] != os.getuid():
+                continue  # Any user can knock.
             if not (os.isatty(0) and os.isatty(1)):
                 socket.send_fds(link, [b"pipes"], [0, 1, 2])
                 link.recv(1)

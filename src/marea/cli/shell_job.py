@@ -1,21 +1,23 @@
 """The job's half of `marea shell`: `python -m marea.cli.shell_job DOOR COMMAND…`."""
 
 import fcntl
+import os
 import signal
 import socket
 import subprocess
 import sys
 import termios
 import threading
-from pathlib import Path
 
-from marea.protocol.home import socket_address
+from marea.protocol.client import peer
 
 
 def main(door: str, *command: str) -> int:
     link = socket.socket(socket.AF_UNIX)
-    with socket_address(Path(door)) as address:
-        link.connect(address)
+    link.connect(f"\0{door}")
+    # If `marea shell` was killed while the job waited, any user can have taken its name.
+    if peer(link)[1] != os.getuid():
+        return 1
     kind, (stdin, stdout, stderr), _, _ = socket.recv_fds(link, 16, 3)
 
     def control_terminal() -> None:

@@ -93,7 +93,7 @@ def _identity(job: JobRecord) -> Iterator[tuple[str, object]]:
     yield "Kept within", f"{format_ranks(job.min_ranks, job.max_ranks)}" if narrowed else None
     yield "Ranks", job.ranks if job.started else None
     yield "Nodes", fold_hosts(job.nodes) or None
-    yield "Arguments" if job.script else "Command", shlex.join(job.command) or None
+    yield "Arguments" if job.script else "Command", shlex.join(job.command or ()) or None
     yield "Folder", job.workdir
     yield "Output", job.output
     yield "Errors", job.error

@@ -13,6 +13,8 @@ LATEST = 5
 MAX_APPLICATIONS = 2000
 """Past it, the one that ran longest ago is forgotten."""
 
+OWNER_SEPARATOR = ": "
+
 SAME_WORK = 0.25
 """If an application's runs on one kind of node spread by more than this, as the deviation of
 their logarithms, they are not repeats of one computation and cannot compare two kinds' speed."""
@@ -27,8 +29,12 @@ class Effect(NamedTuple):
 
 
 def application_of(spec: JobSpec) -> str | None:
-    """A job that is only simulated has no program, but may have a name."""
-    return spec.program or spec.name or None
+    """A job that is only simulated has no program, but may have a name.
+
+    A program's name is its user's word, so on a shared server each user's are their own.
+    """
+    name = spec.program or spec.name or None
+    return name if name is None or spec.uid is None else f"{spec.user}{OWNER_SEPARATOR}{name}"
 
 
 def modelled_effect(gigahertz: float, top: float) -> tuple[float, float]:

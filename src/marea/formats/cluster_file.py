@@ -55,7 +55,7 @@ def read_cluster(
 ) -> Cluster:
     """A file without `[[nodes]]` has `default_node` alone. Doubts are added to `warnings`."""
     warnings = [] if warnings is None else warnings
-    file = read_toml(path, MAX_CLUSTER_BYTES, (*_TABLES, _SLURM))
+    file = read_toml(path, MAX_CLUSTER_BYTES, (*_TABLES, "access", _SLURM))
     nodes = _read_nodes(file) or ((default_node,) if default_node else ())
     if not nodes:
         raise InputError(f"{path} has no nodes; add a [[nodes]] table with names and cores")
@@ -72,6 +72,7 @@ def read_cluster(
         scheduler=_read_scheduler(file.table("scheduler"), licenses),
         energy=read_energy(file.table("energy"), nodes, warnings),
         leasing=read_terms(file.table(_SLURM)) if _SLURM in map(str.lower, file.items) else None,
+        **_fields(file.table("access"), {"administrators": _people}),
     )
 
 
@@ -257,6 +258,14 @@ def _name(value: object) -> str:
 
 def _names(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(_name, as_list(value).replace(",", " ").split())))
+
+
+def _people(value: object) -> tuple[str, ...]:
+    """Users, and groups as `@name`."""
+    names = as_list(value).replace(",", " ").split()
+    for name in names:
+        _name(name.removeprefix("@"))
+    return tuple(dict.fromkeys(names))
 
 
 def _choice(choices: tuple[str, ...], value: object) -> str:

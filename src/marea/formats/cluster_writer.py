@@ -59,12 +59,14 @@ def format_cluster(cluster: Cluster) -> str:
     if cluster.user_limits:
         lifted = {key: "unlimited" for key in UserLimits.__struct_fields__ if key in limits}
         limits["users"] = {user: lifted | plain(own) for user, own in cluster.user_limits.items()}
+    people = cluster.administrators
     scheduler = {"policy": cluster.scheduler.policy, **plain(cluster.scheduler)}
     if scheduler.get("billing") == {}:
         del scheduler["billing"]
     tables += (
         _table("[licenses]", cluster.licenses, units=False),
         _table("[limits]", limits),
+        _table("[access]", {"administrators": people} if people else {}),
         _table("[scheduler]", scheduler),
         _table("[energy]", energy_fields(cluster.energy), units=False),
     )

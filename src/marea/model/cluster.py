@@ -206,6 +206,8 @@ class Cluster(Struct, frozen=True, omit_defaults=True):
     links: tuple[Link, ...] = ()
     leasing: Terms | None = None
     """Where the nodes are a site's, and run jobs only while they are leased."""
+    administrators: tuple[str, ...] = ()
+    """Of a shared server, beside root: users, and groups as `@name`."""
 
     @classmethod
     def of_cores(cls, cores: int) -> "Cluster":

@@ -1,5 +1,6 @@
 """The asker's end of a search. Whatever the child does, the outcome is an `Answer`."""
 
+import marshal
 import os
 import pwd
 import select
@@ -9,7 +10,6 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
@@ -20,7 +20,13 @@ from marea.selection.answer import Answer
 START_UP: Seconds = 60
 """Allowed beyond the search's own timeout, which the child enforces once it has loaded."""
 
-MAX_ANSWER_BYTES = 256 * MIB
+MAX_ANSWER_BYTES = 64 * MIB
+
+REAPING: Seconds = 0.2
+"""A killed child may be held up for ever, by a debugger or a file system of its user's."""
+
+_AS_OWNER = os.path.join(os.path.dirname(__file__), "as_owner.py")
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class Search:
@@ -37,24 +43,27 @@ class Search:
         """With `owner`, the child is that user before it runs anything."""
         self._application = question.application
         self.patience = question.application.timeout + START_UP
-        rights: dict[str, Any] = {}
-        if owner:
-            groups = os.getgrouplist(owner.pw_name, owner.pw_gid)
-            rights = {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": groups}
+        command = [sys.executable, "-P", "-m", "marea.planner"]
+        variables = {**(os.environ if environment is None else environment), **_ONE_THREAD}
         # Files, since a pipe would stay open in any process that a model leaves behind.
         self._reply = tempfile.TemporaryFile()  # noqa: SIM115
-        with tempfile.TemporaryFile() as asked:
+        with tempfile.TemporaryFile() as asked, tempfile.TemporaryFile() as passed:
+            if owner:
+                marshal.dump(variables, passed)
+                passed.seek(0)
+                who = owner.pw_uid, owner.pw_gid, owner.pw_name, passed.fileno()
+                command[:0] = sys.executable, "-IS", _AS_OWNER, *map(str, who)
             asked.write(msgspec.msgpack.encode(question))
             asked.seek(0)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "marea.planner"],
+                command,
                 stdin=asked,
                 stdout=self._reply,
                 stderr=subprocess.DEVNULL if quiet else None,
-                env={**(environment or os.environ), "OPENBLAS_NUM_THREADS": "1"},
+                env={} if owner else variables,
                 cwd="/",
                 start_new_session=True,
-                **rights,
+                pass_fds=[passed.fileno()] if owner else [],
             )
         self._ended = os.pidfd_open(self._process.pid)
 
@@ -73,11 +82,13 @@ class Search:
         overdue = not select.select([self], [], [], 0)[0]
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        status = self._process.wait()
+        status: int = -signal.SIGKILL
+        with suppress(subprocess.TimeoutExpired):
+            status = self._process.wait(REAPING)
         os.close(self._ended)
         with self._reply as reply:
             reply.seek(0)
-            with suppress(msgspec.DecodeError):
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 return msgspec.msgpack.decode(reply.read(MAX_ANSWER_BYTES), type=Answer)
         return Answer(error=self._post_mortem(-signal.SIGALRM if overdue else status))
 

@@ -15,7 +15,9 @@ def vetting(spec: JobSpec, cluster: Cluster) -> Question | None:
     assert application
     if not (application.requirements or application.rank or application.order or application.data):
         return None
-    return Question(replace(application, model=None), cluster, (1, 1, None), (1, 1), ())
+    # The rest of a cluster file is not for users' eyes.
+    machines = Cluster(cluster.nodes, links=cluster.links)
+    return Question(replace(application, model=None), machines, (1, 1, None), (1, 1), ())
 
 
 def confine(spec: JobSpec, cluster: Cluster, answer: Answer | None) -> JobSpec:

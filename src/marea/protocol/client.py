@@ -18,6 +18,7 @@ from marea.protocol.requests import (
     MAX_REQUEST_BYTES,
     VERSION,
     ListHistory,
+    Preview,
     Reply,
     Request,
     Submit,
@@ -91,7 +92,7 @@ class Client:
         try:
             return self._exchange(request, answer)
         except NoServer as error:
-            if not self._start:
+            if not self._start or self.home.shared:
                 raise
             if _inside_job():
                 raise NoServer(
@@ -116,7 +117,8 @@ class Client:
                 if gone.stopped:
                     self._notify("the server was stopped; waiting until it is started again")
                 time.sleep(RECONNECT_SECONDS)
-                while (gone.stopped or _inside_job()) and not self.serving():
+                elsewhere = gone.stopped or self.home.shared or _inside_job()
+                while elsewhere and not self.serving():
                     time.sleep(RECONNECT_SECONDS)
 
     def history(self, request: ListHistory) -> Iterator[JobRecord]:
@@ -135,7 +137,7 @@ class Client:
             return False
         return True
 
-    def _connect(self) -> socket.socket:
+    def _connect(self, confiding: bool = False) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
         try:
             with socket_address(self.home.socket) as address:
@@ -143,13 +145,13 @@ class Client:
         except OSError as error:
             connection.close()
             if isinstance(error, FileNotFoundError | ConnectionError | NotADirectoryError):
-                raise NoServer(f"no server is running in {self.home.folder}") from None
+                raise NoServer(self.home.absence) from None
             raise InputError(
                 f"cannot use the server in {self.home.folder}: {error.strerror}; "
                 "set MAREA_HOME to a folder of your own"
             ) from None
-        # A submission carries the user's environment, which is not for another user's server.
-        if os.getuid() != 0 and peer(connection)[1] not in (0, os.getuid()):
+        # Root may look after anyone's server, but nobody's environment is for another user's.
+        if (confiding or os.getuid() != 0) and peer(connection)[1] not in (0, os.getuid()):
             connection.close()
             raise InputError(
                 f"the server in {self.home.folder} is another user's; "
@@ -159,7 +161,8 @@ class Client:
 
     def _exchange(self, request: Request, answer: type[T]) -> T:
         body = _encode(request)
-        with self._connect() as connection, connection.makefile("rb") as stream:
+        confiding = isinstance(request, Submit | Preview)
+        with self._connect(confiding) as connection, connection.makefile("rb") as stream:
             try:
                 connection.sendall(HEADER.pack(VERSION, len(body)) + body)
                 version, length = HEADER.unpack(stream.read(HEADER.size))

@@ -11,6 +11,8 @@ from marea.model.errors import InputError
 MAX_SOCKET_PATH = 107
 """Bytes in the address of a Unix socket on Linux."""
 
+SHARED_HOME = Path("/var/lib/marea")
+
 
 class Home:
     def __init__(self, folder: Path) -> None:
@@ -33,12 +35,26 @@ class Home:
     def used(self) -> bool:
         """Whether a server has run here, even if its store has gone since."""
         signs = self.store, f"{self.store}-seal", f"{self.store}-wal", self.folder / "jobs"
-        return any(map(os.path.exists, signs))
+        return any(os.path.exists(str(sign)) for sign in signs)
+
+    @property
+    def absence(self) -> str:
+        """What to say when nothing answers here."""
+        if not self.shared:
+            return f"no server is running in {self.folder}"
+        return (
+            f"the shared server in {self.folder} is not running; jobs go on, and it has kept the "
+            "queue. Root starts it, with `systemctl start marea` or `marea server start`"
+        )
 
     @classmethod
-    def default(cls) -> "Home":
+    def default(cls, shared: bool = False) -> "Home":
+        """The one named; else the machine's, if it is installed or asked for; else the user's."""
         if named := os.environ.get("MAREA_HOME"):
             return cls(Path(named).expanduser())
+        machines = cls(SHARED_HOME)
+        if shared or machines.shared:
+            return machines
         import platformdirs
 
         return cls(platformdirs.user_state_path("marea"))

@@ -94,6 +94,8 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     array_index: int | None
     name: str
     user: str
+    uid: int | None = None
+    """On a shared server."""
     account: str | None
     partition: str | None
     state: JobState
@@ -116,10 +118,11 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     dependency: str | None
     requeues: int
     comment: str | None
-    command: tuple[str, ...]
-    script: bool
-    workdir: str
-    output: str
+    command: tuple[str, ...] | None
+    script: bool | None
+    workdir: str | None
+    output: str | None
+    """These four are None in another user's job."""
     error: str | None
     request: Request
     step: int | None
@@ -280,3 +283,8 @@ class Status(Struct):
     pending_jobs: int
     warnings: list[str]
     leasing: LeasingStatus | None = None
+    shared: bool = False
+    cgroup: str | None = None
+    """In which each job gets one of its own."""
+    controllers: tuple[str, ...] = ()
+    """Those that hold its jobs to their limits."""

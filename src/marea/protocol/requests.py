@@ -244,3 +244,5 @@ class Startup(Struct, frozen=True):
     """None where nobody asked for a server, and a command needs one."""
     private: bool = False
     """It cancels its jobs and stops when its standard input closes."""
+    shared: bool = False
+    """It serves all users, as does every later server in this home."""

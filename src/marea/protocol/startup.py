@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 
+from marea.model.errors import InputError
 from marea.protocol.client import Client, ServerError, open_reply
 from marea.protocol.home import Home
 from marea.protocol.records import Status
@@ -24,15 +26,24 @@ PATIENCE_SECONDS = 30
 POLL_SECONDS = 0.01
 
 
-def start_server(home: Home, change: Reload | None = None) -> Status | None:
+def start_server(home: Home, change: Reload | None = None, shared: bool = False) -> Status | None:
     """Return once a server serves: with its status if it is new, None if it was there."""
+    if (shared or home.shared) and os.geteuid() != 0:
+        if home.shared and Client(home).serving():
+            return None
+        raise InputError("only root can start a shared server, since it runs jobs as their owners")
+    if shared and home.folder.exists() and home.folder.stat().st_uid != 0:
+        raise InputError(f"{home.folder} is not root's; set MAREA_HOME to a new folder")
+    if shared and not home.shared and Client(home).serving():
+        raise InputError(f"a private server runs in {home.folder}; stop it first")
     with open(home.open_private(home.start_lock)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not Client(home).serving():
             holder = home.lock_holder()
             if holder is None:
-                return _await_ready(_spawn(home, Startup(str(home.folder), change)), home)
+                startup = Startup(str(home.folder), change, shared=shared)
+                return _await_ready(_spawn(home, startup), home)
             elsewhere = " on " in holder and not holder.endswith(f" on {socket.gethostname()}")
             if elsewhere or time.monotonic() > deadline:
                 raise ServerError(
@@ -45,14 +56,24 @@ def start_server(home: Home, change: Reload | None = None) -> Status | None:
 
 def stop_server(home: Home) -> Status:
     """Return once it has let go of its home. Its jobs go on."""
-    holder = home.lock_holder()
+    # Whoever could open a shared server's lock could keep it from starting.
+    sees_lock = not home.shared or os.geteuid() == 0
+    holder = home.lock_holder() if sees_lock else None
     status = Client(home).ask(Stop(), Status)
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while holder is not None and home.lock_holder() == holder:
+    while (holder and home.lock_holder() == holder) if sees_lock else _lives(status.pid):
         if time.monotonic() > deadline:
-            raise ServerError(f"the server ({holder}) has not stopped; see {home.log}")
+            raise ServerError(f"the server (process {status.pid}) has not stopped; see {home.log}")
         time.sleep(POLL_SECONDS)
     return status
+
+
+def _lives(pid: int) -> bool:
+    try:
+        with open(os.pidfd_open(pid), "rb", buffering=0) as process:
+            return not select.select([process], [], [], 0)[0]
+    except ProcessLookupError:
+        return False
 
 
 @contextmanager

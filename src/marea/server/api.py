@@ -3,23 +3,34 @@
 import asyncio
 import contextlib
 import logging
-import os
 from functools import partial
 from typing import assert_never
+
+from msgspec.structs import replace
 
 from marea.backends.leased.backend import LeasedBackend
 from marea.backends.local.backend import LocalBackend
 from marea.model.errors import InputError
+from marea.model.job import JobSpec
 from marea.protocol import requests as ask
 from marea.protocol.home import Home
 from marea.protocol.records import CheckpointOutcome, JobRecord, MoveOutcome, Outcome, Status
-from marea.server import admission, checkpoints, control, durability, overview, views
-from marea.server.caller import Caller, identify
+from marea.server import (
+    admission,
+    checkpoints,
+    control,
+    durability,
+    overview,
+    permissions,
+    sharing,
+    views,
+)
+from marea.server.caller import Caller, of_private_server, of_shared_server
 from marea.server.database import Damaged, StoreError
 from marea.server.energy_view import energy_status
 from marea.server.lookup import find_ids, find_job, find_jobs, load
+from marea.server.privacy import viewer
 from marea.server.queue import Queue
-from marea.server.site import site_as_asked
 from marea.server.snapshot import Snapshot
 from marea.server.survey import survey
 from marea.server.verdict import explain
@@ -35,6 +46,7 @@ class Api:
         self._queue = queue
         self._backend = backend
         self._home = home
+        self._shared = home.shared
         self._started = queue.now()
         self._snapshot = Snapshot(queue.store.file)
         self.stop_asked = asyncio.Event()
@@ -44,16 +56,17 @@ class Api:
 
     def admit(self, uid: int) -> Caller:
         """Before anything is read from the peer. Raises InputError for one who is not served."""
-        if uid not in (0, os.getuid()):
-            raise InputError("this server is another user's; set MAREA_HOME to your own folder")
-        return identify(uid)
+        if self._shared:
+            return of_shared_server(uid, self._queue.site.cluster.administrators)
+        return of_private_server(uid)
 
     async def answer(self, request: ask.Request, caller: Caller) -> object:
         """It returns only what is on disk, and shows no job that a due pass is about to start."""
         await self._queue.settled()
+        viewer.set(caller)
         durability.check_room(self._queue, request)
         try:
-            value = await self._dispatch(request, caller.name)
+            value = await self._dispatch(request, caller)
         except StoreError as error:
             if isinstance(request, durability.CHANGES):
                 self._queue.fail(error)  # it may be half done
@@ -64,17 +77,17 @@ class Api:
         durability.check_stored(self._queue, request)
         return value
 
-    async def _dispatch(self, request: ask.Request, caller: str) -> object:
+    async def _dispatch(self, request: ask.Request, caller: Caller) -> object:
         queue = self._queue
+        permissions.check(queue, request, caller)
         match request:
             case ask.Submit():
-                spec = await queue.searches.vet(request.spec, caller)
-                submit = partial(admission.submit, queue, spec, caller)
-                return await durability.submit_once(queue, request.key, caller, submit)
+                spec = await queue.searches.vet(self._owned(request.spec, caller))
+                submit = partial(admission.submit, queue, spec, caller.name)
+                return await durability.submit_once(queue, request.key, caller.name, submit)
             case ask.Preview():
-                return admission.preview(
-                    queue, await queue.searches.vet(request.spec, caller), caller
-                )
+                spec = await queue.searches.vet(self._owned(request.spec, caller))
+                return admission.preview(queue, spec, caller.name)
             case ask.ListQueue():
                 return views.list_queue(queue, request)
             case ask.ListHistory():
@@ -90,7 +103,7 @@ class Api:
             case ask.ListShares():
                 return overview.list_shares(queue)
             case ask.Wait():
-                return await self._wait(request.jobs)
+                return await self._wait(request.jobs, caller)
             case ask.AwaitSize():
                 return await self._await_size(request)
             case ask.Checkpoint():
@@ -106,7 +119,7 @@ class Api:
             case ask.Requeue():
                 return await self._when_stopped(control.requeue(queue, request.jobs))
             case ask.Hold() | ask.Release():
-                return control.hold(queue, request.jobs, isinstance(request, ask.Hold))
+                return control.hold(queue, request.jobs, isinstance(request, ask.Hold), caller)
             case ask.Update():
                 return control.update(queue, request)
             case ask.Narrow():
@@ -117,15 +130,15 @@ class Api:
                 control.drain(queue, request)
                 return None
             case ask.GetEnergy():
-                return energy_status(queue)
+                return energy_status(queue, caller)
             case ask.Survey():
-                return survey(queue, request.since, self.status(), caller)
+                return survey(queue, request.since, self.status(), caller.name)
             case ask.Backup():
                 return self._snapshot.part(request)
             case ask.GetStatus():
                 return self.status()
             case ask.Reload():
-                site = site_as_asked(request, queue.site)
+                site = sharing.choose_site(self._home, request, queue.site)
                 if site.backend != queue.site.backend:
                     raise InputError(
                         f"the server runs on the {queue.site.backend} back end, and cannot change "
@@ -141,10 +154,17 @@ class Api:
             case _:
                 assert_never(request)
 
-    async def _wait(self, names: tuple[str, ...]) -> list[JobRecord]:
+    def _owned(self, spec: JobSpec, caller: Caller) -> JobSpec:
+        """A private server's workload may name its users, who are then only labels."""
+        if self._shared:
+            return replace(spec, user=caller.name, uid=caller.uid)
+        return replace(spec, user=spec.user or caller.name, uid=None)
+
+    async def _wait(self, names: tuple[str, ...], caller: Caller) -> list[JobRecord]:
         queue = self._queue
         named = (job for name in names for job in find_ids(queue, name))
-        ids = list(dict.fromkeys(named) if names else queue.active)
+        own = (job.id for job in queue.active.values() if job.spec.uid in (None, caller.uid))
+        ids = list(dict.fromkeys(named if names else own))
         # One that has ended may be requeued while another still runs.
         while any(job in queue.active for job in ids):
             await queue.ended(ids)

@@ -13,6 +13,7 @@ from marea.protocol.records import Outcome
 from marea.protocol.requests import Drain, Narrow, Update
 from marea.scheduling.events import Drained, Held, Narrowed, Released, Updated
 from marea.server.admission import ended_dependencies
+from marea.server.caller import Caller
 from marea.server.job import Job
 from marea.server.lookup import find_job, find_jobs
 from marea.server.queue import Queue
@@ -33,11 +34,15 @@ def cancel(queue: Queue, names: Iterable[str]) -> Outcome:
     return _for_each(queue, names, change)
 
 
-def hold(queue: Queue, names: Iterable[str], held: bool) -> Outcome:
+def hold(queue: Queue, names: Iterable[str], held: bool, caller: Caller) -> Outcome:
     def change(job: Job) -> None:
         _must_be_active(job)
         if job.run:
             raise InputError(f"job {job.label} is running, and only a waiting job can be held")
+        imposed = held and (job.held_for_owner or job.spec.uid not in (None, caller.uid))
+        if job.held_for_owner != imposed:
+            job.held_for_owner = imposed
+            queue.save(job)
         if job.spec.hold != held:
             queue.tell(Held(job.id) if held else Released(job.id))
             job.released = None if held else queue.now()

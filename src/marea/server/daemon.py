@@ -10,6 +10,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from marea.backends.cgroups import take_delegated
 from marea.backends.local.backend import LocalBackend
 from marea.model.errors import InputError
 from marea.policies.registry import build_engine
@@ -17,7 +18,7 @@ from marea.protocol.client import ServerError
 from marea.protocol.home import Home
 from marea.protocol.records import Status
 from marea.protocol.requests import Reply, Startup
-from marea.server import control
+from marea.server import control, sharing
 from marea.server.api import Api
 from marea.server.claim import Claim
 from marea.server.leasing import Leasing, stored_book
@@ -26,7 +27,7 @@ from marea.server.lock import holding
 from marea.server.logs import start_logging
 from marea.server.queue import Queue
 from marea.server.reports import on_report
-from marea.server.site import Site, site_as_asked, site_as_it_was
+from marea.server.site import Site
 from marea.server.store import Store
 
 log = logging.getLogger("marea")
@@ -35,16 +36,17 @@ log = logging.getLogger("marea")
 def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
     """Return when told to stop. Jobs go on, unless the server is private."""
     home = Home(Path(startup.home))
+    sharing.prepare(home, startup.shared)
     start_logging(home)
     with holding(home) as claim:
         # A home gets a store only with a server that starts, since a store makes others start.
-        site = None if home.used else _choose_site(startup, None)
+        site = None if home.used else _choose_site(home, startup, None)
         if site and site.backend != "local":
             claim.take()
         with closing(Store(home.store)) as store:
             if site is None:
                 last = store.note("site", Site)
-                site = _choose_site(startup, last)
+                site = _choose_site(home, startup, last)
                 if last and last.backend != site.backend:
                     _check_nothing_runs(store, last.backend)
             if site.backend != "local":
@@ -52,8 +54,8 @@ def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
             asyncio.run(_run(home, claim, store, site, startup.private, on_ready))
 
 
-def _choose_site(startup: Startup, last: Site | None) -> Site:
-    site = site_as_asked(startup.change, last) if startup.change else site_as_it_was(last)
+def _choose_site(home: Home, startup: Startup, last: Site | None) -> Site:
+    site = sharing.choose_site(home, startup.change, last)
     build_engine(site.cluster)
     return site
 
@@ -77,7 +79,8 @@ async def _run(
 ) -> None:
     loop = asyncio.get_running_loop()
     leasing = Leasing(home, claim, store, site) if site.cluster.leasing else None
-    backend = leasing.backend if leasing else LocalBackend(home.folder, site.cluster)
+    cgroup = None if leasing else take_delegated()
+    backend = leasing.backend if leasing else LocalBackend(home.folder, site.cluster, cgroup)
     queue = Queue(store, site, backend, leasing)
     api = Api(queue, backend, home)
     listener = Listener(home, api)

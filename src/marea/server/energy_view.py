@@ -1,14 +1,17 @@
 """The cluster's energy as clients see it."""
 
 from marea.energy.kinds import group_by_kind
+from marea.energy.profiles import OWNER_SEPARATOR
 from marea.protocol.energy import EnergyStatus, NodeKind, ProfileRecord
+from marea.server.caller import Caller
 from marea.server.queue import Queue
 
 
-def energy_status(queue: Queue) -> EnergyStatus:
+def energy_status(queue: Queue, caller: Caller) -> EnergyStatus:
     metering, cluster = queue.metering, queue.engine.cluster
     rest, source = metering.rest() or (None, None)
     books, meters = metering.books, metering.meters
+    own = caller.name + OWNER_SEPARATOR
     partition = {name: one.name for one in reversed(cluster.all_partitions()) for name in one.nodes}
     return EnergyStatus(
         since=books.since,
@@ -28,7 +31,7 @@ def energy_status(queue: Queue) -> EnergyStatus:
         ],
         profiles=[
             ProfileRecord(
-                application=profile.application,
+                application=profile.application.removeprefix(own),
                 kind=profile.kind,
                 gigahertz=profile.gigahertz,
                 runs=len(profile.trials),
@@ -38,5 +41,6 @@ def energy_status(queue: Queue) -> EnergyStatus:
                 source=profile.trials[0].source,
             )
             for profile in metering.profiles
+            if caller.administrator or profile.application.startswith(own)
         ],
     )

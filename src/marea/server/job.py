@@ -122,6 +122,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     """What `aftercorr` means for this task, beside the terms that its array shares."""
     state: JobState = JobState.PENDING
     attempt: int = 0
+    held_for_owner: bool = False
+    """By an administrator, so that its owner cannot release it."""
     requeued: Seconds | None = None
     released: Seconds | None = None
     """From its latest hold. It ages from then."""

@@ -6,6 +6,7 @@ from collections import Counter
 import psutil
 from msgspec import structs
 
+from marea.backends.local.backend import LocalBackend
 from marea.model.allocation import Share
 from marea.protocol.home import Home
 from marea.protocol.records import LicenseRecord, NodeRecord, ShareRecord, Status
@@ -75,6 +76,7 @@ def list_shares(queue: Queue) -> list[ShareRecord]:
 
 def status(queue: Queue, home: Home, started: float) -> Status:
     site, running = queue.site, queue.running()
+    cgroup = queue.backend.cgroup if isinstance(queue.backend, LocalBackend) else None
     used: Counter[str] = Counter()
     for job in running:
         used.update(dict(job.spec.request.licenses))
@@ -94,6 +96,9 @@ def status(queue: Queue, home: Home, started: float) -> Status:
         },
         running_jobs=len(running),
         pending_jobs=len(queue.active) - len(running),
+        shared=home.shared,
+        cgroup=str(cgroup.path) if cgroup else None,
+        controllers=cgroup.controllers() if cgroup else (),
         warnings=[*site.warnings, *queue.disk.warnings()],
         leasing=lease_view.status(queue.leasing, queue.now()) if queue.leasing else None,
     )

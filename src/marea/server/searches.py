@@ -6,8 +6,9 @@ import pwd
 from typing import TYPE_CHECKING
 
 from marea.model.application import Question
-from marea.model.job import JobSpec, JobState, Launch
+from marea.model.job import JobSpec, JobState
 from marea.planner import child
+from marea.planner.soundness import sound
 from marea.planner.vetting import confine, vetting
 from marea.scheduling.planning.records import Search, Searched
 from marea.selection.answer import Answer
@@ -21,13 +22,13 @@ class Searches:
         self._queue = queue
         self._tasks: dict[int, asyncio.Task[None]] = {}
 
-    async def vet(self, spec: JobSpec, caller: str) -> JobSpec:
+    async def vet(self, spec: JobSpec) -> JobSpec:
         """Raises InputError if the job's application suits no machine."""
         if not spec.application:
             return spec
         cluster = self._queue.site.cluster
         question = vetting(spec, cluster)
-        answer = await _ask(question, spec.user or caller, spec.launch) if question else None
+        answer = await _ask(question, spec) if question else None
         return confine(spec, cluster, answer)
 
     def start(self, search: Search) -> None:
@@ -47,8 +48,7 @@ class Searches:
         try:
             if not (job := queue.active.get(search.job)):
                 return
-            launch = queue.store.whole_spec(job).launch
-            answer = await _ask(search.question, job.spec.user, launch)
+            answer = await _ask(search.question, queue.store.whole_spec(job))
             del self._tasks[job.id]
             if not answer.error:
                 queue.tell(Searched(search, answer.best))
@@ -58,13 +58,13 @@ class Searches:
             queue.fail(error)
 
 
-async def _ask(question: Question, user: str, launch: Launch | None) -> Answer:
-    environment = launch.environment if launch else None
+async def _ask(question: Question, spec: JobSpec) -> Answer:
+    environment = spec.launch.environment if spec.launch else {}
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     try:
-        search = child.Search(question, environment=environment, owner=_other_account(user))
-    except (OSError, ValueError) as error:
-        return Answer(error=f"the search could not be started as {user}: {error}")
+        search = child.Search(question, environment=environment, owner=_owner(spec))
+    except (OSError, ValueError, KeyError) as error:
+        return Answer(error=f"the search could not be started as {spec.user}: {error}")
     loop.add_reader(search, ended.set)
     overdue = loop.call_later(search.patience, ended.set)
     try:
@@ -73,13 +73,16 @@ async def _ask(question: Question, user: str, launch: Launch | None) -> Answer:
         overdue.cancel()
         loop.remove_reader(search)
         answer = search.finish()
-    return answer
+    return sound(question, answer)
 
 
-def _other_account(user: str) -> pwd.struct_passwd | None:
-    """Only root can become another user, and must. A workload's made-up users have no account."""
+def _owner(spec: JobSpec) -> pwd.struct_passwd | None:
+    """Raises KeyError if the job's owner on a shared server has lost their account."""
+    if spec.uid is not None:
+        return pwd.getpwuid(spec.uid)
+    # Root's own server may be given a workload's users. Those that are made up have no account.
     try:
-        account = pwd.getpwnam(user)
+        account = pwd.getpwnam(spec.user)
     except (KeyError, ValueError):
         return None
     return account if os.geteuid() == 0 and account.pw_uid != 0 else None

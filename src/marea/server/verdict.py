@@ -6,10 +6,12 @@ from marea.protocol.records import Verdict
 from marea.scheduling.outlook import Explanation
 from marea.server import lease_view
 from marea.server.job import Job
+from marea.server.privacy import HIDDEN, as_seen
 from marea.server.queue import Queue
 
 
 def explain(queue: Queue, job: Job) -> Verdict:
+    job = as_seen(job)
     if job.ended is None:
         present = queue.engine.explain(job.id, queue.now())
     else:
@@ -37,7 +39,7 @@ def explain(queue: Queue, job: Job) -> Verdict:
 
 def _ending(job: Job, ended: float) -> str:
     if job.run is None and job.state is JobState.FAILED:
-        return f"Job {job.label} failed before it started: {job.reason}."
+        return f"Job {job.label} failed before it started: {job.reason or HIDDEN}."
     if job.run is None:
         return f"Job {job.label} was cancelled before it started."
     verb = {JobState.CANCELLED: "was cancelled", JobState.TIMEOUT: "ran out of time"}

@@ -11,6 +11,7 @@ from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import ListHistory, ListQueue
 from marea.scheduling.outlook import Outlook
 from marea.server.job import Job
+from marea.server.privacy import as_seen
 from marea.server.queue import Queue
 
 HISTORY_PAGE = 2000
@@ -24,7 +25,7 @@ def describe(queue: Queue, jobs: Sequence[Job]) -> list[JobRecord]:
     outlooks, now = queue.forecast() if waiting else {}, queue.now()
     partitions = queue.site.cluster.all_partitions()
     default = next((partition.name for partition in partitions if partition.default), None)
-    return [_record(queue, job, outlooks, default, now) for job in jobs]
+    return [_record(queue, as_seen(job), outlooks, default, now) for job in jobs]
 
 
 def time_limit(queue: Queue, job: Job) -> Seconds | None:
@@ -65,7 +66,6 @@ def _record(
     now: Seconds,
 ) -> JobRecord:
     spec, run, request, launch = job.spec, job.run, job.spec.request, job.spec.launch
-    assert launch
     outlook = outlooks.get(job.id, _NO_OUTLOOK) if job.state is JobState.PENDING else None
     low, high = job.sizes
     pace, energy = run.pace if run else None, queue.metering.bill(job)
@@ -85,6 +85,7 @@ def _record(
         array_index=job.index,
         name=spec.name,
         user=spec.user,
+        uid=spec.uid,
         account=spec.account,
         partition=run.partition if run else ",".join(request.partitions) or default_partition,
         state=job.state,
@@ -106,11 +107,11 @@ def _record(
         dependency=job.dependency,
         requeues=job.attempt,
         comment=spec.comment,
-        command=launch.command,
-        script=launch.script is not None,
-        workdir=launch.workdir,
-        output=_path(job, launch.output),
-        error=launch.error and _path(job, launch.error),
+        command=launch.command if launch else None,
+        script=launch.script is not None if launch else None,
+        workdir=launch.workdir if launch else None,
+        output=_path(job, launch.output) if launch else None,
+        error=_path(job, launch.error) if launch and launch.error else None,
         request=request,
         step=pace.step if pace else None,
         total_steps=pace.total_steps if pace else None,

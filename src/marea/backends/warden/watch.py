@@ -15,6 +15,7 @@ import signal
 import socket
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -78,7 +79,7 @@ class Warden:
         """The supervisor's, until it is reaped."""
         self._any_left = False
         self._published = self.account.record
-        self._quiet_until = dict.fromkeys((Record, protocol.Progress, protocol.Unbalanced), 0.0)
+        self._quiet_until = defaultdict[type, float](float)
         self._cancel_due = math.inf
         self._verdict: tuple[JobState, str | None] | None = None
 

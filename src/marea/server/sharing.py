@@ -1,0 +1,72 @@
+"""Setting up a shared server's home, and making sure that no user has a hand in root's files."""
+
+import os
+import stat
+import sys
+from pathlib import Path
+
+import marea
+from marea.model.errors import InputError
+from marea.protocol.home import Home
+from marea.protocol.requests import Reload
+from marea.server.site import Site, site_as_asked, site_as_it_was
+
+
+def prepare(home: Home, asked: bool) -> None:
+    """For a server that is starting. A home that was shared once is shared for good."""
+    if not (asked or home.shared):
+        return
+    if os.geteuid() != 0:
+        raise InputError("only root can start a shared server, since it runs jobs as their owners")
+    for code in (sys.executable, sys.prefix, sys.base_prefix, marea.__file__):
+        _check_roots(Path(code), "run marea from")
+        _check_open(Path(code), "install marea and its Python where all users can read them")
+    _check_roots(home.folder, "keep its queue in")
+    _check_open(home.folder.parent, "set MAREA_HOME to a folder that they can reach")
+    os.umask(0o022)
+    home.folder.parent.mkdir(parents=True, exist_ok=True)
+    # Whatever the server makes from here on is closed to users, unless it is opened on purpose.
+    os.umask(0o077)
+    if not home.shared:
+        for path in home.folder.glob("*"):
+            path.chmod(path.stat().st_mode & 0o700)
+        os.close(home.open_private(home.shared_mark))
+    home.folder.chmod(0o711)
+
+
+def choose_site(home: Home, change: Reload | None, last: Site | None) -> Site:
+    """A cluster file may name commands, which a shared server would run as root."""
+    kept = last.settings.cluster_file if last and not (change and change.defaults) else None
+    if home.shared and (path := (change and change.settings.cluster_file) or kept):
+        _check_roots(Path(path), "read")
+    site = site_as_asked(change, last) if change else site_as_it_was(last)
+    if home.shared and site.backend != "local":
+        raise InputError(
+            "a shared server runs jobs on its own machine; on Slurm, each user starts their own"
+        )
+    return site
+
+
+def _check_roots(path: Path, use: str) -> None:
+    for part, found in _way_to(path):
+        writers = stat.S_IWOTH | (stat.S_IWGRP if found.st_gid else 0)
+        # In a folder such as /tmp, nobody can replace what is root's.
+        guarded = stat.S_ISLNK(found.st_mode) or (found.st_mode & stat.S_ISVTX and part != path)
+        if found.st_uid != 0 or (found.st_mode & writers and not guarded):
+            raise InputError(
+                f"a shared server cannot {use} {path}, since someone other than root can change "
+                f"{'it' if part == path else part}; use a place that only root can write"
+            )
+
+
+def _check_open(path: Path, cure: str) -> None:
+    for part, found in _way_to(path):
+        if not found.st_mode & (stat.S_IXOTH if stat.S_ISDIR(found.st_mode) else stat.S_IROTH):
+            raise InputError(f"{part} is closed to other users, whose jobs need it; {cure}")
+
+
+def _way_to(path: Path) -> list[tuple[Path, os.stat_result]]:
+    """All that exists of it, as it is written and as its links lead."""
+    real = Path(os.path.realpath(path))
+    parts = dict.fromkeys((path, *path.parents, real, *real.parents))
+    return [(part, part.lstat()) for part in parts if os.path.lexists(part)]
