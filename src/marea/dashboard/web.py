@@ -7,6 +7,7 @@ header. A cookie would not do: browsers send those to every port of a host, othe
 import asyncio
 import errno
 import hmac
+import logging
 import mimetypes
 import signal
 import socket
@@ -27,6 +28,8 @@ from marea.dashboard.state import View, state
 from marea.dashboard.watch import Watch
 from marea.model.errors import InputError
 from marea.protocol.client import Client
+
+log = logging.getLogger("marea")
 
 ADDRESS = "127.0.0.1"
 USUAL_PORT = 6273
@@ -66,6 +69,11 @@ class Handler(RequestHandler):
 
     def compute_etag(self) -> None:
         return None
+
+    def log_exception(self, typ: object, value: BaseException | None, tb: object) -> None:
+        """Tornado's own would log the query, where someone may have tried the token."""
+        if not isinstance(value, HTTPError):
+            log.error("failed to serve %s", self.request.path, exc_info=value)
 
     def write_error(self, status_code: int, **kwargs: Any) -> None:
         if status_code == 401:
