@@ -131,7 +131,8 @@ def test_power_never_passes_the_cap_and_every_job_runs(seed):
     # A pause lengthens a limit, which no plan can foresee.
     pause = Malleability(pause=10 if len(cap.steps) == 1 else 0)
     result = simulate(cluster, jobs, policy, pause, placement=placement)
-    assert all("power cap" in reason or "can hold" in reason for reason in result.refused)
+    assert all("but the power cap" in reason or "can hold" in reason for reason in result.refused)
+    assert len(result.runs) == len(jobs) - sum(result.refused.values()) > 0
     trace = result.power
     ends = [*trace.times[1:], trace.times[-1] + 1]
     for start, end, watts in zip(trace.times, ends, trace.watts, strict=True):

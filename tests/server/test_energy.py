@@ -8,7 +8,7 @@ import pytest
 
 from marea.protocol.energy import EnergyStatus
 from marea.protocol.records import NodeRecord
-from marea.protocol.requests import GetEnergy, ListNodes
+from marea.protocol.requests import Drain, GetEnergy, ListNodes
 from tests.backends.meters.tree import make_zone, set_counter
 from tests.live import until
 
@@ -86,7 +86,7 @@ def test_estimates_add_up_though_counters_stand_still_and_the_server_is_killed(q
     queue.run("requeue", job)
     joules = queue.until(job, state="completed")["energy_joules"]
     before, status, after = time.time(), queue.client.ask(GetEnergy(), EnergyStatus), time.time()
-    assert status.rest_source == "estimated"
+    assert (status.rest_source, status.faults) == ("estimated", ["the counters have not moved yet"])
     assert before - 1e-3 <= status.since + (joules + status.rest_joules) / 1000 <= after + 1e-3
 
 
@@ -121,10 +121,13 @@ def test_profile_runs_an_application_on_every_kind_that_can_take_it(queue):
         + node("b1", 4, idle_watts=100, busy_watts=300)
         + node("b2", 4, idle_watts=100, busy_watts=300, budget_watts=200)
         + node("c1", 1, idle_watts=1, busy_watts=2)
+        + node("d1", 2)
         + '[energy]\nmeter = "none"\n'
     )
+    queue.client.ask(Drain(("d1",), True, None), object)
     done = queue.run("energy", "profile", "-c", 2, "--runs", 2, "--wrap", "true")
     assert "cannot run on the kind '1 core, 1-2 W'" in done.stderr
+    assert "the kind '2 cores': its nodes are drained" in done.stderr
     profiles = {one["kind"]: one for one in queue.json("energy", "profile")}
     assert {kind: one["runs"] for kind, one in profiles.items()} == {
         "small": 2,

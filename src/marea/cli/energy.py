@@ -191,7 +191,7 @@ def report(user: str | None, since: str | None, as_json: bool) -> None:
             fields.append(("Not covered", format_duration(status.unknown_seconds)))
     if status:
         fields += [("Meter", name) for name in status.meters]
-        fields += [("No meter", fault) for fault in status.faults]
+        fields += [("Not measured", fault) for fault in status.faults]
     print_fields(fields)
 
 
@@ -199,7 +199,7 @@ def _run_on(client: Client, spec: JobSpec, kind: NodeKind, gigahertz: float | No
     asked = spec.request
     nodes = tuple(name for name in kind.nodes if name in (asked.only_nodes or (name,)))
     if not nodes:
-        raise InputError("-w names none of its nodes")
+        raise InputError("-w names none of its nodes" if kind.nodes else "its nodes are drained")
     partitions = asked.partitions or tuple(kind.partitions)
     request = replace(asked, only_nodes=nodes, partitions=partitions, gigahertz=gigahertz)
     job = client.ask(Submit(replace(spec, request=request)), Receipt).id

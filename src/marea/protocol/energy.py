@@ -9,6 +9,7 @@ from marea.model.units import Seconds
 class NodeKind(Struct):
     name: str
     nodes: list[str]
+    """Those in service."""
     partitions: list[str]
     frequencies: tuple[float, ...]
 

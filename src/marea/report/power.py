@@ -88,7 +88,7 @@ def _trade_chart(outcomes: Sequence[Outcome]) -> Any:
         "turnaround": list(map(format_duration, seconds)),
     }
     # Each is smaller than the one before, so that equal results all show.
-    points["size"] = np.linspace(18, 9, len(outcomes)).tolist()
+    points["size"] = np.linspace(16, 11, len(outcomes)).tolist()
     chart.scatter("x", "y", source=points, fill_color="colour", line_color="white", size="size")
     tips = [("Policy", "@policy"), ("Energy", "@energy"), ("Turnaround", "@turnaround")]
     chart.add_tools(HoverTool(tooltips=tips))

@@ -19,11 +19,11 @@ def energy_status(queue: Queue, caller: Caller) -> EnergyStatus:
         rest_source=source,
         unknown_seconds=books.unknown_seconds,
         meters=meters.working() if meters else [],
-        faults=list(filter(None, (meters.fault, meters.gpu_fault))) if meters else [],
+        faults=meters.faults() if meters else [],
         kinds=[
             NodeKind(
                 kind,
-                [node.name for node in nodes],
+                [node.name for node in nodes if node.name not in queue.drained],
                 list(dict.fromkeys(partition[n.name] for n in nodes if n.name in partition)),
                 nodes[0].frequencies,
             )

@@ -77,6 +77,10 @@ class Meters:
         pairs = (self.processors, self.fault), (self.gpus, self.gpu_fault)
         return [meter.name for meter, fault in pairs if meter and not fault]
 
+    def faults(self) -> list[str]:
+        still = self.processors and not self.has_moved and "the counters have not moved yet"
+        return [fault for fault in (self.fault or still, self.gpu_fault) if fault]
+
     def close(self) -> None:
         for meter in (self.processors, self.gpus):
             if meter:
