@@ -19,7 +19,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
 from benchmarks.figures import figure
 from tests.backends.slurm.cluster import HEAT, MPIS, PACED, Cluster, obstacle, undisturbed
@@ -31,6 +31,7 @@ LOAD, HORIZON = 0.6, 300
 AT_ONCE = 8
 """Clusters. With many more, launches wait for this machine's cores, and that is what is timed."""
 WAYS = ("absent", "smallest", "largest", "marea")
+MEASURES = (("turnaround", " s"), ("node-hours", ""), ("the other jobs' mean wait", " s"))
 
 
 def other_jobs(seed):
@@ -114,7 +115,7 @@ def one_turnaround(seed, way, mpi):
         while None in (others := times(cluster, "bob")):
             time.sleep(5)
         waits = [started - submitted for submitted, started, _, _ in others[first:]]
-        return turnaround, node_hours, fmean(waits)
+        return turnaround, node_hours, fmean(waits) if waits else None
 
 
 def turnaround(options):
@@ -137,22 +138,25 @@ def turnaround(options):
 
 
 def report(options, results):
-    def mean(way, column):
-        return fmean(results[seed, way][column] for seed in options.seeds)
+    def column(way, number):
+        """A seed in which no other job arrives has no wait."""
+        values = (results[seed, way][number] for seed in options.seeds)
+        return [value for value in values if value is not None]
 
     for way in WAYS:
-        each = ", ".join(f"{results[seed, way][2]:.0f}" for seed in options.seeds)
-        figure(f"{way}: the other jobs' mean wait", mean(way, 2), " s", detail=each)
-        if way != "absent":
-            each = ", ".join(f"{results[seed, way][0]:.0f}" for seed in options.seeds)
-            figure(f"{way}: turnaround", mean(way, 0), " s", detail=each)
-            figure(f"{way}: node-hours", mean(way, 1))
+        for number, (what, unit) in enumerate(MEASURES):
+            if values := column(way, number):
+                each = ", ".join(f"{value:.3g}" for value in values)
+                figure(f"{way}: {what}", fmean(values), unit, detail=each)
     for way in ("smallest", "largest"):
-        figure(
-            f"turnaround, marea over sbatch at the {way}",
-            mean("marea", 0) / mean(way, 0),
-            at_most=1,
-        )
+        ours, theirs = column("marea", 0), column(way, 0)
+        gains = [plain - own for own, plain in zip(ours, theirs, strict=True)]
+        detail = f"sooner on {sum(gain > 0 for gain in gains)} of {len(gains)} seeds"
+        if len(gains) > 1:
+            error = stdev(gains) / math.sqrt(len(gains))
+            detail += f", by {fmean(gains):.0f} s with a standard error of {error:.0f} s"
+        what = f"turnaround, marea over sbatch at the {way}"
+        figure(what, fmean(ours) / fmean(theirs), at_most=1, detail=detail)
 
 
 def costless(seed):

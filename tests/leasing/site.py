@@ -16,6 +16,8 @@ from marea.model.units import HOUR
 from marea.policies.registry import build_engine
 from marea.scheduling import events
 from marea.scheduling.actions import Resize, Start, Suspend
+from marea.scheduling.planning.records import Search, Searched
+from marea.selection.choose import answer
 from tests.scheduling.bench import nodes
 
 
@@ -60,12 +62,16 @@ class Site:
                 if isinstance(action, Start):
                     return [events.Resizable(job)]
                 return [events.Resized(job, *self.set_up)]
+            case Search(_, question):
+                return [Searched(action, answer(question).best)]
             case Suspend(job) if not self.saves:
                 return [events.Unsaved(job)]
             case Suspend(job):
                 del self.held[job], self.anchors[job]
                 return [events.Ended(job, None), events.Submitted(job, self.specs[job])]
             case notices.Trim(tag, _, keep):
+                if self.shrinks is None:
+                    return [notices.Trimmed(tag, "try again in a bit")]
                 if not self.shrinks:
                     return [notices.Trimmed(tag, "not supported", forbidden=True)]
                 assert self.book.leases[tag].head in keep

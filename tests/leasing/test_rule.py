@@ -13,6 +13,7 @@ from marea.scheduling import events
 from marea.scheduling.actions import Resize, Suspend
 from tests.leasing.site import Site
 from tests.scheduling.bench import nodes, spec
+from tests.selection.grids import stencil
 
 EVERY = frozenset(node.name for node in nodes(8, 1))
 
@@ -157,6 +158,16 @@ def test_only_nodes_that_suit_the_job_are_asked_for():
     site = Site(machines=nodes(4, 4, memory=GIB) + nodes(2, 4, "big", memory=64 * GIB))
     site.submit(spec(memory_per_node=8 * GIB))
     assert site.last.ask.nodes == ("big1", "big2")
+
+
+@pytest.mark.slow
+def test_a_planned_job_takes_any_nodes_like_its_plans_and_is_planned_anew_for_them():
+    site = Site(machines=nodes(6, 4) + nodes(2, 1, "small"))
+    job = site.submit(spec(10, HOUR, application=stencil()))
+    (ask,) = site.asks
+    assert (ask.min_nodes, ask.max_nodes, set(ask.nodes)) == (3, 3, EVERY - {"n7", "n8"})
+    site.grant("n4", "n5", "n6")
+    assert (site.held[job], len(site.asks)) == (["n4", "n5", "n6"], 1)
 
 
 def test_a_drained_node_is_not_counted_on_and_not_leased_again():
@@ -355,6 +366,14 @@ def test_where_no_lease_may_shrink_a_whole_one_goes_back():
     for _ in range(2):
         site.poll(rival(1))
     assert (site.held[job], first.state, second.state) == (["n1", "n2"], "running", "ended")
+
+
+def test_a_lease_that_keeps_failing_to_shrink_goes_back_whole():
+    site, job, _, second = grown()
+    site.shrinks = None
+    for _ in range(5):
+        site.poll(rival(1))
+    assert (site.held[job], second.state, site.rule.may_shrink) == (["n1", "n2"], "ended", True)
 
 
 def test_a_lease_for_growth_goes_back_whole_wherever_the_jobs_base_has_come_to_lie():

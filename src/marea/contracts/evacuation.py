@@ -93,9 +93,12 @@ class Evacuation(Rule):
                     f"job {job.id} cannot run on {listed(unfit)}, which its request or its "
                     f"requirements rule out; see `marea show {job.id}`"
                 )
+            cure = "see `marea nodes`"
+            if self._cluster.leasing:
+                cure = f"to have others leased for it, `marea drain {','.join(own)}`"
             raise InputError(
                 f"job {job.id} needs room for {plural(job.base.ranks, 'rank')}, which it cannot "
-                f"have now on {listed(named) or 'any other nodes'}; see `marea nodes`"
+                f"have now on {listed(named) or 'any other nodes'}; {cure}"
             )
         return targets
 

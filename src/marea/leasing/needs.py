@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from marea.model.cluster import Cluster
+from marea.model.cluster import Cluster, Node
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, Kind
 from marea.model.leases import Bounds, Lease, Terms
@@ -43,7 +43,7 @@ class Rules:
     def __init__(self, cluster: Cluster) -> None:
         assert cluster.leasing
         self.terms: Terms = cluster.leasing
-        self._names = [node.name for node in cluster.nodes]
+        self._nodes = cluster.nodes
         self.suitable = lru_cache(maxsize=1000)(self._suitable)
 
     def bounds(self, partition: str) -> Bounds:
@@ -85,6 +85,8 @@ class Rules:
             shortest = max(shortest, min(WORTHWHILE * self.margin(longest), seconds))
         shortest = min(math.ceil(shortest / MINUTE) * MINUTE, longest)
         nodes = max(1 if loan else min(shape.min_nodes or 1, least), -(-least // room))
+        if shape.unplanned and not job.base:
+            suitable, nodes, most = self._like_planned(shape, shape.unplanned), len(shape.hosts), 0
         wanted = min(seconds + 2 * self.terms.margin, self.usual(partition))
         return Need(
             *(job, partition, suitable, nodes, max(nodes, most / room), must_last),
@@ -121,6 +123,16 @@ class Rules:
                 f"max_node_hours is {terms.max_node_hours:g}; raise it in [slurm], or lower -t"
             )
 
+    def _like_planned(self, planned: Shape, unplanned: Shape) -> frozenset[str]:
+        """A plan's very nodes may be busy for days. It is made anew for those that are granted."""
+
+        def nodes(shape: Shape) -> list[Node]:
+            return [self._nodes[index] for _, _, members in shape.hosts for index in members]
+
+        kinds = {(node.kind_name, node.memory) for node in nodes(planned)}
+        alike = (node for node in nodes(unplanned) if (node.kind_name, node.memory) in kinds)
+        return frozenset(node.name for node in alike)
+
     def _suitable(self, shape: Shape, ranks: int) -> tuple[frozenset[str], int]:
         """The nodes to ask for, and the ranks that any one of them holds.
 
@@ -128,7 +140,7 @@ class Rules:
         """
         most = shape.max_nodes or self.terms.max_nodes
         hosts = [host for host in shape.hosts if host[0] * most >= ranks] or shape.hosts[:1]
-        names = frozenset(self._names[index] for _, _, nodes in hosts for index in nodes)
+        names = frozenset(self._nodes[index].name for _, _, nodes in hosts for index in nodes)
         return names, hosts[-1][0]
 
 

@@ -14,7 +14,7 @@ def make_way(
     held: Holdings,
     leaving: Collection[str],
     helped: Collection[str],
-    may_shrink: bool,
+    shrinkable: Collection[str],
     now: Seconds,
 ) -> Iterator[tuple[Rival, set[str]]]:
     """Each job that can be let in, with the nodes to give back for it.
@@ -27,7 +27,7 @@ def make_way(
             continue
         at_hand = sorted(free & rival.nodes)[: rival.count]
         short = rival.count - len(at_hand)
-        nodes = _pick(short, rival, leases, held, gone, may_shrink) if short else set()
+        nodes = _pick(short, rival, leases, held, gone, shrinkable) if short else set()
         if nodes is None or (nodes and rival.id in helped):
             shadow = min(shadow, rival.expected_start or now)
             continue
@@ -43,7 +43,7 @@ def _pick(
     leases: Sequence[Lease],
     held: Holdings,
     gone: set[str],
-    may_shrink: bool,
+    shrinkable: Collection[str],
 ) -> set[str] | None:
     """Idle nodes first, then those of the lease that would end soonest. None if too few."""
     parcels: list[tuple[tuple[int, int, int, Seconds], list[str]]] = []
@@ -53,7 +53,7 @@ def _pick(
         cost = len(held.busy.intersection(left)), lease.expires or math.inf
         if spare == left:
             parcels.append(((cost[0], 1, len(left), cost[1]), left))
-        if may_shrink and lease.head:
+        if lease.tag in shrinkable and lease.head:
             singles = (node for node in reversed(spare) if node != lease.head)
             parcels += [((int(node in held.busy), 0, 1, cost[1]), [node]) for node in singles]
     picked: set[str] = set()

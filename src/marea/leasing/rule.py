@@ -27,6 +27,9 @@ MUSTER_SECONDS = 45.0
 """A new lease waits this long for all its keepers, so that a job starts on all its nodes."""
 YIELD_SECONDS = 5 * MINUTE
 """How long no job grows after nodes were given back for one that has not started yet."""
+TRIM_TRIES = 2
+"""After so many failures in a row a lease goes back only whole. Without an accounting database,
+Slurm lets a job shrink once, and from then on says to try again."""
 
 
 class LeaseRule(Rule):
@@ -158,10 +161,9 @@ class LeaseRule(Rule):
             return
         waiting = {rival.id for rival in survey.rivals}
         self._helped = {id: until for id, until in self._helped.items() if id in waiting}
+        shrinkable = {lease.tag for lease in running if self._shrinkable(lease)}
         for rival, nodes in list(
-            rivals.make_way(
-                survey, running, held, self.leaving, self._helped, self.may_shrink, plan.now
-            )
+            rivals.make_way(survey, running, held, self.leaving, self._helped, shrinkable, plan.now)
         ):
             motive = Motive("it made way for Slurm's job {}", (rival.id,))
             self._yielded |= dict.fromkeys(nodes, motive)
@@ -234,16 +236,18 @@ class LeaseRule(Rule):
             keep = tuple(node for node in lease.nodes if node not in spent or node == lease.head)
             # While its head answers, its id is nobody else's.
             answers = lease.head in self.clerk.keepers.get(lease.tag, ())
+            may_trim = answers and self._shrinkable(lease) and lease.tag not in self._trims
             if len(spent) == len(lease.nodes):
                 self._give_back(plan, lease)
-            elif (
-                keep != lease.nodes and self.may_shrink and answers and lease.tag not in self._trims
-            ):
+            elif keep != lease.nodes and may_trim:
                 assert lease.id
                 self._trims[lease.tag] = keep
                 for node in set(lease.nodes).difference(keep):
                     self._yielded.setdefault(node, Motive("it was idle"))
                 plan.command(notices.Trim(lease.tag, lease.id, keep))
+
+    def _shrinkable(self, lease: Lease) -> bool:
+        return self.may_shrink and lease.failed_trims < TRIM_TRIES
 
     def _grace(self, lease: Lease) -> Seconds:
         return self.rules.terms.margin if lease.ask.replaces else 1.0
@@ -254,9 +258,11 @@ class LeaseRule(Rule):
 
     def _trimmed(self, lease: Lease, notice: notices.Trimmed, now: Seconds) -> None:
         keep = self._trims.pop(lease.tag, None)
-        if notice.forbidden:
+        lease.failed_trims = lease.failed_trims + 1 if notice.failure else 0
+        self.may_shrink &= not notice.forbidden
+        if not self._shrinkable(lease):
             # All is weighed again, with whole leases.
-            self.may_shrink, self._yielded, self._helped = False, {}, {}
+            self._yielded, self._helped = {}, {}
         elif notice.failure:
             self._trims[lease.tag] = None
         elif keep:

@@ -32,6 +32,8 @@ def explain(rule: "LeaseRule", job: Job, now: Seconds) -> Iterator[str]:
     awaited, obstacle = prospects(rule, job)
     for lease in awaited:
         yield _awaited(lease, bool(job.spot), now)
+    if awaited and job.spec.application and not job.spot:
+        yield "Slurm may grant other nodes of the same kinds, and it is then planned for those."
     setback = book.setbacks.get(sort_of(awaited[0].ask) if awaited else obstacle or "")
     if setback and not any(lease.tag == setback.tag for lease in awaited):
         again = f" The next is in {format_duration(setback.until - now)}." * (setback.until > now)

@@ -93,6 +93,8 @@ class Lease(Struct, omit_defaults=True):
     counted_until: Seconds | None = None
     used: bool = False
     """Some job has run on it."""
+    failed_trims: int = 0
+    """The latest attempts, in a row, to give back some of its nodes."""
 
     @property
     def size(self) -> int:

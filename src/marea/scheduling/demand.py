@@ -38,6 +38,8 @@ class Shape(Struct, eq=False):
     """By size, on a cluster where a size can only be had in one way."""
     plan: Choice | None = None
     """Of a job that is held to one, which gives its ranks their order and their rows."""
+    unplanned: "Shape | None" = None
+    """Of such a job, the shape that it has without the plan."""
 
     def spread(self, ranks: int) -> tuple[int | None, int] | None:
         """How `ranks` must lie: on how many nodes (None: any number), each with room for how many.

@@ -22,7 +22,8 @@ def pin(engine: "Engine", entry: Entry, shape: Shape, choice: Choice, now: Secon
         (seat.ranks, nodes[index[seat.node]].cores, [index[seat.node]]) for seat in choice.seats
     ]
     hosts.sort(key=lambda host: -host[0])
-    pinned = replace(shape, min_nodes=None, max_nodes=None, hosts=hosts, spots={}, plan=choice)
+    pinned = replace(shape, min_nodes=None, max_nodes=None, hosts=hosts, spots={})
+    pinned.plan, pinned.unplanned = choice, shape
     demand = replace(
         entry.general.demand,
         shapes=(pinned,),
