@@ -50,7 +50,7 @@ class Channel(Generic[T]):
                 for line in lines:
                     if not self.closed:
                         self.on_message(self._decode(line))
-            except msgspec.DecodeError:
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 data = b""
             if not data or len(self._received) > MAX_BUFFERED_BYTES:
                 self._hang_up()

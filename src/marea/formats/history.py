@@ -5,7 +5,9 @@ from collections import Counter
 from msgspec import Struct
 
 from marea.formats.logged import OVERRAN, finish
+from marea.model.errors import InputError
 from marea.model.job import JobSpec, Request
+from marea.model.ranges import check_values
 from marea.model.units import Seconds
 from marea.model.workload import Arrival, Workload
 
@@ -42,11 +44,12 @@ def history_to_workload(name: str, jobs: list[PastJob]) -> Workload:
     arrivals = []
     for job in sorted(jobs, key=lambda job: job.id):
         request = job.request
+        try:
+            check_values(job)
+        except InputError as error:
+            raise InputError(f"{name}: job {job.id}: {error}") from None
         if job.started is None or job.ended is None:
             skipped["never started" if job.started is None else "still running"] += 1
-            continue
-        if not 0 < request.min_ranks <= request.max_ranks or request.cores_per_rank < 1:
-            skipped["no processors"] += 1
             continue
         runtime, efficiency = job.ended - job.started, None
         if request.min_ranks < request.max_ranks:

@@ -14,6 +14,7 @@ from marea.formats.log_text import LogText
 from marea.formats.logged import NO_LIMIT, OVERRAN, finish
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, Request
+from marea.model.text import harmless
 from marea.model.units import Seconds
 from marea.model.workload import GENERATED, Arrival, Workload
 
@@ -181,7 +182,7 @@ def write_swf(
     arrivals = workload.arrivals
     header = {
         "Version": "2.2",
-        "Computer": " ".join(workload.source.split()),
+        "Computer": harmless(" ".join(workload.source.split())),
         "MaxJobs": len(arrivals),
         "MaxRecords": len(arrivals),
         "MaxProcs": cores or workload.cores,
@@ -190,7 +191,7 @@ def write_swf(
     if workload.epoch is not None:
         header["UnixStartTime"] = int(workload.epoch) + origin
     out.writelines(f"; {key}: {value}\n" for key, value in header.items() if value is not None)
-    out.writelines(f"; Note: {' '.join(note.split())}\n" for note in workload.notes)
+    out.writelines(f"; Note: {harmless(' '.join(note.split()))}\n" for note in workload.notes)
     if starts is None:
         starts = [arrival.logged_start for arrival in arrivals]
     else:

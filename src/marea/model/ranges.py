@@ -25,17 +25,21 @@ _ANY_NUMBER = (-(1 << 62), 1 << 62)
 _RANGES = {
     name: span
     for names, span in (
-        ("min_ranks max_ranks", (1, MAX_RANKS)),
+        ("ranks min_ranks max_ranks", (1, MAX_RANKS)),
         ("cores_per_rank min_nodes max_nodes ranks_per_node throttle", (1, MAX_COUNT)),
         ("gpus_per_node gpus_per_rank licenses indices retries", (0, MAX_COUNT)),
         ("memory_per_node memory_per_core memory_per_row memory_per_rank", (0, 1 << 62)),
         ("message_size serial_seconds rank_tolerance seed reductions offset", (0, 1 << 62)),
-        ("steps messages block process_rows rows", (1, 10**12)),
+        ("steps messages block process_rows", (1, MAX_COUNT)),
+        ("rows step marks sent_bytes peak_memory cpu_seconds", (0, 1 << 63)),
+        ("total_steps", (-(1 << 63), 1 << 63)),
         ("seconds_per_row gflops runs data", (1e-40, 1e30)),
-        ("time_limit cpu_time_limit seconds_before", (0, MAX_SPAN)),
+        ("time_limit cpu_time_limit seconds_before preparation", (0, MAX_SPAN)),
+        ("seconds step_seconds compute_seconds moved_seconds", (0, MAX_SPAN)),
         ("every timeout", (1e-12, MAX_SPAN)),
         ("more_time", (-MAX_SPAN, MAX_SPAN)),
         ("begin finish_by since submitted started ended", (-LAST_MOMENT, LAST_MOMENT)),
+        ("time stopped", (0, LAST_MOMENT)),
         ("nice", (-MAX_COUNT, MAX_COUNT)),
         ("gigahertz", (0.05, 20)),
         ("umask", (0, 0o777)),
@@ -44,8 +48,8 @@ _RANGES = {
 }
 """By the name of a field, since a name means one thing in every record."""
 
-_USERS_OWN = ("attributes", "parameters")
-"""Only ClassAds and the user's model read these, in a process of their own."""
+_USERS_OWN = ("attributes", "parameters", "values")
+"""These are only shown, or read by ClassAds and the user's model in a process of their own."""
 
 
 def check_values(record: Struct) -> None:
@@ -100,8 +104,8 @@ def _inconsistency(record: Struct) -> str | None:
             return _unknown_signal(record.stop_signal) or _unknown_signal(record.signal or "TERM")
         case Fitted() if len(dict(record.runs)) < 2:
             return "a fitted model needs runs at two sizes; add one"
-        case Application() if record.memory_per_row and not record.rows:
-            return "memory_per_row needs the number of rows; give it"
+        case Application() if record.rows == 0 or (record.memory_per_row and not record.rows):
+            return "the application has no rows; give their number"
     return None
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from marea.formats.swf import write_swf
 from marea.model.job import JobSpec, Request
+from marea.model.text import harmless
 from marea.model.workload import Arrival
 from marea.simulation.experiment import Outcome
 from marea.simulation.results import Run
@@ -18,7 +19,7 @@ COLUMNS = (
     *("bounded_slowdown", "resizes", "core_seconds", "malleable", "state", "logged_wait"),
     *("user", "name", "policy", "energy_joules"),
 )
-_FORMULA_STARTS = tuple("=+-@\t\r\n")
+_FORMULA_STARTS = tuple("=+-@")
 
 
 def job_rows(outcome: Outcome) -> Iterator[tuple[object, ...]]:
@@ -66,8 +67,9 @@ def _by_submission(outcome: Outcome) -> list[Run]:
 
 def _cell(value: object) -> object:
     """A spreadsheet would run text that looks like a formula, unless a quote comes first."""
-    if type(value) is str and (value.startswith(_FORMULA_STARTS) or value.lstrip()[:1] == "="):
-        return "'" + value
+    if type(value) is str:
+        text = harmless(value)
+        return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) else text
     return int(value) if type(value) is float and value.is_integer() else value
 
 

@@ -61,7 +61,8 @@ class State:
                 file=sys.stderr,
             )
         if _Process.generation:
-            return _Process.generation.steps(total)
+            endless = total is None or total >= 1 << 63  # as no message could count them
+            return _Process.generation.steps(None if endless else total)
         return itertools.count() if total is None else iter(range(total))
 
     def __setattr__(self, name: str, value: Any) -> None:

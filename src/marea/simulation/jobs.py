@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from marea.contracts.messages import Sensed, Skewed
 from marea.model.allocation import Allocation
+from marea.model.errors import InputError
 from marea.model.job import Balance, JobId, JobSpec, JobState, Mechanism
-from marea.model.units import Seconds
+from marea.model.units import DAY, Seconds, format_duration
 from marea.model.workload import Arrival
 from marea.scheduling.actions import Resize, Start
 from marea.scheduling.engine import Engine
@@ -67,6 +68,17 @@ class Running(Struct):
             self.work, self.since = max(0.0, self.work - (now - self.since) * self.rate), now
 
 
+LONGEST_TICKING = 5 * 365 * DAY
+
+
+def too_long(what: str, seconds: Seconds) -> InputError:
+    return InputError(
+        f"{what} {format_duration(seconds)}, but a replay with load or a daily power cap follows "
+        f"such a stretch for {LONGEST_TICKING // DAY:,} days at most; check the times, and the "
+        "nodes' speed"
+    )
+
+
 class Jobs:
     def __init__(
         self,
@@ -79,6 +91,9 @@ class Jobs:
         """Jobs that are `watched` by a monitor say how much work they have left."""
         self._engine, self._pause, self._meter, self._load = engine, pause, meter, load
         self._watched = watched
+        cap = engine.cluster.energy.power_cap
+        self.ticking = bool(load or (cap and len(cap.steps) > 1))
+        """The clock stops often, even while no job comes or goes."""
         self._makes = {node.name: node.speed for node in engine.cluster.nodes}
         self.speeds = dict(self._makes) if load or set(self._makes.values()) != {1.0} else None
         """With the load of the moment. None where all are 1."""
@@ -225,6 +240,8 @@ class Jobs:
         run.end, run.state = state.since + state.work / state.rate, JobState.COMPLETED
         if run.end > state.limit_end:
             cut(run, state.limit_end)
+        if self.ticking and run.end - state.since > LONGEST_TICKING:
+            raise too_long(f"job {run.arrival.label} would run for", run.end - state.since)
         heappush(self.ends, (run.end, job, run))
 
     def _rate(

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from heapq import heappop, heappush
+from itertools import pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobState
 from marea.model.units import Seconds
-from marea.model.workload import Workload
+from marea.model.workload import Arrival, Workload
 from marea.policies.registry import build_policy, with_site_rules
 from marea.scheduling.actions import Action, Resize, Start, Suspend
 from marea.scheduling.choices import Policy
@@ -27,7 +28,7 @@ from marea.scheduling.events import Ended, Submitted
 from marea.scheduling.orders import ByArrival
 from marea.scheduling.planning.records import Search, Searched
 from marea.scheduling.resizing.fixed import Fixed
-from marea.simulation.jobs import NEVER, NO_RUN, Jobs, cut
+from marea.simulation.jobs import LONGEST_TICKING, NEVER, NO_RUN, Jobs, cut, too_long
 from marea.simulation.load import Background
 from marea.simulation.malleability import Malleability, Task, tasks_of
 from marea.simulation.power import PowerTrace, Wattmeter
@@ -82,6 +83,12 @@ def replay(
     return Replay(runs, summary, dict(simulator.refused), power)
 
 
+def _check_gaps(arrivals: list[Arrival]) -> None:
+    for before, job in pairwise([*arrivals[:1], *arrivals]):
+        if (gap := max(job.submit, job.spec.begin or 0) - before.submit) > LONGEST_TICKING:
+            raise too_long(f"job {job.label} may start only after a gap of", gap)
+
+
 class _Simulator:
     def __init__(self, engine: Engine, workload: Workload, malleability: Malleability) -> None:
         self._engine, cluster, policy = engine, engine.cluster, engine.policy
@@ -99,6 +106,8 @@ class _Simulator:
         if watched := bool(load or settings.reschedule or settings.preempt):
             join(engine, malleability.pause)
         self._jobs = Jobs(engine, malleability.pause, self.meter, load, watched)
+        if self._jobs.ticking:
+            _check_gaps(self._arrivals)
         self.runs, self._ends, self._loaded = self._jobs.runs, self._jobs.ends, load is not None
         self.refused: Counter[str] = Counter()
         awaited = any(task.spec.dependencies for task in self._special.values())

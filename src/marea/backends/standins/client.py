@@ -35,7 +35,7 @@ def main(address: str, *command: str) -> int:
         variables = file.read()
     umask = os.umask(0)
     os.umask(umask)
-    request = marshal.dumps(([os.fsencode(word) for word in command], variables, umask))
+    request = b"\0".join([b"%d %d" % (umask, len(command)), *map(os.fsencode, command), variables])
     streams = b"".join(stream.to_bytes(4, sys.byteorder) for stream in (0, 1, 2))
     supervisor.sendmsg(
         [len(request).to_bytes(4, "big")], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)]

@@ -3,6 +3,7 @@
 import asyncio
 import marshal
 import os
+import re
 import resource
 import socket
 import sys
@@ -59,10 +60,12 @@ async def _receive(peer: socket.socket, pid: int, stack: ExitStack) -> tuple[lis
         if not (more := await loop.sock_recv(peer, missing)):
             break
         request += more
-    if missing or len(descriptors) != 3:
+    head, *words = request.split(b"\0")
+    counts = re.fullmatch(rb"([0-9]{1,3}) ([1-9][0-9]{0,8})", head)
+    if missing or len(descriptors) != 3 or not counts or len(words) < int(counts[2]):
         raise ConnectionError
-    command, variables, umask = marshal.loads(request)
-    pairs = [os.fsdecode(entry).partition("=") for entry in variables.split(b"\0")]
+    umask, command, variables = int(counts[1]), words[: int(counts[2])], words[int(counts[2]) :]
+    pairs = [os.fsdecode(entry).partition("=") for entry in variables]
     context = Context(
         os.readlink(f"/proc/{pid}/cwd"),
         {name: value for name, _, value in pairs if name},

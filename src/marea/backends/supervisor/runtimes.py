@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from marea.backends.channel import Channel
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.steering import Steering
+from marea.model.errors import InputError
+from marea.model.ranges import check_values
 from marea.protocol import runtime
 from marea.protocol.supervisor import Progress
 
@@ -100,6 +102,10 @@ class _Caller:
         return self._generation is None
 
     def _hear(self, message: runtime.FromRuntime) -> None:
+        try:
+            check_values(message)
+        except InputError:
+            return  # The program goes on, and the server hears nothing that it could not store.
         generation = self._generation
         if generation is None:
             self._greet(message)
