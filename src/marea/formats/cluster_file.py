@@ -94,7 +94,7 @@ def _read_nodes(file: Table) -> tuple[Node, ...]:
         "memory": _memory,
         "gpus": _gpus,
         "features": _names,
-        "speed": _positive,
+        "speed": _speed,
         "site": as_text,
         **dict.fromkeys(("idle_watts", "busy_watts", "sleep_watts", "boot_seconds"), as_number),
         "budget_watts": as_number,
@@ -325,9 +325,9 @@ def _count_limit(value: object, least: int = 1) -> int | None:
     return None if str(value).lower() in ("unlimited", "infinite") else as_count(value, least)
 
 
-def _positive(value: object) -> float:
-    if not (number := as_number(value)):
-        raise InputError("it must be more than 0")
+def _speed(value: object) -> float:
+    if not 1e-6 <= (number := as_number(value)) <= 1e6:
+        raise InputError("it is relative to other nodes, and more than 0; write 1e-6 to 1e6")
     return number
 
 

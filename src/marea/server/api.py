@@ -12,6 +12,7 @@ from marea.backends.leased.backend import LeasedBackend
 from marea.backends.local.backend import LocalBackend
 from marea.model.errors import InputError
 from marea.model.job import JobSpec
+from marea.model.ranges import check_values
 from marea.protocol import requests as ask
 from marea.protocol.home import Home
 from marea.protocol.records import CheckpointOutcome, JobRecord, MoveOutcome, Outcome, Status
@@ -62,6 +63,7 @@ class Api:
 
     async def answer(self, request: ask.Request, caller: Caller) -> object:
         """It returns only what is on disk, and shows no job that a due pass is about to start."""
+        check_values(request)
         await self._queue.settled()
         viewer.set(caller)
         durability.check_room(self._queue, request)

@@ -10,7 +10,7 @@ from marea.backends.local.machine import discover
 from marea.backends.slurm.login import is_login_node
 from marea.formats.cluster_file import read_cluster
 from marea.model.cluster import Cluster
-from marea.model.errors import InputError
+from marea.model.errors import InputError, suggest
 from marea.model.units import plural
 from marea.protocol.requests import Reload, Settings
 from marea.server.switches import as_it_can_be_run
@@ -78,6 +78,8 @@ def _read(settings: Settings, last: Site | None) -> Site:
     if settings.cluster_file is not None:
         cluster = read_cluster(Path(settings.cluster_file), machine, remarks)
     backend = _backend(settings, cluster, last)
+    if backend not in (known := ("local", *SITES)):
+        raise InputError(f"there is no back end {backend[:60]!r}; {suggest(backend, known)}")
     if backend != "local":
         if cluster.nodes != (machine,) or cluster.partitions:
             remarks.append(
