@@ -116,7 +116,7 @@ def random_spec(draw):
     return spec(ranks, limit, malleable=malleable, exclusive=draw.random() < 0.1)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(28), 48, 98])  # those two lend cores of unlike watts
 def test_power_never_passes_the_cap_and_every_job_runs(seed):
     draw = random.Random(seed)
     cluster, specs = random_site(draw), [random_spec(draw) for _ in range(20)]

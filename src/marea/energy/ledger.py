@@ -52,6 +52,9 @@ class PowerLedger(NodeLedger):
         self._plan: PowerPlan | None = None
         self._frugal = self._lending = False
         self._alike = not np.ptp(self.states.core_watts) and not self.states.may_sleep.any()
+        makes = {(node.cores, node.core_watts, node.frequencies) for node in cluster.nodes}
+        self._lends_in_one_order = self.cap is not None and len(makes) > 1
+        """So that a smaller loan never draws more than the largest for which there is room."""
 
     # What the engine asks of a ledger that can hold jobs back.
 
@@ -247,7 +250,7 @@ class PowerLedger(NodeLedger):
         return room * (self.states.state == 0) if self._lending and self.states.down else room
 
     def _prefer(self, job: Job, able: Ints, room: Ints, wanted: int, free: Ints) -> Ints:
-        if self._frugal:
+        if self._frugal or (self._lending and self._lends_in_one_order):
             order = self.reserve_order()
             return order[np.isin(order, able)]
         order = super()._prefer(job, able, room, wanted, free)
