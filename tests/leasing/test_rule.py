@@ -43,7 +43,7 @@ def test_a_request_spans_the_jobs_sizes_and_is_first_for_a_whole_lease():
 def least_minutes(site, hours):
     """What the waiting request is changed to, one after another."""
     site.accept()
-    for _ in range(hours * 60):
+    for _ in range(round(hours * 60)):
         site.wait(MINUTE)
         site.poll()
     return [amend.min_time / MINUTE for amend in site.actions(notices.Amend)]
@@ -60,6 +60,15 @@ def test_a_request_for_growth_takes_any_gap_however_long_it_has_waited():
     site.submit(spec((1, 2), 10 * HOUR, malleable=True))
     site.grant("n1")
     assert least_minutes(site, 2) == [8]
+
+
+def test_a_request_that_is_first_in_line_holds_out_for_its_whole_length():
+    site = Site()
+    site.submit(spec(1, 10 * HOUR, malleable=True))
+    assert least_minutes(site, 0.1) == [8]
+    site.listed[site.last.tag] = replace(site.listed[site.last.tag], first_in_line=True)
+    site.poll()
+    assert site.actions(notices.Amend)[-1].min_time == 4 * HOUR
 
 
 def test_after_a_refusal_the_whole_length_is_not_insisted_on():

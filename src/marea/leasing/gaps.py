@@ -12,11 +12,12 @@ FIRST_CHANCE: Seconds = 4
 """In so long a site starts a request that it has room for."""
 
 
-def least_time(lease: Lease, now: Seconds) -> Seconds:
+def least_time(lease: Lease, now: Seconds, first_in_line: bool = False) -> Seconds:
     """It changes only by doubling, since each change is a call to the site."""
     ask, waited = lease.ask, now - lease.asked
     whole, least = max(ask.whole_time, ask.min_time), ask.min_time
-    if waited < FIRST_CHANCE:
+    # Gaps lie before the reservations of those who are ahead.
+    if waited < FIRST_CHANCE or first_in_line:
         return whole
     # Growth queues behind everybody, and so has no place to lose.
     while 2 * least <= waited and not ask.loan:

@@ -79,8 +79,7 @@ class Rules:
         partition = shape.partition.name
         suitable, room = self.suitable(shape, 1 if loan else least)
         longest, must_last = self.longest(partition), self.must_last(job.spec, job.cohort.demand)
-        # A loan that comes too late to be used holds up no job.
-        shortest = must_last + (0 if loan else _boot_time(longest))
+        shortest = must_last + _boot_time(longest)
         if can_go_on(job.spec):
             shortest = max(shortest, min(WORTHWHILE * self.margin(longest), seconds))
         shortest = min(math.ceil(shortest / MINUTE) * MINUTE, longest)

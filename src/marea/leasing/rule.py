@@ -149,9 +149,10 @@ class LeaseRule(Rule):
     def _haggle(self, plan: Plan, survey: Survey, now: Seconds) -> None:
         """Only just after a poll, while the id is known to be the lease's."""
         for lease in self.book.live():
-            seen, least = survey.leases.get(lease.tag), gaps.least_time(lease, now)
-            waits = seen and seen.state is lease.state is LeaseState.PENDING
-            if seen and waits and least != lease.least_time:
+            seen = survey.leases.get(lease.tag)
+            if not (seen and seen.state is lease.state is LeaseState.PENDING):
+                continue
+            if (least := gaps.least_time(lease, now, seen.first_in_line)) != lease.least_time:
                 lease.least_time = least
                 plan.command(notices.Amend(lease.tag, seen.id, least))
 

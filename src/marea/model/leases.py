@@ -121,6 +121,8 @@ class Sighting(Struct, frozen=True):
     """While it is pending, the site's estimate."""
     end: Seconds | None = None
     reason: str | None = None
+    first_in_line: bool = False
+    """It waits for nodes, and behind no other job."""
 
 
 class Rival(Struct, frozen=True):

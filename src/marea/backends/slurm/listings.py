@@ -133,7 +133,8 @@ def _sighting(job: dict[str, str], state: LeaseState | None) -> Sighting:
     reason = job["r"] if state is LeaseState.PENDING else job["T"]
     plain = state is LeaseState.RUNNING or reason == "None"
     start, end = _count(job["S"]) or None, _count(job["e"]) or None
-    return Sighting(job["A"], state, nodes, start, end, None if plain else reason)
+    first = state is LeaseState.PENDING and reason == "Resources"
+    return Sighting(job["A"], state, nodes, start, end, None if plain else reason, first)
 
 
 def _rivals(jobs: list[dict[str, str]], cluster: Cluster) -> Iterator[Rival]:
