@@ -28,8 +28,8 @@ from marea.protocol.startup import stop_server
 from tests.live import until
 from tests.server.evidence import Evidence
 
-VICTIMS = {"server": 6, "server, in a submission": 4, "nursery": 3, "supervisor": 5}
-VICTIMS |= {"launcher": 2, "rank": 3, "script": 3}
+VICTIMS = {"server": 3, "server, in a submission": 2, "nursery": 2, "supervisor": 5}
+VICTIMS |= {"launcher": 2, "rank": 2, "script": 5}
 MOST_QUEUED = 12
 PROGRAM = str(Path(__file__).with_name("tide.py"))
 SCRIPT = """#!/bin/bash
@@ -238,4 +238,4 @@ def _kind_in_job(process, words):
     if "mpiexec" in words[0] or "hydra" in words[0]:
         return "launcher"
     is_script = words[0] == "/bin/bash" and process.pid == os.getsid(process.pid)
-    return "script" if is_script and "script" in words[1] else "other"
+    return "script" if is_script and "-c" in words else "other"

@@ -12,13 +12,14 @@ import marea
 steps, code = map(int, sys.argv[1:])
 comm = MPI.COMM_WORLD
 generation = comm.bcast(os.getpid())
-journal = os.open("journal", os.O_WRONLY | os.O_APPEND)
 
 
 def say(word, value=0):
     cpus = ",".join(map(str, os.sched_getaffinity(0)))
     line = f"{word} {os.environ['MAREA_JOB_ID']} {value} {generation} {comm.size} {cpus}\n"
+    journal = os.open("journal", os.O_WRONLY | os.O_APPEND)
     os.write(journal, line.encode())
+    os.close(journal)
 
 
 say("start" if comm.rank == 0 and not marea.resumed() else "beat")
