@@ -40,6 +40,7 @@ done
 say() { echo "$1 $MAREA_JOB_ID ${2:-0} $$ $SLURM_NTASKS $cpus" >> journal; }
 say start
 [ "$3" = daemon ] && { setsid sleep 600 & }
+while [ "$3" = gated ] && [ ! -e go ]; do sleep 0.05; say beat; done
 for ((beat = 0; beat < $1; beat++)); do sleep 0.05; say beat; done
 code=$(( ($2 + ${SLURM_ARRAY_TASK_ID:-0}) % 7 ))
 say exit $code

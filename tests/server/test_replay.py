@@ -1,0 +1,71 @@
+"""A new engine stands where the last one stood."""
+
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from marea.model.allocation import Share
+from marea.model.cluster import Cluster, Node, Partition
+from marea.model.job import Dependency, JobSpec, JobState, Kind, Request
+from marea.model.units import HOUR
+from marea.scheduling.actions import Resize, Start
+from marea.scheduling.events import Ended, Submitted
+from marea.server.job import Job, Run
+from marea.server.replay import rebuild_engine
+from marea.server.store import Store
+
+
+@pytest.fixture
+def rebuild(tmp_path):
+    with closing(Store(tmp_path / "queue.db")) as store:
+
+        def rebuild(cluster, jobs, now):
+            for job in jobs:
+                store.save(job)
+            active = {job.id: job for job in jobs if job.ended is None}
+            return rebuild_engine(cluster, active, store, (), None, now)
+
+        yield rebuild
+
+
+def job(number, spec=None, ranks=0, **fields):
+    run = Run(0.0, "all", HOUR, (Share("node", ranks, ranks),)) if ranks else None
+    return Job(number, number, 1, float(number), spec or JobSpec(), run=run, **fields)
+
+
+def test_a_job_ages_only_since_its_hold_or_its_dependency_let_it_go(rebuild):
+    after = JobSpec(dependencies=(Dependency("afterok", (1,)),))
+    jobs = [job(1, state=JobState.COMPLETED, ended=70.0), job(2, after), job(3, released=50.0)]
+    engine = rebuild(Cluster.of_cores(1), [*jobs, job(4)], 100.0)
+    assert [(one.id, one.since) for one in engine.queue] == [(4, 4.0), (3, 50.0), (2, 70.0)]
+
+
+def test_a_job_that_ended_unseen_teaches_its_true_run_time(rebuild):
+    spec = JobSpec(Request(time_limit=HOUR))
+    engine = rebuild(Cluster((Node("node", 1),)), [job(1, spec, ranks=1)], 10 * HOUR)
+    cohort = engine.jobs[1].cohort
+    engine.handle(Ended(1, JobState.COMPLETED, 60.0), 10 * HOUR)
+    (experience,) = (one for one in engine.policy.learners if one.name == "experience")
+    assert experience.prediction.of(cohort) == pytest.approx(60)
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"time_limit": 5 * HOUR},
+        {"partitions": ("renamed",)},
+        {"licenses": (("gone", 1),)},
+        {"excluded_nodes": ("sold",)},
+        {"features": (("dropped",),)},
+    ],
+    ids=lambda asked: next(iter(asked)),
+)
+def test_a_running_job_that_the_cluster_would_now_refuse_still_gives_up_its_loan(rebuild, asked):
+    cluster = Cluster((Node("node", 4),), (Partition("short", ("node",), max_time=2 * HOUR),))
+    running = job(1, JobSpec(replace(Request(1, 4, HOUR, Kind.MALLEABLE), **asked)), ranks=4)
+    running.run.resizable = True
+    engine = rebuild(cluster, [running], 10.0)
+    engine.handle(Submitted(2, JobSpec(Request(2, 2, HOUR))), 10.0)
+    actions = [action for action in engine.schedule(10.0) if isinstance(action, Resize | Start)]
+    assert [(type(action), action.job, action.ranks) for action in actions] == [(Resize, 1, 2)]
