@@ -41,4 +41,5 @@ def test_neighbours_that_sleep_together_are_one_shape():
 def test_a_page_opens_on_a_span_that_shows_the_running_jobs_from_their_start():
     lanes = Lanes()
     lanes.absorb([node("a", 2)], [trace(1, held(100, None, a=1))], 2000)
-    assert fitting_span(lanes, 2000) == 3600
+    assert fitting_span(lanes, 2000) == 45 * 60
+    assert fitting_span(lanes, 2000, present=3600) == 3600

@@ -78,7 +78,6 @@ def test_a_live_resize_is_drawn_while_the_reader_keeps_their_place(queue, dashbo
     page = tab(served, viewport={"width": 1280, "height": 500})
     shows(page, "#running .ranks", "2of 1–2")
     assert served.token not in page.url
-    page.get_by_role("button", name="5 min", exact=True).click()
     shows(page, "#running .speed", "step")
     shows(page, "#card-power", "120 Westimated")
     page.locator("#running tbody tr").click()

@@ -2,6 +2,7 @@ import asyncio
 import threading
 import time
 
+import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -36,7 +37,7 @@ def watched(monkeypatch, *answers):
     monkeypatch.setattr(module, "REST", 0)
     watch = Watch(server := Server(*answers))
     while server.answers:
-        asyncio.run(watch.refresh())
+        asyncio.run(watch.refresh(patience=120))
     return watch
 
 
@@ -56,7 +57,7 @@ def test_many_pages_share_one_poll(monkeypatch):
     watch = Watch(server := Server(overview(NOW)))
 
     async def pages():
-        await asyncio.gather(*(watch.refresh() for _ in range(50)))
+        await asyncio.gather(*(watch.refresh(patience=120) for _ in range(50)))
         await watch.refresh()
 
     asyncio.run(pages())
@@ -64,13 +65,13 @@ def test_many_pages_share_one_poll(monkeypatch):
 
 
 def test_a_server_that_hangs_is_called_silent_and_not_asked_again(monkeypatch):
-    monkeypatch.setattr(module, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(module, "SILENT_SECONDS", 0)
     released = threading.Event()
     watch = Watch(server := Server(lambda: released.wait() and overview(NOW)))
 
     async def look():
         for _ in range(3):
-            await watch.refresh()
+            await watch.refresh(patience=0.01)
             assert "not answering" in watch.trouble
         released.set()
         while watch.trouble:
@@ -85,6 +86,13 @@ def test_the_page_keeps_the_last_state_of_a_server_that_went_and_metrics_do_not(
     assert state(watch, View())["time"] == NOW
     assert "marea server start" in state(watch, View())["trouble"]
     assert scrape(watch) == {("marea_up",): 0}
+
+
+@pytest.mark.parametrize("span", [60, 86400])
+def test_the_time_without_a_server_is_a_gap_in_the_trends(monkeypatch, span):
+    now = time.time()
+    watch = watched(monkeypatch, overview(now - 1), NoServer(), NoServer(), overview(now + 5))
+    assert [point.waiting for point in watch.trends.points(now + 5, span)] == [0, None, 0]
 
 
 def test_the_history_of_a_new_server_is_read_anew(monkeypatch):

@@ -1,7 +1,6 @@
 """What the page draws of the lanes: a bounded number of shapes, however busy the cluster is."""
 
 import heapq
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +8,19 @@ from msgspec import Struct
 
 from marea.dashboard.lanes import Lanes, Stay
 from marea.model.job import JobId
-from marea.model.units import DAY, HOUR, MINUTE, Seconds
+from marea.model.units import HOUR, MINUTE, Seconds
 
-SPANS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY)
+SPANS = (
+    *(minutes * MINUTE for minutes in (1, 1.5, 2, 3, 4, 5, 7, 10, 15, 20, 30, 45, 60, 90)),
+    *(hours * HOUR for hours in (2, 3, 4, 6, 9, 12, 18, 24)),
+)
 MOST_BOXES = 3000
 MOST_SPELLS = 1000
-MOST_BANDS = 24
+MOST_BANDS = 20
 """Labels down the side. With more nodes than this, each stands for several."""
 SHADE_ROWS, SHADE_COLUMNS = 96, 120
 RECENT_STAYS = 100
-"""A page opens on a span that shows this many, and all that are open."""
+"""A fitting span shows this many, and all that are open."""
 NAME_LENGTH = 80
 
 
@@ -62,11 +64,14 @@ class Chart(Struct):
     """Rows of digits: how much of each cell, in ninths, is held by boxes that were left out."""
 
 
-def fitting_span(lanes: Lanes, now: Seconds) -> Seconds:
+def fitting_span(lanes: Lanes, now: Seconds, present: Seconds = 0) -> Seconds:
+    """The `present` one for as long as it fits at all, so that the chart does not jump about."""
     stays = lanes.stays
     starts = heapq.nlargest(RECENT_STAYS, (stay.start for stay in stays))
     starts += (stay.start for stay in stays if stay.end is None)
-    age = now - min(starts, default=now - SPANS[1])
+    age = now - min(starts, default=now)
+    if present / 3 <= age <= present:
+        return present or SPANS[0]
     return next((span for span in SPANS if span >= age), SPANS[-1])
 
 
@@ -117,7 +122,7 @@ def chart(
 
 
 def _bands(names: list[str], nodes: dict[str, range]) -> list[Band]:
-    size = 1 if len(names) <= MOST_BANDS else math.ceil(len(names) / (MOST_BANDS * 2 // 3))
+    size = 1 << ((len(names) - 1) // MOST_BANDS).bit_length() if names else 1
     groups = (names[at : at + size] for at in range(0, len(names), size))
     return [Band(g[0], g[-1], nodes[g[0]].start, nodes[g[-1]].stop) for g in groups]
 

@@ -1,11 +1,12 @@
 """The document that a page asks for every second. It is the page's alone, and no promise."""
 
+import time
 from collections import Counter
 
 from msgspec import Struct, structs
 
 from marea.dashboard import figures
-from marea.dashboard.chart import NAME_LENGTH, chart, fitting_span
+from marea.dashboard.chart import NAME_LENGTH, SPANS, chart, fitting_span
 from marea.dashboard.watch import Watch
 from marea.formats.values import fold_hosts
 from marea.model.job import JobId
@@ -22,7 +23,8 @@ class View(Struct, frozen=True):
     """What one page has chosen to look at."""
 
     span: Seconds = 0
-    """0 leaves it to the dashboard."""
+    fit: bool = True
+    """The dashboard may change the span."""
     first: str = ""
     last: str = ""
     job: JobId | None = None
@@ -32,18 +34,19 @@ def state(watch: Watch, view: View) -> dict[str, object]:
     if (seen := watch.seen) is None:
         return {"trouble": watch.trouble}
     status, trends = seen.status, watch.trends
-    span = view.span or fitting_span(watch.lanes, seen.time)
+    span = fitting_span(watch.lanes, seen.time, view.span) if view.fit else view.span or SPANS[0]
     shares, users = figures.user_shares(seen)
     reading = seen.power.reading
     return {
         "trouble": watch.trouble,
         "time": seen.time,
+        "age": time.time() - seen.time,
         "server": {
             "host": status.host,
             "policy": status.policy,
             "backend": status.backend,
             "started": status.started,
-            "warnings": status.warnings + (status.leasing.troubles if status.leasing else []),
+            "warnings": status.warnings,
         },
         "cores": figures.use(seen)._asdict(),
         "gpus": figures.use(seen, gpus=True)._asdict(),
@@ -67,6 +70,7 @@ def state(watch: Watch, view: View) -> dict[str, object]:
             "estimated": seen.power.estimated_watts,
             "cap": seen.power.cap_watts,
         },
+        "watched_since": trends.since,
         "trend": trends.points(seen.time, span),
         "chart": chart(watch.lanes, seen.time, span, view.first, view.last, view.job),
         "leasing": status.leasing and _leasing(status.leasing),
@@ -81,6 +85,7 @@ def _leasing(leasing: LeasingStatus) -> dict[str, object]:
     live_first = sorted(leasing.leases, key=lambda lease: (lease.ended is not None, -lease.asked))
     return {
         "nodes": sum(len(lease.nodes) for lease in leasing.leases if lease.ended is None),
+        "troubles": leasing.troubles,
         "max_nodes": leasing.max_nodes,
         "node_hours": leasing.node_hours,
         "max_node_hours": leasing.max_node_hours,

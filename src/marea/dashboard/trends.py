@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from marea.model.job import JobId
-from marea.model.units import DAY, HOUR, Seconds
+from marea.model.units import DAY, HOUR, MINUTE, Seconds
 from marea.protocol.survey import JobLine, MeterReading, Overview
 
 MOST_POINTS = 240
@@ -39,6 +39,7 @@ class Speeds:
 
 class Trends:
     def __init__(self) -> None:
+        self.since: Seconds | None = None
         self.measured_watts: float | None = None
         self.speeds: dict[JobId, Speeds] = {}
         self._reading: MeterReading | None = None
@@ -46,6 +47,7 @@ class Trends:
         self._coarse: deque[Sample] = deque(maxlen=DAY // COARSE_SECONDS)
 
     def absorb(self, seen: Overview) -> None:
+        self.since = self.since or seen.time
         self._read_meter(seen.power.reading, seen.time)
         power = self.measured_watts, seen.power.estimated_watts, seen.power.cap_watts
         self._add(Sample(seen.time, seen.status.pending_jobs, *power))
@@ -54,14 +56,16 @@ class Trends:
     def miss(self, now: Seconds) -> None:
         """The server did not answer, which leaves a gap in every line."""
         self._reading = self.measured_watts = None
-        self._add(Sample(now))
+        if self._fine and not _is_gap(self._fine[-1]):
+            self._fine.append(Sample(now))
+            self._coarse.append(Sample(now))
 
     def points(self, now: Seconds, span: Seconds) -> list[Sample]:
         """Means over slots of the clock, so that points stay as they are from poll to poll."""
         samples = self._fine if span <= HOUR else self._coarse
-        recent = (one for one in samples if one.time >= now - span - 2 * COARSE_SECONDS)
+        recent = (one for one in samples if one.time >= now - span - 2 * MINUTE)
         points = []
-        for _, slot in groupby(recent, lambda one: one.time * MOST_POINTS // span):
+        for _, slot in groupby(recent, lambda one: (one.time * MOST_POINTS // span, _is_gap(one))):
             columns = ([x for x in column if x is not None] for column in zip(*slot, strict=True))
             time, *figures = (round(fmean(known), 2) if known else None for known in columns)
             points.append(Sample(time or now, *figures))
@@ -69,7 +73,8 @@ class Trends:
 
     def _add(self, sample: Sample) -> None:
         self._fine.append(sample)
-        if not self._coarse or sample.time >= self._coarse[-1].time + COARSE_SECONDS:
+        last = self._coarse[-1] if self._coarse else None
+        if last is None or _is_gap(last) or sample.time >= last.time + COARSE_SECONDS:
             self._coarse.append(sample)
 
     def _read_meter(self, reading: MeterReading | None, now: Seconds) -> None:
@@ -93,3 +98,7 @@ class Trends:
             speeds.by_ranks[line.ranks or 0] = speeds.recent[-1]
         speeds.step, speeds.ranks = line.step, line.ranks
         return speeds
+
+
+def _is_gap(sample: Sample) -> bool:
+    return sample.waiting is None

@@ -12,7 +12,7 @@ from marea.dashboard.trends import COARSE_SECONDS, Trends
 from marea.model.errors import InputError
 from marea.protocol.client import Client, NoServer, ServerError, ServerGone
 from marea.protocol.records import Verdict
-from marea.protocol.requests import Request, Survey, Why
+from marea.protocol.requests import Survey, Why
 from marea.protocol.survey import Overview
 
 T = TypeVar("T")
@@ -21,10 +21,12 @@ POLL_SECONDS = 0.9
 """Just under a page's own second, so that each of its requests finds a poll due."""
 WHY_SECONDS = 2.0
 REST = 9
-"""After an answer, rest this many times as long as it took: a tenth of the server at most."""
-LONGEST_REST_SECONDS = 30.0
-PATIENCE_SECONDS = 5.0
-"""A page or a scraper waits this long for a poll, and then hears that the server is silent."""
+"""After an answer, rest this many times as long as it took: a tenth of the server's time."""
+LONGEST_REST_SECONDS = 60.0
+PATIENCE_SECONDS = 1.0
+"""A page waits this long for a poll, and is then given what the last one brought."""
+SILENT_SECONDS = 20.0
+"""A server that takes longer to answer is said not to."""
 LATE_SECONDS = 10.0
 """Polls overlap by this much, since a job's end is dated by its supervisor and arrives later."""
 MOST_EXPLAINED = 16
@@ -36,19 +38,22 @@ class Paced(Generic[T]):
 
     def __init__(self, ask: Callable[[], T], absorb: Callable[[Future[T]], None], every: float):
         self._ask, self._absorb, self._every = ask, absorb, every
-        self._due = 0.0
+        self._began = self._due = 0.0
         self._task: asyncio.Task[None] | None = None
 
-    async def refresh(self) -> bool:
-        """False if the server has yet to answer."""
+    @property
+    def unanswered_seconds(self) -> float:
+        return time.monotonic() - self._began if self._task else 0.0
+
+    async def refresh(self, patience: float = PATIENCE_SECONDS) -> None:
         if self._task is None and time.monotonic() >= self._due:
+            self._began = time.monotonic()
             self._task = asyncio.create_task(self._put())
-        if task := self._task:
-            await asyncio.wait([task], timeout=PATIENCE_SECONDS)
-        return task is None or task.done()
+        if self._task:
+            await asyncio.wait([self._task], timeout=patience)
 
     async def _put(self) -> None:
-        began, answer = time.monotonic(), Future[T]()
+        began, answer = self._began, Future[T]()
 
         def ask() -> None:
             try:
@@ -78,9 +83,10 @@ class Watch:
         self._poll = Paced(self._survey, self._absorb, POLL_SECONDS)
         self._whys: dict[str, tuple[Paced[Verdict], list[str]]] = {}
 
-    async def refresh(self) -> None:
-        if not await self._poll.refresh():
-            self.trouble = "The server is not answering."
+    async def refresh(self, patience: float = PATIENCE_SECONDS) -> None:
+        await self._poll.refresh(patience)
+        if self._poll.unanswered_seconds > SILENT_SECONDS:
+            self._miss("The server is not answering.")
 
     async def keep_up(self) -> None:
         """Poll now and then though nobody looks, so that the trends have no holes."""
@@ -108,8 +114,7 @@ class Watch:
             except (InputError, ServerError, OSError) as error:
                 sentences[:] = [_sentence(error)]
 
-        request: Request = Why(job)
-        return Paced(lambda: self._client.ask(request, Verdict), absorb, WHY_SECONDS), sentences
+        return Paced(lambda: self._client.ask(Why(job), Verdict), absorb, WHY_SECONDS), sentences
 
     def _survey(self) -> Overview:
         def ask(since: float) -> Overview:
@@ -128,8 +133,7 @@ class Watch:
         try:
             seen = answer.result()
         except (InputError, ServerError, OSError) as error:
-            self.trouble = _sentence(error)
-            self.trends.miss(time.time())
+            self._miss(_sentence(error))
             return
         missed = seen.traced_since > (self.seen.time if self.seen else self._since)
         if self._is_new(seen):
@@ -140,6 +144,10 @@ class Watch:
         self.trends.absorb(seen)
         seen.traces = []
         self.seen, self.trouble = seen, None
+
+    def _miss(self, trouble: str) -> None:
+        self.trouble = trouble
+        self.trends.miss(time.time())
 
 
 def _sentence(error: Exception) -> str:

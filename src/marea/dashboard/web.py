@@ -37,6 +37,8 @@ HOSTS = (ADDRESS, "localhost", "[::1]")
 """With any port, since ssh may forward from another. Other names could be a rebound site's."""
 MOST_REQUEST_BYTES = 16_384
 IDLE_SECONDS = 30
+SCRAPE_PATIENCE_SECONDS = 8.0
+"""Prometheus gives up after ten."""
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -126,7 +128,7 @@ class Explanation(Guarded):
 
 class Scrape(Guarded):
     async def get(self) -> None:
-        await self.watch.refresh()
+        await self.watch.refresh(SCRAPE_PATIENCE_SECONDS)
         self.send(CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self.settings["registry"]))
 
 

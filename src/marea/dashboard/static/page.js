@@ -7,10 +7,11 @@ import { duration, moment, plain } from "./words.js";
 
 const POLL_MILLISECONDS = 1000;
 const PATIENCE_MILLISECONDS = 20000;
-const SPANS = [60, 300, 900, 3600, 21600, 86400];
+const FRESH_SECONDS = 5; // A server with a very long queue is polled less often.
+const SPANS = { 0: "Fit", 60: "1 min", 600: "10 min", 3600: "1 h", 21600: "6 h", 86400: "24 h" };
 const BACKENDS = { local: "on one machine", slurm: "on nodes leased from Slurm", allocation: "inside a Slurm job" };
 
-const view = { span: Number(sessionStorage.span ?? 0), first: "", last: "" };
+const view = { span: Number(sessionStorage.span ?? 0), fit: !Number(sessionStorage.span), first: "", last: "" };
 let state = null;
 let chosen = null;
 let trouble = null;
@@ -58,9 +59,9 @@ async function explain(job) {
 function lock() {
   sessionStorage.removeItem("token");
   state = chosen = null;
-  for (const part of ["main", "#trouble", "#absent", "#detail", "#pause"]) $(part).hidden = true;
+  for (const part of ["main", "#trouble", "#absent", "#detail", "#pause", "#warned"]) $(part).hidden = true;
   $("#lock").hidden = false;
-  pulse("Locked", "");
+  pulse("Locked");
 }
 
 function unlock(token) {
@@ -76,14 +77,18 @@ function takeToken() {
   unlock(token);
 }
 
-function pulse(words, kind) {
+function pulse(words, kind = "") {
   fill($("#pulse"), words);
   $("#pulse").className = kind;
 }
 
 function show() {
   if (!$("#lock").hidden) return;
-  pulse(...(trouble ? ["Not live", "down"] : paused ? ["Paused", ""] : ["Live", "live"]));
+  if (trouble) pulse("Not live", "down");
+  else if (paused) pulse("Paused");
+  else if (!state) pulse("Connecting");
+  else if (state.age > FRESH_SECONDS) pulse(`${duration(state.age)} ago`);
+  else pulse("Live", "live");
   $("#trouble").hidden = !trouble;
   fill($("#trouble"), sentence(plain(trouble ?? "")), state && ` Below is the state at ${moment(state.time)}.`);
   $("#absent").hidden = state !== null;
@@ -93,7 +98,8 @@ function show() {
   $("main").classList.toggle("stale", Boolean(trouble));
   document.title = `marea on ${plain(server.host)}`;
   fill($("#about"), plain(`${server.policy} policy, ${BACKENDS[server.backend] ?? server.backend}`));
-  fill($("#spans"), SPANS.map((span) => h("button", { "data-span": span, "aria-pressed": span === view.span }, span === 86400 ? "24 h" : duration(span))));
+  fill($("#spans"), Object.entries(SPANS).map(([span, words]) =>
+    h("button", { "data-span": span, "aria-pressed": Number(span) === (view.fit ? 0 : view.span) }, words)));
   $("#all-nodes").hidden = !chart.zoomed;
   $("#no-jobs").hidden = chart.boxes.length > 0;
   const invitation = state.waiting_jobs || chart.zoomed ? "" : " Try `marea submit -n 1-4 --malleable -- python heat.py`";
@@ -121,7 +127,7 @@ function chooseRow({ target }) {
 
 function look(change) {
   Object.assign(view, change);
-  sessionStorage.span = view.span;
+  sessionStorage.span = view.fit ? 0 : view.span;
   poll();
 }
 
@@ -146,7 +152,11 @@ on("#pause", "click", () => {
   $("#pause").setAttribute("aria-pressed", paused);
   poll();
 });
-on("#spans", "click", ({ target }) => target.dataset.span && look({ span: Number(target.dataset.span) }));
+on("#warned", "click", () => {
+  $("#warned").setAttribute("aria-expanded", $("#warned").getAttribute("aria-expanded") !== "true");
+  show();
+});
+on("#spans", "click", ({ target }) => target.dataset.span && look({ span: Number(target.dataset.span), fit: target.dataset.span === "0" }));
 on("#bands", "click", ({ target: { dataset } }) => dataset.first && look({ first: dataset.first, last: dataset.last }));
 on("#all-nodes", "click", () => look({ first: "", last: "" }));
 on("#find", "input", show);

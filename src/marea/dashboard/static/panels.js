@@ -33,14 +33,18 @@ export function showCards(state) {
   card("running", plural(state.running_jobs, "job"), elastic > 0 && `${all ? "" : "at least "}${count(elastic)} can be resized`);
   card("waiting", plural(state.waiting_jobs, "job"), state.oldest_submitted && `longest for ${duration(state.time - state.oldest_submitted)}`);
   const { grow = 0, shrink = 0, move = 0 } = resizes;
-  card("resizes", count(grow + shrink + move), grow && `${count(grow)} grew`, shrink && `${count(shrink)} shrank`, move && `${count(move)} moved`,
-    !(grow + shrink + move) && "since the server started");
+  card("resizes", count(grow + shrink + move), grow && `${count(grow)} grew`, shrink && `${count(shrink)} shrank`, move && `${count(move)} moved`);
   const cap = power.cap !== null && `cap ${watts(power.cap)}`;
   if (power.measured !== null) card("power", watts(power.measured), `${power.gpus_only ? "GPUs alone, " : ""}measured by ${power.meters.join(" and ")}`, cap);
   else if (power.estimated !== null) card("power", watts(power.estimated), "estimated", cap);
   else card("power", "unknown", power.meters.length ? "waiting for the meter" : "no meter, no idle_watts");
   fill($("#node-states"), Object.entries(state.nodes).sort().map(([name, nodes]) => `${count(nodes)} ${name}`).join(" · "));
-  fill($("#warnings"), state.server.warnings.map((warning) => h("li", null, sentence(plain(warning)))));
+  // The server's own warnings never change, and so stay folded away; a lease's trouble is news.
+  const { warnings } = state.server;
+  const unfolded = $("#warned").getAttribute("aria-expanded") === "true";
+  $("#warned").hidden = !warnings.length;
+  fill($("#warned"), plural(warnings.length, "warning"));
+  fill($("#warnings"), [...(state.leasing?.troubles ?? []), ...(unfolded ? warnings : [])].map((warning) => h("li", null, sentence(plain(warning)))));
 }
 
 function table(name, rows, note, empty) {
@@ -62,8 +66,14 @@ function spark(speeds = []) {
   return h("svg", { class: "spark", viewBox: "0 0 52 16", "aria-hidden": true }, h("polyline", { points: points.join(" ") }));
 }
 
+function progress(job, now) {
+  const done = job.step / job.total_steps;
+  if (job.total_steps) return [bar(done), quiet(job.seconds_left === null ? percent(done) : `~${roughly(job.seconds_left)} left`)];
+  if (job.step !== null) return quiet(`step ${count(job.step)}`);
+  return quiet(job.time_limit ? `limit in ${roughly(job.started + job.time_limit - now)}` : UNKNOWN);
+}
+
 function runningRow(job, state, chosen) {
-  const done = job.total_steps && job.step / job.total_steps;
   const limit = job.time_limit ? `of a limit of ${duration(job.time_limit)}` : "no time limit";
   return jobRow(job, chosen,
     cell("", h("i", { class: "swatch", style: { background: colour(job.label) } }), quiet(job.label), text(job.name)),
@@ -71,7 +81,7 @@ function runningRow(job, state, chosen) {
     cell("ranks", h("b", null, count(job.ranks)),
       job.resizing_to !== null ? h("span", { class: "changing" }, `→ ${count(job.resizing_to)}`) : resizable(job) && quiet(`of ${range(job.min_ranks, job.max_ranks)}`)),
     job.step_seconds ? cell("speed", spark(state.speeds[job.id]), h("span", null, speed(1 / job.step_seconds))) : cell("speed", quiet(UNKNOWN)),
-    cell("wide", job.total_steps ? [bar(done), quiet(job.seconds_left === null ? percent(done) : `~${roughly(job.seconds_left)} left`)] : quiet(job.step === null ? UNKNOWN : `step ${count(job.step)}`)),
+    cell("wide", progress(job, state.time)),
     h("td", { class: "number wide", title: limit }, duration(state.time - job.started)));
 }
 
@@ -97,7 +107,7 @@ export function showTables(state, matches, chosen) {
     state.running.length < state.running_jobs && `${count(state.running.length)} of ${count(state.running_jobs)}: resizable and large jobs first, and your own`,
     state.running_jobs ? none : "No job is running.");
   const listed = state.waiting.reduce((sum, job) => sum + 1 + job.followers, 0);
-  const reasons = state.reasons.map(([reason, jobs]) => `${count(jobs)} ${plain(reason)}`);
+  const reasons = state.reasons.map(([reason, jobs]) => `${plain(reason)}: ${count(jobs)}`);
   table("waiting", found(state.waiting).map((job) => waitingRow(job, state, chosen)),
     [...reasons, ...(listed < state.waiting_jobs ? ["listed: the first, and your own"] : [])].join(" · "),
     state.waiting_jobs ? none : "No job is waiting.");

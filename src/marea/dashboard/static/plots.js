@@ -1,7 +1,7 @@
 // The lanes, the strips under them and their common axis, on canvases.
 
 import { $, fill, h } from "./dom.js";
-import { clock, colour, count, duration, moment, plain, plural, watts } from "./words.js";
+import { clock, colour, count, duration, hosts, moment, plain, plural, watts } from "./words.js";
 
 const TICKS = [5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 const FONT = "system-ui, sans-serif";
@@ -9,6 +9,8 @@ const LABEL_INK = "#14202c";
 
 let drawn = null;
 const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+
+const scratch = (width, height) => Object.assign(document.createElement("canvas"), { width, height });
 
 function surface(selector, { time, chart }) {
   const canvas = $(`${selector} canvas`);
@@ -45,7 +47,7 @@ function drawBands({ bands, zoomed }) {
   $("#nodes").classList.toggle("grouped", bands.some(([first, last]) => first !== last || first.length > 10));
   $("#lanes").classList.toggle("few", lanes <= 4 && !zoomed);
   fill($("#bands"), bands.map(([first, last, low, high]) => {
-    const name = plain(first === last ? first : `${first}–${last}`);
+    const name = hosts(first, last);
     const roomy = ((high - low) / lanes) * $("#lanes").clientHeight >= 9;
     const title = `${name}: ${plural(high - low, "core")}`;
     const attributes = { title, "data-first": first, "data-last": last, style: { flexGrow: high - low } };
@@ -67,7 +69,7 @@ function drawLanes(state, stands) {
   pen.fillRect(0, 0, width, height);
   drawShade(pen, chart.shade, width, height);
   const outages = chart.outages.map(([name, start, end, low, high]) => ({ name, start, end, rect: place(start, end, low, high) }));
-  pen.fillStyle = hatching(pen);
+  if (outages.length) pen.fillStyle = hatching(pen);
   for (const { rect } of outages) pen.fillRect(...rect);
 
   const boxes = chart.boxes.map(([job, start, end, low, high, ranks, before]) => ({ job, start, end, ranks, before, rect: place(start, end, low, high) }));
@@ -88,7 +90,7 @@ function drawLanes(state, stands) {
   }
   pen.globalAlpha = 0.45;
   pen.fillStyle = theme("panel");
-  for (const [, , low] of chart.bands.slice(1)) pen.fillRect(0, snap(y(low)), width, 1);
+  for (const [first, last, low] of chart.bands.slice(1)) pen.fillRect(0, snap(y(low)), first === last ? width : 8, 1);
 
   pen.fillStyle = LABEL_INK;
   let marks = 0;
@@ -110,7 +112,7 @@ function drawLanes(state, stands) {
 
 function drawShade(pen, shade, width, height) {
   if (!shade.length) return;
-  const cells = new OffscreenCanvas(shade[0].length, shade.length);
+  const cells = scratch(shade[0].length, shade.length);
   const small = cells.getContext("2d");
   small.fillStyle = theme("shade");
   shade.forEach((row, down) => [...row].forEach((digit, across) => {
@@ -121,7 +123,7 @@ function drawShade(pen, shade, width, height) {
 }
 
 function hatching(pen) {
-  const tile = new OffscreenCanvas(6, 6);
+  const tile = scratch(6, 6);
   const small = tile.getContext("2d");
   small.fillStyle = theme("shade");
   small.globalAlpha = 0.6;
@@ -135,7 +137,10 @@ function drawMarks(pen, own) {
   for (const box of own) {
     if (box.before && box.rect[0] >= 0 && box.rect[3] > (tallest.get(box.start)?.rect[3] ?? 10)) tallest.set(box.start, box);
   }
-  pen.font = `600 11px ${FONT}`;
+  pen.globalAlpha = 0.3;
+  for (const { rect } of tallest.values()) if (rect[2] > 3) pen.fillRect(rect[0], rect[1], 1, Math.min(rect[3], 20));
+  pen.globalAlpha = 1;
+  pen.font = `11px ${FONT}`;
   const marked = new Set();
   for (const box of tallest.values()) {
     const [left, upper, wide, high] = box.rect;
@@ -153,9 +158,9 @@ function drawName(pen, own, [label, name], marked) {
   const room = (box) => (box.rect[3] < 12 ? 0 : box.rect[2] - indent(box) - 4);
   const box = own.reduce((best, one) => (room(one) * Math.sqrt(one.rect[3]) > room(best) * Math.sqrt(best.rect[3]) ? one : best));
   if (room(box) < 8) return;
-  pen.font = `12px ${FONT}`;
+  pen.font = `600 12px ${FONT}`;
   const whole = `${label} ${plain(name)}`;
-  const words = [whole, `${whole.slice(0, Math.max(room(box) / 7.5, label.length + 5))}…`, label].find((one) => pen.measureText(one).width <= room(box));
+  const words = [whole, `${whole.slice(0, Math.max(room(box) / 8.5, label.length + 5))}…`, label].find((one) => pen.measureText(one).width <= room(box));
   const [left, upper, , high] = box.rect;
   if (words) pen.fillText(words, left + indent(box), upper + Math.max(high / 2, marked.has(box) && high >= 34 ? 25 : 0) + 0.5);
 }
@@ -180,13 +185,13 @@ function drawStrip(selector, state, lines, write) {
   const y = (value) => height - 1 - (value / (most || 1)) * (height - 4);
   fill($(`${selector} small`), most > 0 && `to ${write(most)}`);
   // The background covers only the time that was watched: before it, nothing is known.
-  const watched = x(state.trend[0]?.[0]);
+  const watched = x(state.watched_since);
   pen.fillStyle = theme("idle");
   pen.fillRect(watched, 0, width, height);
   pen.font = `11px ${FONT}`;
   pen.fillStyle = theme("quiet");
   pen.textAlign = "right";
-  if (watched > 190) pen.fillText("before the dashboard started", watched - 8, height / 2);
+  if (watched > 110) pen.fillText("not yet watched", watched - 8, height / 2);
   pen.lineWidth = 1.5;
   for (const { column, ink, area, dash = [] } of lines) {
     pen.strokeStyle = pen.fillStyle = theme(ink);
@@ -229,7 +234,7 @@ export function pointedAt({ offsetX, offsetY }) {
   const found = drawn?.boxes.findLast(under) ?? drawn?.outages.find(under);
   if (!found) return null;
   const [first, last] = drawn.chart.bands.findLast(([, , low]) => drawn.y(low) <= offsetY) ?? drawn.chart.bands[0];
-  const where = plain(first === last ? first : `among ${first}–${last}`);
+  const where = (first === last ? "" : "among ") + hosts(first, last);
   const when = `from ${moment(found.start)}, ${duration((found.end ?? drawn.time) - found.start)}${found.end ? "" : " so far"}`;
   if (found.name) return { words: `${where}: ${found.name}\n${when}` };
   const [label, name, user] = drawn.chart.jobs[found.job];

@@ -12,6 +12,12 @@ const figure = (number) => number.toLocaleString("en", { maximumSignificantDigit
 export const plain = (text) =>
   text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
 
+/** `cn01–16`, or both names in full if they differ in more than their numbers. */
+export function hosts(first, last) {
+  const [stem, lastStem] = [first, last].map((name) => name.replace(/\d+$/, ""));
+  return plain(first === last ? first : `${first}–${stem === lastStem ? last.slice(stem.length) : last}`);
+}
+
 export function duration(seconds) {
   const whole = Math.max(0, Math.round(seconds));
   const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
