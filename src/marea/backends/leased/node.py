@@ -20,6 +20,9 @@ from marea.protocol.supervisor import Placement
 class NodeBackend(LocalBackend):
     """Only the server sees all the jobs on a node, so it names their cores and GPUs."""
 
+    _expects_jobs = False
+    """Most nodes of a lease are no job's first, and the lease waits for the slowest keeper."""
+
     def __init__(self, home: Path) -> None:
         super().__init__(home, Cluster(nodes=()))
         self._given: dict[JobId, Placement] = {}

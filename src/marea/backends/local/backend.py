@@ -82,6 +82,8 @@ class _Job:
 
 
 class LocalBackend:
+    _expects_jobs = True
+
     def __init__(self, home: Path, cluster: Cluster, cgroup: Cgroup | None = None) -> None:
         """With `cgroup`, each job gets one of its own in it."""
         self._home = home.absolute()
@@ -124,7 +126,8 @@ class LocalBackend:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         for job in jobs:
             self._follow(job)
-        await self._nursery.warm()
+        if self._expects_jobs:
+            await self._nursery.warm()
         if greetings := [asyncio.create_task(job.greeted.wait()) for job in jobs]:
             for late in (await asyncio.wait(greetings, timeout=GREETING_SECONDS))[1]:
                 late.cancel()

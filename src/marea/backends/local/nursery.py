@@ -13,11 +13,14 @@ from marea.backends.folder import JobFolder
 
 class Nursery:
     def __init__(self, log: Path) -> None:
+        """Its process starts when it is first needed."""
         self._log = log
-        self._spawn()
+        self._process: subprocess.Popen[bytes] | None = None
 
     async def warm(self) -> None:
         """Wait until it has loaded, so that the first job starts as fast as any."""
+        if self._process is None:
+            self._spawn()
         self._requests.setblocking(False)
         with suppress(ConnectionError):
             await asyncio.get_running_loop().sock_recv(self._requests, 1)
@@ -33,6 +36,8 @@ class Nursery:
 
     def _ask(self, words: str, descriptors: list[int]) -> None:
         request = [os.fsencode(words)], descriptors
+        if self._process is None:
+            self._spawn()
         try:
             socket.send_fds(self._requests, *request)
         except ConnectionError:
@@ -44,9 +49,10 @@ class Nursery:
 
     def close(self) -> None:
         """It forks what it was asked for, and exits; its supervisors go on."""
-        self._requests.shutdown(socket.SHUT_WR)
-        self._process.wait()
-        self._requests.close()
+        if self._process:
+            self._requests.shutdown(socket.SHUT_WR)
+            self._process.wait()
+            self._requests.close()
 
     def _spawn(self) -> None:
         self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
