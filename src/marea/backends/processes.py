@@ -6,6 +6,7 @@ mark: its soft RLIMIT_LOCKS. Linux ignores that limit, and it survives `setsid` 
 """
 
 import os
+import re
 import resource
 import signal
 from collections.abc import Iterable
@@ -40,6 +41,12 @@ def mark_of(pid: int) -> int | None:
         return None
 
 
+def _anyones_mark(pid: int) -> int | None:
+    """Slower, but in a container even root may lack the right to ask for another user's limits."""
+    found = re.search(rb"^Max file locks +(\d+)", _read(pid, "limits"), re.MULTILINE)
+    return int(found[1]) if found else None
+
+
 def descendants(pid: int) -> list[int]:
     """Parents come before their children."""
     if not _KERNEL_LISTS_CHILDREN:
@@ -65,7 +72,8 @@ def orphans(job_mark: int, uid: int | None = None) -> list[int]:
 
     Anyone can bear a mark, so with `uid` only that user's processes count.
     """
-    marked = [pid for pid in psutil.pids() if 0 <= (mark_of(pid) or 0) - job_mark < SERIALS]
+    read = mark_of if uid is None else _anyones_mark
+    marked = [pid for pid in psutil.pids() if 0 <= (read(pid) or 0) - job_mark < SERIALS]
     found = {member for pid in marked for member in (pid, *descendants(pid))}
     # A server that the job itself started bears its mark.
     return [pid for pid in found - {os.getpid()} if is_alive(pid) and _is_of(pid, uid)]

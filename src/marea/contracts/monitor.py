@@ -69,7 +69,8 @@ class Monitor(Learner):
         self.stops: dict[JobId, int] = {}
         """How often each has been pre-empted."""
         self._planned, self._cost = planned, cost
-        self._costs: dict[Mechanism, Seconds] = {}
+        self._costs: dict[tuple[int | None, Mechanism], Seconds] = {}
+        """By owner, so that on a shared server no user's jobs speak for another's."""
 
     def observe(self, event: Event, job: Job, now: Seconds) -> None:
         if type(event) is Progressed:
@@ -78,7 +79,7 @@ class Monitor(Learner):
         elif type(event) is Resized:
             contract = self.contracts.setdefault(job.id, Contract(now))
             contract.cost = event.pause + event.preparation
-            self._costs[job.spec.request.resize_by] = contract.cost
+            self._costs[job.spec.uid, job.spec.request.resize_by] = contract.cost
             contract.steps, contract.heard = [], now
             self._promise(contract, None, "steps")
         elif type(event) is Ended:
@@ -109,7 +110,7 @@ class Monitor(Learner):
         contract, mechanism = self.contracts.get(job.id), job.spec.request.resize_by
         if contract and contract.cost is not None:
             return contract.cost
-        known = self._costs.get(mechanism, self._cost)
+        known = self._costs.get((job.spec.uid, mechanism), self._cost)
         if job.elastic and job.elastic.resize_seconds and mechanism is not Mechanism.SWAP:
             return job.elastic.resize_seconds
         return FIRST_COST if known is None else known

@@ -1,6 +1,7 @@
 """Addresses, as the protocol writes them."""
 
 import ipaddress
+import os
 import secrets
 import socket
 import struct
@@ -19,6 +20,9 @@ def connect(address: str) -> socket.socket:
     try:
         connection.settimeout(None)  # The program may have set a default.
         connection.connect("\0" + name[1:] if name.startswith("@") else name)
+        # Once its listener has gone, any user can take an abstract name.
+        if _credentials(connection)[1] != os.geteuid():
+            raise ConnectionRefusedError(f"{address} is another user's")
     except OSError:
         connection.close()
         raise
@@ -50,8 +54,11 @@ def hurried(connection: socket.socket) -> socket.socket:
 
 def peer_pid(connection: socket.socket) -> int:
     """0 over TCP."""
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return int(struct.unpack("3i", credentials)[0])
+    return _credentials(connection)[0]
+
+
+def _credentials(connection: socket.socket) -> tuple[int, ...]:
+    return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
 
 
 def _own_address(network: str) -> tuple[socket.AddressFamily, str]:

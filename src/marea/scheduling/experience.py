@@ -1,6 +1,7 @@
 """What a policy learns from the jobs that run: their run times, speeds and costs of resizing."""
 
 import math
+from statistics import median_low
 from typing import Any
 
 import msgspec
@@ -48,6 +49,8 @@ class Experience(Learner):
         """Of a resize, lately and for any job."""
         self.notice: Seconds = 0.0
         """How long before its pause a resize has lately had to be ordered."""
+        self._latest: dict[int | None, tuple[Seconds, Seconds]] = {}
+        """Those two by owner. On a shared server all go by the median, which no one user sets."""
         self._profiles: dict[str, Profile] = {}
 
     def pace(self, job: Job, now: Seconds) -> Pace:
@@ -58,7 +61,8 @@ class Experience(Learner):
         # The cluster may be smaller than the range, which says more of how the program scales.
         knee = PRIOR_KNEE * math.sqrt(options[0] * request.max_ranks)
         work = cohort.predicted or self.prediction.of(cohort)
-        pace = Pace(options[0], knee, work, self.cost, request.cores_per_rank, since=now)
+        cost = self._latest[job.spec.uid][0] if job.spec.uid in self._latest else self.cost
+        pace = Pace(options[0], knee, work, cost, request.cores_per_rank, since=now)
         state.pace = pace
         if job.spec.program and (profile := self._profiles.get(_key(job))):
             pace.steps, pace.cost, pace.guessed = dict(profile.steps), profile.cost, False
@@ -103,8 +107,10 @@ class Experience(Learner):
         assert job.spot
         # A new generation gets ready on the cores that the old one computes on.
         lost = event.preparation if event.hindrance is None else event.hindrance
-        self.cost = pace.cost = event.pause + lost
-        self.notice, pace.guessed = event.preparation and event.pause + event.preparation, False
+        pace.cost, pace.guessed = event.pause + lost, False
+        notice = event.preparation and event.pause + event.preparation
+        self._latest[job.spec.uid] = pace.cost, notice
+        self.cost, self.notice = map(median_low, zip(*self._latest.values(), strict=True))
         if state.next.ranks < job.spot.ranks:
             wasted = state.changed - pace.grown < SHORT_LOAN * pace.cost
             pace.rest = min(2 * pace.rest or 1, LONGEST_REST) if wasted else 0

@@ -75,9 +75,10 @@ class Saves:
     def tidy(self, state: JobState) -> None:
         if self._memory:
             shutil.rmtree(self._memory, ignore_errors=True)
-        useful = state is not JobState.COMPLETED and any(self.folder.rglob("step-*"))
-        if not self.settings.folder and not useful:
-            shutil.rmtree(self.folder, ignore_errors=True)
+        with suppress(OSError):
+            useful = state is not JobState.COMPLETED and any(self.folder.rglob("step-*"))
+            if not self.settings.folder and not useful:
+                shutil.rmtree(self.folder, ignore_errors=True)
 
     def ask(self, request: Checkpoint) -> None:
         if request.number > (self.asked.number if self.asked else self._answered):

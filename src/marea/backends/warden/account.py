@@ -141,6 +141,7 @@ class Account:
                 told.mechanism if told else resize.mechanism,
                 pause,
                 _within(told.preparation if told else 0.0, 0.0, age - (pause or 0.0)),
+                told.hindrance and _within(told.hindrance, 0.0, age) if told else None,
             )
         elif isinstance(outcome, Abandoned):
             outcome = replace(outcome, job=self._job, reason=outcome.reason[:MAX_TEXT])

@@ -41,6 +41,19 @@ static int open_unix(const char *name, bool listening)
                        listening);
 }
 
+/* Once its listener has gone, any user can take an abstract name. */
+static int if_own(int made)
+{
+    struct ucred peer;
+    socklen_t bytes = sizeof peer;
+    if (made < 0)
+        return -1;
+    if (getsockopt(made, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) == 0 && peer.uid == geteuid())
+        return made;
+    close(made);
+    return errno = ECONNREFUSED, -1;
+}
+
 void mra_hurry(int socket)
 {
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -53,7 +66,7 @@ int mra_dial(const char *address)
     const char *port = strrchr(address, ':');
     int made = -1;
     if (strncmp(address, "unix:", 5) == 0)
-        return open_unix(address + 5, false);
+        return if_own(open_unix(address + 5, false));
     if (strncmp(address, "tcp:", 4) != 0 || port < address + 4)
         return errno = EAFNOSUPPORT, -1;
     snprintf(host, sizeof host, "%.*s", (int)(port - address - 4), address + 4);
