@@ -135,6 +135,8 @@ def test_profile_runs_an_application_on_every_kind_that_can_take_it(queue):
         "4 cores, 100-300 W, at most 200 W": 2,
     }
     assert 10 <= profiles["small"]["watts"] <= 20
+    cores = {one.name: one.cores for one in queue.client.ask(ListNodes(), list[NodeRecord])}
+    assert (cores["b1"], cores["b2"]) == (4, 2)
 
 
 SWITCH = """#!/bin/sh

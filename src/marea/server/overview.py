@@ -16,7 +16,7 @@ from marea.server.queue import Queue
 
 
 def list_nodes(queue: Queue) -> list[NodeRecord]:
-    cluster = queue.site.cluster
+    cluster = queue.engine.cluster
     nodes = {
         node.name: NodeRecord(
             name=node.name,
