@@ -91,9 +91,7 @@ def test_only_nodes_that_were_ever_leased_have_lanes():
     lanes.absorb([node("a", 2), *site[1:]], [], 6)
     assert list(lanes.nodes) == ["a", "c"]
     assert lanes.stays[0].runs == [(2, 4)]
-    assert [(spell.node, spell.state, spell.end) for spell in lanes.spells] == [
-        ("c", "unleased", None)
-    ]
+    assert {spell.node: spell.end for spell in lanes.spells} == {"a": 6, "b": None, "c": None}
 
 
 def test_the_oldest_stays_are_forgotten_for_good_and_it_is_known_until_when(monkeypatch):

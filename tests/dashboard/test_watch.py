@@ -10,10 +10,12 @@ from marea.dashboard import watch as module
 from marea.dashboard.metrics import Metrics
 from marea.dashboard.state import View, state
 from marea.dashboard.watch import Watch
+from marea.model.leases import LeaseState
 from marea.protocol.client import NoServer
+from marea.protocol.lease_records import LeaseRecord, LeasingStatus
 from marea.protocol.records import ShareRecord
 from marea.protocol.survey import MeterReading, Power
-from tests.dashboard.records import held, overview, trace
+from tests.dashboard.records import held, node, overview, trace
 
 NOW = time.time()
 
@@ -119,6 +121,31 @@ def test_power_is_measured_between_two_readings_and_is_never_0_for_unknown(monke
     assert power(metered(0, 0, False), metered(10, 90, False)) == {"partly measured": 9}
     assert power(metered(0, 500), metered(10, 900), metered(20, 900)) == {}
     assert power(overview(NOW, power=Power(75, None, None))) == {"estimated": 75}
+
+
+def test_on_slurm_only_leased_nodes_count_and_live_leases_come_first(monkeypatch):
+    def lease(name, state, asked, ended):
+        fields = dict.fromkeys(LeaseRecord.__struct_fields__)
+        own = {"name": name, "state": state, "asked": asked, "ended": ended, "nodes": ("n1", "n2")}
+        return LeaseRecord(**fields | own)
+
+    leases = [lease("over", LeaseState.ENDED, 2, 3), lease("held", LeaseState.RUNNING, 1, None)]
+    leasing = LeasingStatus(
+        max_nodes=4,
+        max_node_hours=9,
+        node_hours=2,
+        may_shrink=True,
+        polls=0,
+        leases=leases,
+        troubles=[],
+    )
+    nodes = [node("n1", 4, "mixed", 1), node("n2", 4, "starting"), node("n3", 4, "unleased")]
+    watch = watched(monkeypatch, overview(NOW, leasing=leasing, nodes=nodes))
+    shown, figures = state(watch, View()), scrape(watch)
+    assert shown["cores"] == {"held": 1, "free": 3, "unavailable": 4}
+    rows = [(one["name"], one["nodes"]) for one in shown["leasing"]["leases"]]
+    assert rows == [("held", "n[1-2]"), ("over", "n[1-2]")]
+    assert (figures["marea_leases", "running"], figures["marea_lease_spent_seconds",]) == (1, 7200)
 
 
 def test_shares_are_of_the_whole_cluster_with_few_labels_that_stay_text(monkeypatch):

@@ -122,8 +122,8 @@ class Lanes:
             if down.get(name) != spell.state:
                 spell.end = now
                 self._spells.append(self._down.pop(name))
-        for name in down.keys() & self.nodes.keys():
-            self._down.setdefault(name, Spell(name, down[name], now))
+        for name in down.keys() - self._down.keys():
+            self._down[name] = Spell(name, down[name], now)
 
     def _begin(self, trace: Trace, held: Holding, before: Stay | None) -> None:
         masks = {}

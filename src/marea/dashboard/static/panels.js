@@ -37,7 +37,7 @@ export function showCards(state) {
   const cap = power.cap !== null && `cap ${watts(power.cap)}`;
   if (power.measured !== null) card("power", watts(power.measured), `${power.gpus_only ? "GPUs alone, " : ""}measured by ${power.meters.join(" and ")}`, cap);
   else if (power.estimated !== null) card("power", watts(power.estimated), "estimated", cap);
-  else card("power", "unknown", power.meters.length ? "waiting for the meter" : "no meter, no idle_watts");
+  else card("power", "unknown", power.meters.length ? "waiting for the meter" : "no meter or model");
   fill($("#node-states"), Object.entries(state.nodes).sort().map(([name, nodes]) => `${count(nodes)} ${name}`).join(" · "));
   // The server's own warnings never change, and so stay folded away; a lease's trouble is news.
   const { warnings } = state.server;
@@ -135,7 +135,7 @@ function showLeases(leasing) {
       cell("", lease.for_growth ? `${lease.state} (growth)` : lease.state),
       cell("", text(lease.nodes || `${range(lease.min_nodes, lease.max_nodes)} asked for`)),
       cell("", lease.started ? when(lease.started) : when(lease.expected_start, "~")), cell("", when(lease.ended ?? lease.expires)),
-      cell("number wide", lease.node_hours.toFixed(2)), cell("", text(lease.reason ?? "")))),
+      cell("number wide", lease.node_hours.toFixed(2)), cell("reason", text(lease.reason ?? "")))),
     `${count(leasing.nodes)} of at most ${plural(leasing.max_nodes, "node")} held · ${leasing.node_hours.toFixed(2)} of ${leasing.max_node_hours.toLocaleString("en")} node-hours spent`,
     "No lease is held. One is asked for when a job needs it.");
 }

@@ -32,7 +32,7 @@ export function drawPlots(state, stands) {
   drawAxis(state);
   const { shade, outages, bands, known_since } = state.chart;
   const legend = [
-    bands.some(([first, last]) => first !== last) ? "Click a group of nodes to look closer" : "Each node has a lane for each core",
+    bands.some(([first, last]) => first !== last) ? "Click a group of nodes to look closer" : "One lane for each core",
     marks && "▲ grew, ▼ shrank, ◆ moved or rebalanced",
     shade.length && "grey: jobs too many to draw singly",
     outages.length && `hatched: ${[...new Set(outages.map(([name]) => name))].sort().join(", ")}`,
@@ -183,7 +183,7 @@ function drawStrip(selector, state, lines, write) {
   const { pen, width, height, x } = surface(selector, state);
   const most = Math.max(0, ...lines.flatMap(({ column }) => state.trend.map((point) => point[column] ?? 0)));
   const y = (value) => height - 1 - (value / (most || 1)) * (height - 4);
-  fill($(`${selector} small`), most > 0 && `to ${write(most)}`);
+  fill($(`${selector} small`), most > 0 && `max ${write(most)}`);
   // The background covers only the time that was watched: before it, nothing is known.
   const watched = x(state.watched_since);
   pen.fillStyle = theme("idle");
@@ -191,7 +191,7 @@ function drawStrip(selector, state, lines, write) {
   pen.font = `11px ${FONT}`;
   pen.fillStyle = theme("quiet");
   pen.textAlign = "right";
-  if (watched > 110) pen.fillText("not yet watched", watched - 8, height / 2);
+  if (watched > 110) pen.fillText("not recorded", watched - 8, height / 2);
   pen.lineWidth = 1.5;
   for (const { column, ink, area, dash = [] } of lines) {
     pen.strokeStyle = pen.fillStyle = theme(ink);
