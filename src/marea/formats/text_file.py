@@ -23,7 +23,7 @@ def read_text(path: Path, name: str, limit: Bytes, if_binary: str = "") -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{name}, line {line}: this is not UTF-8; save it as UTF-8") from None
     if "\r" in text and "\n" not in text:
-        raise InputError(f"{name}, line 1: its lines end in CR alone; save it with Unix line ends")
+        text = text.replace("\r", "\n")
     if not text.strip():
         raise InputError(f"{name} is empty")
     return text

@@ -28,7 +28,9 @@ SIGN = re.compile(
 _METRIC = re.compile(r"energy ?(\w*) \[j\]( stat)?")
 _EVENT = re.compile(r"(?:pwr|rapl)_(\w+)_energy( stat)?")
 _RUNTIME = re.compile(r"(?:runtime \(rdtsc\)|rdtsc runtime) \[s\]( stat)?")
-_TIMELINE_HEADER = re.compile(r"#\s*GID\W", re.IGNORECASE)
+_TIMELINE_HEADER = re.compile(r'"?#\s*GID\W', re.IGNORECASE)
+_TIMELINE_ROW = re.compile(r"[0-9]{1,4}(?:([,;\t])(?: ?[0-9]{1,6}\1){2}|(?: [0-9]{1,6}){2} [0-9])")
+"""With spaces between its cells, a row must look more like one, or it is the program's output."""
 
 
 class _Region(Struct):
@@ -47,10 +49,12 @@ class Timeline:
         self._metrics: list[str] = []
 
     def feed(self, line: str, at: int) -> None:
+        line = line.replace('"', "")
         if _TIMELINE_HEADER.match(line):
-            self._metrics = [name.strip().lower() for name in re.split("[|,]", line)[4:]]
-        elif self._metrics and re.match(r"[0-9]{1,4}([, ][0-9]{1,6}){2}[, ][0-9]", line):
-            cells = re.split("[, ]", line.strip().rstrip(","))
+            self._metrics = [name.strip().lower() for name in re.split("[|,;\t]", line)[4:]]
+        elif self._metrics and (row := _TIMELINE_ROW.match(line)):
+            separator = row[1] or " "
+            cells = [cell.strip() for cell in line.strip().rstrip(separator).split(separator)]
             metrics, threads = int(cells[1]), int(cells[2])
             if len(cells) != 4 + metrics * threads:
                 raise cut_short(at)

@@ -5,6 +5,7 @@ A job's row covers its steps. Where it is blank, the numbered steps are added up
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from marea.formats.meters.reading import Part, Reading, UnknownEnergyError, cut_short, number, total
@@ -24,6 +25,12 @@ def parse(lines: list[str]) -> Reading:
     jobs: dict[str, list[Part]] = {}
     for part in read_rows(lines):
         jobs.setdefault(part.name.partition(".")[0], []).append(part)
+    repeated = [
+        name
+        for rows in jobs.values()
+        for name, count in Counter(row.name for row in rows).items()
+        if count > 1
+    ]
     parts = [part for rows in jobs.values() for part in _telling(rows)]
     unknown = sum(part.joules is None for part in parts)
     if unknown == len(parts):
@@ -31,6 +38,11 @@ def parse(lines: list[str]) -> Reading:
             "Slurm recorded no energy for these jobs; the site must set AcctGatherEnergyType"
         )
     notes = ["Slurm measures whole nodes, so this is right only for jobs that shared none."]
+    if repeated:
+        notes.append(
+            f"The id {repeated[0][:40]} has several rows, which are taken as runs of a requeued "
+            "job. If a spreadsheet has made numbers of the ids, a step may count twice."
+        )
     if unknown:
         notes.append(
             f"Left out, for want of a figure: {unknown:,} of {len(parts):,} jobs or steps."
@@ -51,7 +63,9 @@ def read_rows(lines: list[str]) -> Iterator[Part]:
         layout = FixedWidth(header, rule)
     else:
         separator = next((one for one in "|;\t" if one in header), ",")
-        layout = Separated(header.split(separator), separator, quoting=separator != "|")
+        layout = Separated(
+            header.split(separator), separator, quoting=separator != "|" or '"' in header
+        )
     names = layout.names
     job = _column(names, "jobid", "jobidraw")
     energy = _column(names, "consumedenergyraw", "consumedenergy", "energy", "energyj")
@@ -75,7 +89,7 @@ def read_rows(lines: list[str]) -> Iterator[Part]:
         if len(cells) < len(names) or (narrow and at == len(lines)):
             raise cut_short(at)
         yield Part(
-            cells[job],
+            re.sub(r"^([0-9_]+),", r"\1.", cells[job]),  # a spreadsheet's decimal comma
             _joules(cells[energy], at),
             None if elapsed is None else _seconds(cells[elapsed], at),
             None if frequency is None else _gigahertz(cells[frequency]),

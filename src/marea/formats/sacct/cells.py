@@ -37,7 +37,8 @@ def is_step(row: Mapping[str, str]) -> bool:
     if "." in job or "." in row.get("jobidraw", ""):
         return True
     if job and not job.endswith("+"):
-        return False
+        # A spreadsheet turns the step 12.0 into 12, but every job has these two.
+        return row.get("partition") == row.get("timelimit") == ""
     # The id is absent or cut short, but sacct leaves these columns blank for steps alone.
     telling = [row[name] for name in ("user", "partition", "timelimit") if name in row]
     return not any(telling) if telling else row.get("jobname") in ("batch", "extern")

@@ -11,6 +11,7 @@ from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 
 _DESCRIPTIONS = {"nodename", "partitionname", "nodeset", "downnodes", "frontendname"}
+_OF_A_NODE = {"cpus", "realmemory", "sockets", "corespersocket", "threadspercore", "gres"}
 
 
 def read_slurm_conf(path: Path) -> tuple[Cluster, list[str]]:
@@ -19,6 +20,10 @@ def read_slurm_conf(path: Path) -> tuple[Cluster, list[str]]:
     for line in lines:
         if line.kind == "nodename" and "name" in line:
             raise line.error("name", "this line belongs to a gres.conf; give the slurm.conf")
+        if line.kind in _DESCRIPTIONS and not line.text(line.kind):
+            raise line.error(line.kind, "the name is missing; add it")
+        if line.kind in _OF_A_NODE:
+            raise line.error(line.kind, "it belongs on a NodeName line; end the line above with \\")
         if line.kind not in _DESCRIPTIONS:
             site.update(line)
     gres = path.with_name("gres.conf")

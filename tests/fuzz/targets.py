@@ -1,0 +1,225 @@
+"""Each reader, with what a user does next. Commands run in this process, in the current folder."""
+
+import gzip
+import json
+import tomllib
+import unicodedata
+import zlib
+from pathlib import Path
+from unittest import mock
+
+import msgspec
+import numpy as np
+from click.testing import CliRunner
+
+from marea.backends.leased.lessor import SiteError
+from marea.backends.slurm import listings
+from marea.backends.standins import options as launchers
+from marea.cli.main import main
+from marea.formats.site import read_site
+from marea.formats.submission import build_spec
+from marea.formats.swf import read_swf
+from marea.formats.values import fold_hosts
+from marea.model.application import Own
+from marea.model.cluster import Cluster
+from marea.model.errors import InputError
+from marea.model.leases import Terms
+from marea.planner.plugins import load
+from marea.policies.registry import build_policy
+from marea.protocol.requests import Submit
+from marea.runtime import checkpoint
+from marea.runtime.refusal import Refusal
+from marea.scheduling.engine import Engine
+from marea.scheduling.events import Submitted
+from marea.selection.answer import Answer
+from marea.selection.choose import answer
+from tests.fuzz import seeds
+from tests.fuzz.mutations import mutate_bytes
+
+NOW = 1_800_000_000.0
+POLICIES = ("elastic", "easy", "conservative", "throughput", "folding")
+
+
+def furnish():
+    """The files that stay as they are while another is mutated."""
+    write("site.toml", seeds.CLUSTER)
+    write("powered.toml", seeds.POWERED_CLUSTER)
+    write("jobs.toml", seeds.WORKLOAD)
+    write("more.conf", "SchedulerType=sched/backfill\n")
+    write("model.py", "def predict(*arguments, **more):\n    return 1.0\n")
+
+
+def write(name, text):
+    Path(name).write_bytes(text.encode(errors="surrogateescape"))
+    return name
+
+
+def obeyed(text):
+    """The characters of `text` on which a terminal would act."""
+    kinds = ("Cc", "Cf", "Zl", "Zp")
+    return {char for char in set(text) - {"\n"} if unicodedata.category(char) in kinds}
+
+
+def marea(*words):
+    done = CliRunner().invoke(main, words, catch_exceptions=False)
+    assert not obeyed(done.output), f"{words[0]} prints {obeyed(done.output)}"
+    if done.exit_code == 2:
+        raise InputError(done.stderr)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout) if "--json" in words else done.stdout
+
+
+def cluster(text, rng, name="cluster.txt"):
+    marea("cluster", write(name, text), *rng.choice(([], ["--json"])))
+    tomllib.loads(marea("cluster", name, "--toml"))
+    marea("simulate", "jobs.toml", "--cluster", name)
+
+
+def slurm_conf(text, rng):
+    write("gres.conf", seeds.GRES_CONF)
+    cluster(text, rng, "slurm.conf")
+
+
+def gres_conf(text, rng):
+    write("gres.conf", text)
+    cluster(seeds.SLURM_CONF, rng, "slurm.conf")
+
+
+def log(text, rng):
+    site = rng.choice(([], [], ["--cluster", "site.toml"], ["--cluster", "powered.toml"]))
+    outputs = ["--jobs-csv", "jobs.csv", "--swf", "out.swf", *rng.choice(([], ["--json"]))]
+    policy = ["--policy", rng.choice(POLICIES), "--malleable", rng.choice("01")]
+    marea("simulate", write("log.txt", text), *site, *policy, *outputs)
+    read_swf("out.swf")
+
+
+def report(text, rng):
+    marea("simulate", write("log.txt", text), "--cores", "8", "--report", "report.html")
+
+
+def compressed(text, rng):
+    data = gzip.compress(text.encode(errors="surrogateescape"), mtime=0)
+    Path("log.gz").write_bytes(data if text == seeds.SWF else mutate_bytes(data, rng))
+    marea("simulate", "log.gz")
+
+
+def study_options(text, rng):
+    marea("simulate", write("log.txt", seeds.SWF), *text.replace("\0", "").split(" "))
+
+
+def script(text, rng):
+    _submit({}, script=Path(write("job.sh", text)))
+
+
+def options(text, rng):
+    pairs = (line.removeprefix("--").partition("=") for line in text.split("\n"))
+    _submit({name: value or True for name, _, value in pairs}, command=["true"])
+
+
+def _submit(flags, **what):
+    spec, _ = build_spec(flags, **what, folder=Path.cwd(), environment={}, user="ana", now=NOW)
+    spec = msgspec.msgpack.decode(msgspec.msgpack.encode(Submit(spec)), type=Submit).spec
+    site, _ = read_site("site.toml")
+    engine = Engine(site, build_policy(site))
+    engine.handle(Submitted(1, msgspec.structs.replace(spec, dependencies=())), NOW)
+    engine.schedule(NOW)
+    engine.forecast(NOW)
+
+
+class _SearchHere:
+    """In place of the child, which would turn a crash into a message."""
+
+    def __init__(self, question, **_):
+        self._question = question
+
+    def wait(self):
+        model = self._question.application.model
+        try:
+            return answer(self._question, load(model) if isinstance(model, Own) else None)
+        except InputError as error:
+            return Answer(error=str(error))
+
+
+def application(text, rng, site="site.toml"):
+    with mock.patch("marea.planner.child.Search", _SearchHere):
+        marea("plan", write("app.toml", text), "--cluster", site, *rng.choice(([], ["--json"])))
+
+
+def grid(text, rng):
+    application(seeds.APPLICATION, rng, write("grid.toml", text))
+
+
+def measured_runs(text, rng):
+    write("runs.csv", text)
+    application('rows = 50\n[model]\nkind = "fitted"\nruns = "runs.csv"\n', rng)
+
+
+def meter(text, rng):
+    marea("energy", "read", write("meter.txt", text), *rng.choice(([], ["--json"])))
+
+
+def sinfo(text, rng):
+    listings.read_idle(text)
+    site = listings.cluster_of(text, Cluster(()), Terms())
+    fold_hosts(node.name for node in site.nodes)
+    Engine(site, build_policy(site)).schedule(NOW)
+
+
+def squeue(text, rng):
+    site = listings.cluster_of(seeds.SINFO, Cluster(()), Terms())
+    try:
+        listings.read_jobs(text, "~", 1000, "marea-", site)
+    except SiteError as error:
+        raise InputError(error) from None
+
+
+def launcher(text, rng):
+    words = text.split(" ")
+    launchers.parse("srun" if words[0] == "srun" else "mpiexec", words[1:], "")
+
+
+def checkpoint_index(text, rng):
+    """With its checksum made right, so that the damage is seen by what reads on."""
+    folder, body = Path("step-1"), text.encode(errors="surrogateescape")
+    header = msgspec.json.encode(checkpoint.Header(checkpoint.VERSION, zlib.crc32(body)))
+    folder.mkdir(exist_ok=True)
+    (folder / "rank-0").write_bytes(np.arange(8.0).tobytes())
+    (folder / "index").write_bytes(header + b"\n" + body)
+    try:
+        index = checkpoint.read_index(folder)
+        for rank, file in enumerate(index.files):
+            checkpoint.check_rank(folder, rank, file)
+    except Refusal as refusal:
+        raise InputError(refusal) from None
+
+
+_LOGS = [
+    *(seeds.SWF, seeds.SACCT, seeds.SACCT_CSV, seeds.SACCT_FIXED, seeds.SACCT_JSON),
+    *(seeds.BATSIM, seeds.HISTORY, seeds.WORKLOAD),
+]
+_METERS = [
+    *(seeds.POWERMETER, seeds.PERFCTR, seeds.TIMELINE),
+    *(seeds.PERF, seeds.NVIDIA, seeds.SLURM_ENERGY),
+]
+
+TARGETS = {
+    # name: the target, its seeds, and its number of inputs against the others'
+    "cluster": (cluster, [seeds.CLUSTER, seeds.POWERED_CLUSTER, seeds.LOADED_CLUSTER], 30),
+    "slurm.conf": (slurm_conf, [seeds.SLURM_CONF], 15),
+    "gres.conf": (gres_conf, [seeds.GRES_CONF], 3),
+    "condor": (cluster, [seeds.CONDOR], 10),
+    "log": (log, _LOGS, 60),
+    "report": (report, _LOGS, 1),
+    "gzip": (compressed, [seeds.SWF], 3),
+    "study-options": (study_options, [seeds.STUDY_OPTIONS], 5),
+    "script": (script, [seeds.SBATCH, seeds.PBS_PRO, seeds.TORQUE], 40),
+    "options": (options, seeds.OPTIONS, 40),
+    "application": (application, [seeds.APPLICATION, seeds.LU, seeds.FITTED, seeds.OWN], 12),
+    "grid": (grid, [seeds.CLUSTER], 4),
+    "runs": (measured_runs, [seeds.RUNS], 4),
+    "meter": (meter, _METERS, 60),
+    "sinfo": (sinfo, [seeds.SINFO], 10),
+    "squeue": (squeue, [seeds.SQUEUE], 10),
+    "launcher": (launcher, seeds.LAUNCHERS, 10),
+    "checkpoint": (checkpoint_index, [seeds.CHECKPOINT_INDEX], 10),
+}
