@@ -45,8 +45,8 @@ def test_limits_are_written_and_lifted_and_a_missing_controller_is_left_out(tmp_
     cgroup = tree(tmp_path, dict.fromkeys(LIMITS, "max\n"))
     cgroup.limit(GIB, (3, 1, 3), 99)
     assert limits(cgroup) == [str(GIB), "0", "1,3", "99"]
-    cgroup.limit(None, (), 99)
-    assert limits(cgroup) == ["max", "max", "", "99"]
+    cgroup.limit(None, (0,), 99)
+    assert limits(cgroup) == ["max", "max", "0", "99"]
     bare = tree(tmp_path / "bare", {})
     bare.limit(GIB, (0,), 1)
     assert not list(bare.path.iterdir())
@@ -67,7 +67,7 @@ def test_a_jobs_limits_cover_both_generations_and_then_the_new_one(tmp_path):
     failed = say.Exited(7, 0.0, JobState.FAILED, 137)
     warden._hear(say.Record(say.VERSION, 1, on(2), 1, outcome=done, end=failed))
     assert limits(cgroup) == [str(GIB + MEMORY_MARGIN), "0", "2", str(TASKS_PER_CORE)]
-    assert "too much memory, over its limit of 1" in warden._ending().reason
+    assert "lack of memory; its limit is 1" in warden._ending().reason
 
 
 @pytest.mark.parametrize("name", ["/", "/marea-there-is-none"])

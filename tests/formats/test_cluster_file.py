@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from marea.formats.cluster_file import read_cluster
+from marea.formats.cluster_writer import format_cluster
 from marea.model.cluster import (
     Account,
     Billing,
@@ -240,3 +241,11 @@ def test_the_university_has_48_ordinary_nodes_and_two_with_gpus():
 def test_the_cluster_in_the_manual_loads(read):
     blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "files.md").read_text(), re.DOTALL)
     assert read("\n".join(block for block in blocks if "[[jobs]]" not in block)).accounts
+
+
+def test_administrators_are_users_and_groups_and_are_written_back(read):
+    cluster = read(f'{NODES}[access]\nadministrators = ["ada", "@operators", "ada"]')
+    assert cluster.administrators == ("ada", "@operators")
+    assert read(format_cluster(cluster)) == cluster
+    with pytest.raises(InputError, match="line 5"):
+        read(f'{NODES}[access]\nadministrators = ["@"]')

@@ -305,6 +305,10 @@ def test_a_shell_is_its_users(alice):
     assert alice.marea("shell", "--", "id", "-un").endswith("alice\n")
 
 
+def test_the_doctor_finds_the_shared_server(alice):
+    assert "the shared server in /var/lib/marea answers" in alice.marea("doctor")
+
+
 def test_the_lighter_user_goes_first(machine, alice, bob):
     carol = machine.carol
     first = alice.submit("sleep 0.5; until [ -e go ]; do sleep 0.05; done", Request(2, 2))

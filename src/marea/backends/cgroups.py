@@ -54,7 +54,7 @@ class Cgroup:
         return tuple(name for name in CONTROLLERS if name in offered)
 
     def limit(self, memory: Bytes | None, cpus: Iterable[int], tasks: int) -> None:
-        """No `cpus` is all of them. Raises OSError."""
+        """Raises OSError."""
         self._write("memory.max", "max" if memory is None else str(memory))
         self._write("memory.swap.max", "max" if memory is None else "0")
         self._write("cpuset.cpus", ",".join(map(str, sorted(set(cpus)))))
@@ -82,7 +82,6 @@ class Cgroup:
             return ""
 
     def _write(self, name: str, text: str) -> None:
-        # With the newline, even an empty list reaches the kernel.
         if (self.path / name).exists():
             (self.path / name).write_text(f"{text}\n")
 

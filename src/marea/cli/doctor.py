@@ -57,7 +57,9 @@ def _examine(cluster_file: str | None, backend: str | None, wait: int) -> Iterat
     from marea.model.cluster import Cluster, Node
 
     home, cluster = Home.default(), Cluster(nodes=())
-    if Client(home).serving():
+    if home.shared:
+        backend = backend or "local"
+    elif Client(home).serving():
         status = Client(home).ask(GetStatus(), Status)
         cluster_file = cluster_file or status.settings.cluster_file
         backend = backend or status.backend
@@ -66,20 +68,27 @@ def _examine(cluster_file: str | None, backend: str | None, wait: int) -> Iterat
     if backend is None and allocation.is_inside():
         backend = "allocation"
     backend = backend or ("slurm" if cluster.leasing or login.is_login_node() else "local")
-    findings = [_check_home(home)]
+    findings = [_check_shared(home) if home.shared else _check_home(home)]
     if backend == "slurm":
         findings += checks.check_site(cluster)
     yield from findings
     if any(finding.verdict == "failed" for finding in findings):
         return
+    within = Path(tempfile.gettempdir()) if home.shared else home.folder
     if backend == "local":
         with tempfile.NamedTemporaryFile("w", suffix=".toml") as two_cores:
             print('[[nodes]]\nnames = "node"\ncores = 2', file=two_cores, flush=True)
-            yield from try_job(Settings(two_cores.name, backend=backend), home.folder, wait)
+            yield from try_job(Settings(two_cores.name, backend=backend), within, wait)
     elif wait:
-        yield from try_job(Settings(cluster_file, backend=backend), home.folder, wait)
+        yield from try_job(Settings(cluster_file, backend=backend), within, wait)
     else:
         yield Finding("Nodes", "unknown", "no trial job was run, so neither was MPI checked")
+
+
+def _check_shared(home: Home) -> Finding:
+    if Client(home).serving():
+        return Finding("Home", "ok", f"the shared server in {home.folder} answers")
+    return Finding("Home", "failed", home.absence)
 
 
 def _check_home(home: Home) -> Finding:

@@ -160,3 +160,16 @@ def test_each_resize_and_each_refusal_has_its_reason():
     bench.advance(30)
     bench.end(short)
     assert "lent cores, to run" in bench.why(long)
+
+
+def test_one_owners_slow_resize_is_no_guess_for_anothers_jobs():
+    bench = Bench(4, "elastic")
+    (experience,) = (one for one in bench.engine.policy.learners if one.name == "experience")
+    for uid, pause in ((1, 0.5), (2, 900.0)):
+        job = bench.stepping((1, 4), HOUR, uid=uid)
+        bench.send(events.Narrowed(job, 2, 2))
+        bench.commit(pause)
+        bench.end(job)
+    jobs = [bench.engine.jobs[bench.stepping((1, 2), HOUR, uid=uid)] for uid in (1, 2)]
+    assert [experience.pace(job, bench.now).cost for job in jobs] == [0.5, 900.0]
+    assert experience.cost == 0.5

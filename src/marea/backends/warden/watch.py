@@ -190,10 +190,8 @@ class Warden:
             end = Exited(self._charter.order.job, 0.0, state, None, reason)
         if end.state is JobState.FAILED and self._cgroup and self._cgroup.ran_out_of_memory():
             most = self._memory()
-            cure = (
-                f", over its limit of {format_bytes(most)}; ask for more with --mem" if most else ""
-            )
-            end = replace(end, reason=f"the kernel ended it for using too much memory{cure}")
+            cure = f"; its limit is {format_bytes(most)}, which --mem raises" if most else ""
+            end = replace(end, reason=f"the kernel ended it for lack of memory{cure}")
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return replace(end, time=time.time(), cpu_seconds=usage.ru_utime + usage.ru_stime)
 
@@ -264,7 +262,7 @@ class Warden:
         launch = self._charter.order.spec.launch
         if most and launch and launch.checkpoints.in_memory:
             most *= KEPT + 2  # The kernel counts those too, and the one that is being written.
-        cgroup.limit(most and most + MEMORY_MARGIN, cpus, tasks)
+        cgroup.limit(most and most + MEMORY_MARGIN, cpus or os.sched_getaffinity(0), tasks)
 
     def _memory(self) -> Bytes | None:
         record = self.account.record
