@@ -21,6 +21,8 @@ def prepare(home: Home, asked: bool) -> None:
     for code in (sys.executable, sys.prefix, sys.base_prefix, marea.__file__):
         _check_roots(Path(code), "run marea from")
         _check_open(Path(code), "install marea and its Python where all users can read them")
+    for folder in sys.path:
+        _check_roots(Path(folder).absolute(), "import from")
     _check_roots(home.folder, "keep its queue in")
     _check_open(home.folder.parent, "set MAREA_HOME to a folder that they can reach")
     os.umask(0o022)

@@ -1,5 +1,7 @@
 """A real warden, over a supervisor that does not do its duty. They need no other user."""
 
+import ctypes
+import os
 import socket
 import subprocess
 import sys
@@ -35,6 +37,7 @@ def supervise(charter, folder, control):
     time.sleep(600)
 
 watch.OVERDUE_SECONDS = 0.1
+watch.UNDEAD_SECONDS = float(sys.argv[3])
 folder = JobFolder(Path(sys.argv[1]))
 watch.watch(folder.read_charter(), folder, socket.socket(fileno=0), supervise)
 """
@@ -43,7 +46,7 @@ watch.watch(folder.read_charter(), folder, socket.socket(fileno=0), supervise)
 class Ward:
     """Its job has started a daemon, and its supervisor then runs the line `conduct`."""
 
-    def __init__(self, home, conduct, time_limit=None):
+    def __init__(self, home, conduct, time_limit=None, undead_seconds=600):
         (home / "scratch").mkdir()
         self.folder, allocation = JobFolder(home), (Share("node", 1, 1),)
         order = Order(7, 0, JobSpec(), allocation, time_limit, "all")
@@ -51,7 +54,7 @@ class Ward:
         self.folder.write_charter(Charter(say.VERSION, order, placement, str(home), 0, "boot"))
         with self.folder.listen() as control:
             self.server = self.folder.connect()
-            command = [sys.executable, "-c", WARDEN, home, conduct]
+            command = [sys.executable, "-c", WARDEN, home, conduct, str(undead_seconds)]
             self.warden = subprocess.Popen(command, stdin=control, stdout=subprocess.PIPE)
         self.daemon = int(self.warden.stdout.readline())
 
@@ -100,6 +103,19 @@ def test_an_end_is_told_only_when_no_process_is_left_and_with_the_time_really_us
     assert (told.pid, told.end.state) == (ward.warden.pid, "completed")
     assert told.end.cpu_seconds >= 0.09
     assert ward.end() == told.end
+
+
+def test_a_debugger_that_holds_on_to_a_killed_process_does_not_hold_the_job(tmp_path):
+    ward, seize = Ward(tmp_path, "pass", undead_seconds=0.5), 0x4206
+    if ctypes.CDLL(None).ptrace(seize, ward.daemon, None, None):
+        ward.send(say.Cancel())
+        ward.end()
+        pytest.skip("this user may not trace a process")
+    ward.send(say.Cancel())
+    ward.warden.communicate(timeout=60)
+    assert ward.folder.read_record().end.state == "cancelled"
+    assert os.WTERMSIG(os.waitpid(ward.daemon, 0)[1]) == 9
+    ward.server.close()
 
 
 def test_a_change_that_follows_hard_on_another_is_told_too(tmp_path):

@@ -46,6 +46,9 @@ OVERDUE_SECONDS = STOP_GRACE_SECONDS + 3
 QUIET_SECONDS = 0.05
 """Between two of the reports that a job can make at will."""
 KILL_SECONDS = 0.05
+UNDEAD_SECONDS = 30.0
+"""A debugger or a stuck file system can keep a killed process from going. It computes no more, so
+after this long its cores are given back all the same."""
 
 MEMORY_MARGIN = 128 * MIB
 """Above a job's limit, for its supervisor, which can say more of the cause than the kernel."""
@@ -158,7 +161,7 @@ class Warden:
                 or (self.account.time_limit, self._cancel_due) != (limit, cancel_due)
                 or (not unsaid and self.account.record != self._published)
             ),
-            None if min(due) == math.inf else min(due),
+            None if min(due) == math.inf else max(min(due), QUIET_SECONDS),
         )
         if self.account.record != self._published and self._may_send(Record):
             self._publish()
@@ -172,15 +175,16 @@ class Warden:
         return self._verdict is not None
 
     async def _kill_all(self) -> None:
-        uid, wait = self._charter.order.spec.uid, KILL_SECONDS
-        while self._any_left:
+        uid, left, since = self._charter.order.spec.uid, set[int](), time.monotonic()
+        while self._any_left and (waited := time.monotonic() - since) < UNDEAD_SECONDS:
             if self._cgroup:
                 self._cgroup.kill()
             # No other process can have taken a child's id, so one that became root is ended too.
             processes.send(processes.children(os.getpid()), signal.SIGKILL)
-            processes.kill_owned(processes.descendants(os.getpid()), uid)
-            await self._changes.until(lambda: not self._any_left, wait)
-            wait = min(1.5 * wait, 10)
+            processes.kill_owned(found := processes.descendants(os.getpid()), uid)
+            if not found or set(found) != left:
+                left, since = set(found), time.monotonic()
+            await self._changes.until(lambda: not self._any_left, KILL_SECONDS + waited / 2)
 
     def _ending(self) -> Exited:
         end = self.account.end
