@@ -7,6 +7,9 @@ from marea.model.errors import InputError
 from marea.scheduling.node_timeline import NodeTimeline
 from tests.scheduling.bench import Bench
 from tests.scheduling.random_jobs import random_cluster, random_spec
+from marea.scheduling.forecast import Forecast
+from tests.scheduling.life import Life
+from tests.scheduling.test_invariants import disturb, finish
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -23,3 +26,28 @@ def test_like_jobs_that_are_booked_as_one_expect_the_starts_that_each_would(seed
     together = bench.engine.forecast(0, limit)
     monkeypatch.setattr(NodeTimeline, "repeat", lambda *_: 0)
     assert together == bench.engine.forecast(0, limit)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", ["easy", "conservative", "elastic"])
+@pytest.mark.parametrize("seed", range(4))
+def test_anything_may_happen_between_the_steps_of_a_forecast(policy, seed):
+    rng = random.Random(f"{policy} {seed}")
+    bench = Life(random_cluster(rng), policy)
+    for _ in range(12):
+        with suppress(InputError):
+            for _ in range(4):
+                bench.queue(random_spec(rng, ranged=0.5))
+        bench.run_pass()
+        engine = bench.engine
+        waiting = [job for job in engine.queue if not job.enlarges]
+        steps = Forecast(engine, bench.now).outlooks(1000)
+        try:
+            while True:
+                next(steps)
+                disturb(bench, rng)
+                bench.run_pass()
+        except StopIteration as stop:
+            assert stop.value.keys() >= {job.id for job in waiting}
+    finish(bench)
+    assert not bench.engine.jobs

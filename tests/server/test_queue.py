@@ -1,6 +1,7 @@
 """The live queue in this process, with a back end that only takes notes."""
 
 import asyncio
+import inspect
 import sqlite3
 
 import pytest
@@ -54,6 +55,10 @@ class Bench:
     def do(self, function, *arguments):
         async def call():
             value = function(self.queue, *arguments)
+            if inspect.iscoroutine(value):
+                value = await value
+            if inspect.isasyncgen(value):
+                value = [item async for item in value]
             await asyncio.wait_for(self.queue.settled(), 60)
             return value
 
@@ -87,7 +92,7 @@ def test_an_array_is_named_whole_or_by_task_and_keeps_its_throttle(bench):
     bench.submit(hold=True)
     receipt = bench.submit(array=Array((3, 5, 9), throttle=2))
     assert (receipt.id, receipt.tasks, bench.running()) == (2, 3, ["2_3", "2_5"])
-    assert (find_ids(bench.queue, "2"), find_ids(bench.queue, "2_9")) == ([2, 3, 4], [4])
+    assert (find_ids(bench.queue, "2"), find_ids(bench.queue, "2_9")) == (range(2, 5), (4,))
     bench.boot()
     assert bench.show("2_9").reason == "array throttle"
 
@@ -217,7 +222,7 @@ def test_history_comes_in_pages_that_miss_no_job(bench, monkeypatch):
     pages = [bench.do(views.list_history, ListHistory())]
     while pages[-1].before:
         pages.append(bench.do(views.list_history, ListHistory(pages[-1].before)))
-    assert [[job.id for job in page.jobs] for page in pages] == [[5, 4], [3, 2], [1]]
+    assert [[job.id for job in page.jobs] for page in pages] == [[1, 2], [3, 4], [5]]
 
 
 def test_a_write_that_fails_within_a_request_ends_the_server_too(bench):

@@ -6,6 +6,7 @@ import pytest
 
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, JobState, Launch
+from marea.protocol.requests import ListHistory
 from marea.server import store as store_module
 from marea.server.database import Damaged
 from marea.server.job import Job
@@ -59,7 +60,7 @@ def test_history_is_filtered_and_newest_first(path):
         add(store)
 
         def ids(since=None, user=None, state=None, name=None):
-            return [job.id for job in store.ended(range(1, 9), since, user, state, name)]
+            return [job.id for job in store.ended(ListHistory(None, since, user, state, name))]
 
         assert ids() == ids(user="ana", name=SPEC.name) == [3, 2, 1]
         assert ids(since=6) == [3, 2]

@@ -1,27 +1,27 @@
 """Asking a server, and starting the user's own where none runs."""
 
+import contextlib
 import os
 import socket
 import struct
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 import msgspec
 
 from marea.model.errors import InputError
-from marea.model.units import format_bytes
 from marea.protocol.home import Home, socket_address
 from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import (
     HEADER,
-    MAX_REQUEST_BYTES,
     VERSION,
     ListHistory,
     Preview,
     Reply,
     Request,
     Submit,
+    check_length,
 )
 
 T = TypeVar("T")
@@ -122,7 +122,7 @@ class Client:
                     time.sleep(RECONNECT_SECONDS)
 
     def history(self, request: ListHistory) -> Iterator[JobRecord]:
-        """Newest first, a page at a time, so that the server attends to others in between."""
+        """The last to end comes first. Pages are asked for only as they are needed."""
         while True:
             page = self.ask(request, HistoryPage)
             yield from page.jobs
@@ -163,24 +163,38 @@ class Client:
         body = _encode(request)
         confiding = isinstance(request, Submit | Preview)
         with self._connect(confiding) as connection, connection.makefile("rb") as stream:
-            try:
+            # A server may refuse before it has read all, and its reason can still be read.
+            with contextlib.suppress(ConnectionError):
                 connection.sendall(HEADER.pack(VERSION, len(body)) + body)
-                version, length = HEADER.unpack(stream.read(HEADER.size))
-                reply = stream.read(length)
-            except (ConnectionError, struct.error):
-                raise ServerGone(stopped=False) from None
-            if version != VERSION:
-                raise ServerError(
-                    f"the server is of another version of marea; end it with "
-                    f"`kill {peer(connection)[0]}`, which leaves its jobs running, and try again"
-                )
-        if len(reply) < length:
-            raise ServerGone(stopped=False)
-        return open_reply(reply, answer)
+            reply = _receive(connection, stream)
+            value: Any = _value_of(reply, answer)
+            while reply.more:
+                reply = _receive(connection, stream)
+                value += _value_of(reply, answer)
+        return cast(T, value)
+
+
+def _receive(connection: socket.socket, stream: BinaryIO) -> Reply:
+    try:
+        version, length = HEADER.unpack(stream.read(HEADER.size))
+        data = stream.read(length)
+    except (ConnectionError, struct.error):
+        raise ServerGone(stopped=False) from None
+    if version != VERSION:
+        raise ServerError(
+            f"the server is of another version of marea; end it with "
+            f"`kill {peer(connection)[0]}`, which leaves its jobs running, and try again"
+        )
+    if len(data) < length:
+        raise ServerGone(stopped=False)
+    return msgspec.msgpack.decode(data, type=Reply)
 
 
 def open_reply(data: bytes, answer: type[T]) -> T:
-    reply = msgspec.msgpack.decode(data, type=Reply)
+    return _value_of(msgspec.msgpack.decode(data, type=Reply), answer)
+
+
+def _value_of(reply: Reply, answer: type[T]) -> T:
     if reply.refusal is not None:
         raise InputError(reply.refusal)
     if reply.failure is not None:
@@ -210,10 +224,5 @@ def _encode(request: Request) -> bytes:
         raise InputError(f"{error.object[:80]!r} is not UTF-8 text; rename it") from None
     except OverflowError:
         raise InputError("a number in this request is too large") from None
-    if len(body) > MAX_REQUEST_BYTES:
-        raise InputError(
-            f"this request takes {format_bytes(len(body))}, and the limit is "
-            f"{format_bytes(MAX_REQUEST_BYTES)}; keep data in files, "
-            "not in the script or the environment"
-        )
+    check_length(len(body))
     return body

@@ -184,8 +184,8 @@ class MoveOutcome(Struct):
 
 class HistoryPage(Struct):
     jobs: list[JobRecord]
-    """Newest first."""
-    before: JobId | None
+    """The last to end comes first."""
+    before: tuple[Seconds, JobId] | None
     """Where the next page starts, if there is one."""
 
 

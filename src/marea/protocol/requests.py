@@ -1,6 +1,7 @@
 """What a client may ask of the server.
 
-A connection carries one request and one `Reply`, each a `HEADER` and then MessagePack.
+A connection carries one request and its `Reply`, each a `HEADER` and then MessagePack. A long list
+comes as several replies.
 Jobs are named as users name them: `12` is a job or a whole array, `12_3` one of its tasks.
 """
 
@@ -9,8 +10,9 @@ from typing import TypeAlias
 
 from msgspec import Raw, Struct
 
+from marea.model.errors import InputError
 from marea.model.job import JobId, JobSpec, JobState
-from marea.model.units import MIB, Seconds
+from marea.model.units import MIB, Seconds, format_bytes
 
 VERSION = 1
 HEADER = struct.Struct("!HI")
@@ -18,6 +20,15 @@ HEADER = struct.Struct("!HI")
 
 MAX_REQUEST_BYTES = 16 * MIB
 """Several times the largest script together with the largest environment."""
+
+
+def check_length(length: int) -> None:
+    if length > MAX_REQUEST_BYTES:
+        raise InputError(
+            f"this request takes {format_bytes(length)}, and the limit is "
+            f"{format_bytes(MAX_REQUEST_BYTES)}; keep data in files, "
+            "not in the script or the environment"
+        )
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):
@@ -58,12 +69,14 @@ class ListQueue(Message, frozen=True):
     partition: str | None = None
     state: JobState | None = None
     name: str | None = None
+    limit: int | None = None
+    """Only the first so many."""
 
 
 class ListHistory(Message, frozen=True):
     """A `HistoryPage` of jobs that have ended."""
 
-    before: JobId | None = None
+    before: tuple[Seconds, JobId] | None = None
     since: Seconds | None = None
     user: str | None = None
     state: JobState | None = None
@@ -234,6 +247,8 @@ class Reply(Struct, omit_defaults=True):
     failure: str | None = None
     """The server was."""
     stopping: bool = False
+    more: bool = False
+    """Its value is part of a list, which the next reply continues."""
 
 
 class Startup(Struct, frozen=True):

@@ -1,24 +1,29 @@
 """Taking a submission in: one job for each index of an array, with dependencies made plain."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from msgspec import structs
 
+from marea.formats.submission import MAX_NAME_CHARACTERS
 from marea.model.errors import InputError
 from marea.model.job import Dependency, JobId, JobSpec, JobState
 from marea.protocol.records import Prospect, Receipt
 from marea.scheduling.events import Ended, Submitted
-from marea.scheduling.forecast import at_once
 from marea.server import lease_view
 from marea.server.job import Job
 from marea.server.lookup import find_ids
 from marea.server.queue import Queue
+from marea.server.roster import weigh
+from marea.server.turns import in_slices
 
-MAX_ACTIVE_JOBS = 500_000
-"""Waiting and running together, all of which the server keeps in memory."""
+MAX_AWAITED = 200_000
+"""Jobs that one job waits for, where each task of an array counts."""
 
 MAX_DEPENDENCY_PAIRS = 2_000_000
 """Under `aftercorr`, where each task has dependencies of its own: the sum of their counts."""
+
+_FEW_TASKS = 100
 
 
 def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
@@ -29,6 +34,8 @@ def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
     spec = _resolved(queue, asked, caller)
     queue.check(spec)
     jobs = _expand(queue, asked, spec)
+    weight = weigh(spec, sum(len(term.jobs) for job in jobs for term in job.own_dependencies))
+    queue.roster.check_room(spec.user, len(jobs), weight)
     ended = ended_dependencies(queue, jobs)
     for count, job in enumerate(jobs):
         try:
@@ -39,17 +46,21 @@ def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
             raise
     spec_id, launch_id = queue.store.add_spec(spec), queue.store.add_launch(launch)
     for job in jobs:
-        job.spec_id, job.launch_id = spec_id, launch_id
-        queue.active[job.id] = job
+        job.spec_id, job.launch_id, job.weight = spec_id, launch_id, weight // len(jobs)
         queue.save(job)
     warnings = _doomed(spec, ended) + (lease_view.troubles(queue.leasing) if queue.leasing else [])
     return Receipt(jobs[0].id, len(jobs) if spec.array else None, warnings)
 
 
-def preview(queue: Queue, asked: JobSpec, caller: str) -> Prospect:
+def may_be_large(spec: JobSpec) -> bool:
+    """Whether taking it in may be long work, which cannot be cut since it is all or nothing."""
+    return bool(spec.dependencies or (spec.array and len(spec.array.indices) > _FEW_TASKS))
+
+
+async def preview(queue: Queue, asked: JobSpec, caller: str) -> Prospect:
     spec = structs.replace(_resolved(queue, asked, caller), application=None)
     queue.check(spec)
-    outlook = at_once(queue.engine.preview(spec, queue.now()))
+    outlook = await in_slices(queue.engine.preview(spec, queue.now()))
     return Prospect(outlook.reason, outlook.priority, outlook.expected_start)
 
 
@@ -63,27 +74,40 @@ def ended_dependencies(queue: Queue, jobs: Sequence[Job]) -> dict[JobId, JobStat
 def _resolved(queue: Queue, asked: JobSpec, caller: str) -> JobSpec:
     """The spec as the server keeps it, with the terms that are the same for every task."""
     user, array = asked.user or caller, asked.array
-    terms = []
-    for term in asked.dependencies:
+    array = array and structs.replace(array, indices=tuple(dict.fromkeys(array.indices)))
+    terms: dict[object, tuple[Dependency, list[JobId]]] = {}
+    spans: list[Sequence[JobId]]
+    for place, term in enumerate(dict.fromkeys(asked.dependencies)):
+        plain = Dependency("afterok" if term.kind == "aftercorr" else term.kind)
         if term.kind == "singleton":
-            namesakes = (
-                job.id
-                for job in queue.active.values()
-                if job.spec.name == asked.name and job.spec.user == user
-            )
-            terms.append(Dependency("afterany", tuple(namesakes)))
+            own = queue.roster.by_user[user].values()
+            namesakes = [job.id for job in own if job.spec.name == asked.name]
+            plain, spans = Dependency("afterany"), [namesakes]
             array = array and structs.replace(array, throttle=1)
         elif term.kind != "aftercorr" or not array:
-            kind = "afterok" if term.kind == "aftercorr" else term.kind
-            ids = tuple(job for named in term.jobs for job in _awaited(queue, named))
-            terms.append(Dependency(kind, ids))
+            spans = [_awaited(queue, named) for named in term.jobs]
+        else:
+            continue
+        _check_awaited(sum(map(len, [*spans, *(ids for _, ids in terms.values())])))
+        # Terms of a kind that must all be met are as good as one, and far cheaper to watch.
+        ids = terms.setdefault(place if asked.any_dependency else plain, (plain, []))[1]
+        ids += chain.from_iterable(spans)
+    dependencies = tuple(Dependency(plain.kind, tuple(ids)) for plain, ids in terms.values())
     launch = asked.launch and structs.replace(
         asked.launch, environment={}, script=asked.launch.script and ""
     )
-    return structs.replace(asked, user=user, array=array, dependencies=tuple(terms), launch=launch)
+    return structs.replace(asked, user=user, array=array, dependencies=dependencies, launch=launch)
 
 
-def _awaited(queue: Queue, named: JobId) -> list[JobId]:
+def _check_awaited(count: int) -> None:
+    if count > MAX_AWAITED:
+        raise InputError(
+            f"--dependency: the job would wait for {count:,} jobs, and the limit is "
+            f"{MAX_AWAITED:,}; let jobs in between each wait for some of them"
+        )
+
+
+def _awaited(queue: Queue, named: JobId) -> Sequence[JobId]:
     try:
         return find_ids(queue, str(named))
     except InputError as error:
@@ -92,14 +116,9 @@ def _awaited(queue: Queue, named: JobId) -> list[JobId]:
 
 def _expand(queue: Queue, asked: JobSpec, spec: JobSpec) -> list[Job]:
     first, now, written = queue.store.last_id + 1, queue.now(), _describe(asked)
-    indices: list[int | None] = list(dict.fromkeys(spec.array.indices)) if spec.array else [None]
+    indices: list[int | None] = list(spec.array.indices) if spec.array else [None]
     if not indices:
         raise InputError("the array has no indices")
-    if len(queue.active) + len(indices) > MAX_ACTIVE_JOBS:
-        raise InputError(
-            f"the queue holds {len(queue.active):,} jobs, and its limit is {MAX_ACTIVE_JOBS:,}; "
-            "submit fewer, or wait until some have ended"
-        )
     array = first if spec.array else None
     jobs = [
         Job(first + place, 0, 0, now, spec, array, index, written)
@@ -113,8 +132,11 @@ def _expand(queue: Queue, asked: JobSpec, spec: JobSpec) -> list[Job]:
 
 def _pair_tasks(queue: Queue, jobs: list[Job], term: Dependency) -> None:
     """A task without a counterpart waits for the whole of the other job."""
-    others = [(queue.store.tasks(named), _awaited(queue, named)) for named in term.jobs]
+    wholes = [_awaited(queue, named) for named in term.jobs]
+    _check_awaited(sum(map(len, wholes)))
+    others = list(zip(map(queue.store.tasks, term.jobs), wholes, strict=True))
     shared, pairs = sum(len(each.jobs) for each in jobs[0].spec.dependencies), 0
+    shared += sum(len(each.jobs) for each in jobs[0].own_dependencies)
     for job in jobs:
         ids = [
             other
@@ -131,7 +153,9 @@ def _pair_tasks(queue: Queue, jobs: list[Job], term: Dependency) -> None:
 
 def _describe(spec: JobSpec) -> str | None:
     terms = (":".join([term.kind, *map(str, term.jobs)]) for term in spec.dependencies)
-    return ("?" if spec.any_dependency else ",").join(terms) or None
+    text = ("?" if spec.any_dependency else ",").join(terms)
+    # Each task's row has a copy.
+    return f"{text[:MAX_NAME_CHARACTERS]}…" if len(text) > MAX_NAME_CHARACTERS else text or None
 
 
 def _doomed(spec: JobSpec, ended: dict[JobId, JobState]) -> list[str]:

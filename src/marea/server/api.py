@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import AsyncGenerator
 from functools import partial
+from itertools import chain
 from typing import assert_never
 
 from msgspec.structs import replace
@@ -29,11 +31,12 @@ from marea.server import (
 from marea.server.caller import Caller, of_private_server, of_shared_server
 from marea.server.database import Damaged, StoreError
 from marea.server.energy_view import energy_status
-from marea.server.lookup import find_ids, find_job, find_jobs, load
+from marea.server.lookup import as_spans, find_all, find_ids, find_job, load
 from marea.server.privacy import viewer
 from marea.server.queue import Queue
 from marea.server.snapshot import Snapshot
 from marea.server.survey import survey
+from marea.server.turns import errand, uncut
 from marea.server.verdict import explain
 
 log = logging.getLogger("marea")
@@ -81,25 +84,29 @@ class Api:
 
     async def _dispatch(self, request: ask.Request, caller: Caller) -> object:
         queue = self._queue
-        permissions.check(queue, request, caller)
+        await permissions.check(queue, request, caller)
+        # A change to many jobs takes a while, in which one of them may start or be held.
+        still_allowed = partial(permissions.check_job, request, caller)
         match request:
             case ask.Submit():
                 spec = await queue.searches.vet(self._owned(request.spec, caller))
                 submit = partial(admission.submit, queue, spec, caller.name)
-                return await durability.submit_once(queue, request.key, caller.name, submit)
+                async with uncut() if admission.may_be_large(spec) else contextlib.nullcontext():
+                    return await durability.submit_once(queue, request.key, caller.name, submit)
             case ask.Preview():
                 spec = await queue.searches.vet(self._owned(request.spec, caller))
-                return admission.preview(queue, spec, caller.name)
+                async with errand("forecast"):
+                    return await admission.preview(queue, spec, caller.name)
             case ask.ListQueue():
                 return views.list_queue(queue, request)
             case ask.ListHistory():
                 return views.list_history(queue, request)
             case ask.Show():
-                return views.describe(queue, find_jobs(queue, request.job))
+                return views.describe_all(queue, [find_ids(queue, request.job)])
             case ask.Why():
-                jobs = find_jobs(queue, request.job)
-                waiting = (job for job in jobs if job.ended is None and not job.run)
-                return explain(queue, next(waiting, jobs[0]))
+                ids = find_ids(queue, request.job)
+                waiting = (job for job in map(queue.active.get, ids) if job and not job.run)
+                return await explain(queue, next(waiting, None) or load(queue, ids[0]))
             case ask.ListNodes():
                 return overview.list_nodes(queue)
             case ask.ListShares():
@@ -117,13 +124,14 @@ class Api:
                 failure = await queue.rescheduling.migrate(job, request)
                 return MoveOutcome(views.describe(queue, [job])[0], failure)
             case ask.Cancel():
-                return await self._when_stopped(control.cancel(queue, request.jobs))
+                return await self._when_stopped(await control.cancel(queue, request.jobs))
             case ask.Requeue():
-                return await self._when_stopped(control.requeue(queue, request.jobs))
+                return await self._when_stopped(await control.requeue(queue, request.jobs))
             case ask.Hold() | ask.Release():
-                return control.hold(queue, request.jobs, isinstance(request, ask.Hold), caller)
+                held = isinstance(request, ask.Hold)
+                return await control.hold(queue, request.jobs, held, caller, still_allowed)
             case ask.Update():
-                return control.update(queue, request)
+                return await control.update(queue, request, still_allowed)
             case ask.Narrow():
                 job = control.narrow(queue, request)
                 await queue.settled()
@@ -134,7 +142,7 @@ class Api:
             case ask.GetEnergy():
                 return energy_status(queue, caller)
             case ask.Survey():
-                return survey(queue, request.since, self.status(), caller.name)
+                return await survey(queue, request.since, self.status(), caller.name)
             case ask.Backup():
                 return self._snapshot.part(request)
             case ask.GetStatus():
@@ -162,15 +170,17 @@ class Api:
             return replace(spec, user=caller.name, uid=caller.uid)
         return replace(spec, user=spec.user or caller.name, uid=None)
 
-    async def _wait(self, names: tuple[str, ...], caller: Caller) -> list[JobRecord]:
+    async def _wait(
+        self, names: tuple[str, ...], caller: Caller
+    ) -> AsyncGenerator[JobRecord, None]:
         queue = self._queue
-        named = (job for name in names for job in find_ids(queue, name))
+        named = chain.from_iterable(await find_all(queue, names))
         own = (job.id for job in queue.active.values() if job.spec.uid in (None, caller.uid))
-        ids = list(dict.fromkeys(named if names else own))
+        spans = as_spans(dict.fromkeys(named) if names else own)
         # One that has ended may be requeued while another still runs.
-        while any(job in queue.active for job in ids):
-            await queue.ended(ids)
-        return views.describe(queue, load(queue, ids))
+        while any(job in queue.active for job in chain.from_iterable(spans)):
+            await queue.ended(chain.from_iterable(spans))
+        return views.describe_all(queue, spans)
 
     async def _await_size(self, request: ask.AwaitSize) -> JobRecord:
         job = find_job(self._queue, request.job)

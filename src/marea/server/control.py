@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import structs
 
 from marea.model.errors import InputError, suggest
-from marea.model.job import JobSpec, Kind
+from marea.model.job import JobId, JobSpec, Kind
 from marea.model.job import JobState as State
 from marea.model.units import Seconds
 from marea.protocol.records import Outcome
@@ -15,13 +15,21 @@ from marea.scheduling.events import Drained, Held, Narrowed, Released, Updated
 from marea.server.admission import ended_dependencies
 from marea.server.caller import Caller
 from marea.server.job import Job
-from marea.server.lookup import find_job, find_jobs
+from marea.server.lookup import find_all, find_job, load
 from marea.server.queue import Queue
 from marea.server.replay import introduce
+from marea.server.turns import each, errand
 from marea.server.views import time_limit
 
+Check = Callable[[Job], None]
+"""Raises InputError for a job that is not to be changed."""
 
-def cancel(queue: Queue, names: Iterable[str]) -> Outcome:
+
+def _any(job: Job) -> None:
+    pass
+
+
+async def cancel(queue: Queue, names: Iterable[str]) -> Outcome:
     def change(job: Job) -> None:
         _must_be_active(job)
         if job.run is None:
@@ -31,12 +39,13 @@ def cancel(queue: Queue, names: Iterable[str]) -> Outcome:
         queue.save(job)
         queue.after_commit(partial(queue.backend.cancel, job.id))
 
-    return _for_each(queue, names, change)
+    return await _for_each(queue, names, change, from_the_back=True)
 
 
-def hold(queue: Queue, names: Iterable[str], held: bool, caller: Caller) -> Outcome:
+async def hold(queue: Queue, names: Iterable[str], held: bool, caller: Caller, check: Check = _any) -> Outcome:
     def change(job: Job) -> None:
         _must_be_active(job)
+        check(job)
         if job.run:
             raise InputError(f"job {job.label} is running, and only a waiting job can be held")
         imposed = held and (job.held_for_owner or job.spec.uid not in (None, caller.uid))
@@ -48,10 +57,10 @@ def hold(queue: Queue, names: Iterable[str], held: bool, caller: Caller) -> Outc
             job.released = None if held else queue.now()
             queue.respecify(job, structs.replace(job.spec, hold=held))
 
-    return _for_each(queue, names, change)
+    return await _for_each(queue, names, change, from_the_back=held)
 
 
-def requeue(queue: Queue, names: Iterable[str]) -> Outcome:
+async def requeue(queue: Queue, names: Iterable[str]) -> Outcome:
     def change(job: Job) -> None:
         if job.state is State.PENDING:
             raise InputError(f"job {job.label} is waiting already")
@@ -65,9 +74,10 @@ def requeue(queue: Queue, names: Iterable[str]) -> Outcome:
             queue.save(job)
             queue.after_commit(partial(queue.backend.cancel, job.id))
         else:
+            queue.roster.check_room(job.spec.user, 1, job.weight)
             queue_again(queue, job)
 
-    return _for_each(queue, names, change)
+    return await _for_each(queue, names, change)
 
 
 def queue_again(queue: Queue, job: Job) -> None:
@@ -81,13 +91,13 @@ def queue_again(queue: Queue, job: Job) -> None:
     job.state, job.requeued = State.PENDING, queue.now()
     job.run = job.ended = job.exit_code = job.reason = None
     introduce(queue.engine, job, ended_dependencies(queue, [job]), queue.now())
-    queue.active[job.id] = job
     queue.save(job)
 
 
-def update(queue: Queue, request: Update) -> Outcome:
+async def update(queue: Queue, request: Update, check: Check = _any) -> Outcome:
     def change(job: Job) -> None:
         _must_be_active(job)
+        check(job)
         spec = _updated(job, request, time_limit(queue, job))
         if request.time_limit or request.more_time or request.partitions:
             queue.check(spec)
@@ -97,7 +107,7 @@ def update(queue: Queue, request: Update) -> Outcome:
             queue.after_commit(partial(queue.backend.set_time_limit, job.id, job.run.time_limit))
         queue.respecify(job, spec)
 
-    return _for_each(queue, request.jobs, change)
+    return await _for_each(queue, request.jobs, change)
 
 
 def _updated(job: Job, update: Update, current: Seconds | None) -> JobSpec:
@@ -160,24 +170,33 @@ def drain(queue: Queue, request: Drain) -> None:
         queue.switches.resumed(request.nodes)
 
 
-def _for_each(queue: Queue, names: Iterable[str], change: Callable[[Job], None]) -> Outcome:
-    """An unknown name stops all. An array is refused only if none of its tasks could be changed."""
-    outcome = Outcome([], [])
-    seen = set()
-    for jobs in [find_jobs(queue, name) for name in names]:
-        refusals, before = [], len(outcome.changed)
-        for job in jobs:
-            if job.id in seen:
-                continue
-            seen.add(job.id)
+async def _for_each(
+    queue: Queue, names: Iterable[str], change: Callable[[Job], None], from_the_back: bool = False
+) -> Outcome:
+    """An unknown name stops all. An array is refused only if none of its tasks could be changed.
+
+    Passes go on meanwhile. Taken `from_the_back`, with running jobs last, no job makes way for
+    another that is still to be changed.
+    """
+    async with errand("change"):
+        spans = await find_all(queue, names)
+        named: dict[JobId, int] = {}
+        async for place, span in each(enumerate(spans)):
+            named.update((number, place) for number in span if number not in named)
+        order = list(named)
+        if from_the_back:
+            order.sort(reverse=True)
+            order.sort(key=queue.roster.running.__contains__)
+        refusals: dict[JobId, str] = {}
+        async for number in each(order):
             try:
-                change(job)
-                outcome.changed.append(job.id)
+                change(load(queue, number))
             except InputError as error:
-                refusals.append(str(error))
-        if len(outcome.changed) == before:
-            outcome.refusals += refusals[-1:]
-    return outcome
+                refusals[number] = str(error)
+        changed = [number for number in named if number not in refusals]
+        served = {named[number] for number in changed}
+        last = {place: refusals[number] for number, place in named.items() if place not in served}
+        return Outcome(changed, list(last.values()))
 
 
 def _must_be_active(job: Job) -> None:

@@ -108,7 +108,7 @@ async def _run(
         try:
             await _unless_broken(queue, api.stop_asked.wait())
             if private:
-                control.cancel(queue, [str(job) for job in queue.active])
+                await control.cancel(queue, [str(job) for job in queue.active])
                 await _unless_broken(queue, queue.ended(list(queue.active)))
             await _unless_broken(queue, queue.settled())
         except ServerError as error:

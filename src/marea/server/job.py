@@ -120,6 +120,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     """As the user wrote it."""
     own_dependencies: tuple[Dependency, ...] = ()
     """What `aftercorr` means for this task, beside the terms that its array shares."""
+    weight: int = 0
+    """Its part of the memory that its submission takes; see `roster`."""
     state: JobState = JobState.PENDING
     attempt: int = 0
     held_for_owner: bool = False

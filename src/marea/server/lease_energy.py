@@ -13,6 +13,7 @@ from marea.formats.meters import slurm
 from marea.formats.meters.reading import UnknownEnergyError
 from marea.model.leases import Lease
 from marea.model.units import Seconds
+from marea.protocol.requests import ListHistory
 from marea.server.job import Job, Tally
 
 if TYPE_CHECKING:
@@ -73,9 +74,8 @@ class LeaseEnergy:
         until = metering.books.leases.pop(lease.tag) | dict.fromkeys(lease.nodes, lease.ended)
         cores = {name: metering.nodes[name].cores for name in until.keys() & metering.nodes}
         whole = sum(count * (until[name] - lease.started) for name, count in cores.items())
-        ids = range(1, queue.store.last_id + 1)
-        jobs = [*queue.store.ended(ids, lease.started, None, None, None), *queue.active.values()]
-        parts = [(job, *_part(job, lease.started, until)) for job in jobs]
+        jobs = [*queue.store.ended(ListHistory(since=lease.started)), *queue.active.values()]
+        parts = [(job, *_part(job, lease.started, until)) for job in jobs if job.allocations]
         whole = max(whole, sum(core_seconds for _, core_seconds, _ in parts))
         metering.books.measured_joules += joules or 0
         metering.books.measured_rest += joules or 0

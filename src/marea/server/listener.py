@@ -1,28 +1,39 @@
-"""The server's socket. Each client has a task of its own, so a slow one holds up nobody."""
+"""The server's socket. Each client has a task of its own, and each user a bounded allowance."""
 
 import asyncio
 import contextlib
 import logging
+import resource
 import socket
+from collections import defaultdict
+from collections.abc import AsyncGenerator
+from functools import partial
 
 import msgspec
 from msgspec import Raw, msgpack
 
 from marea.model.errors import InputError
-from marea.model.units import format_bytes
+from marea.model.units import KIB
 from marea.protocol.client import ServerError, peer
 from marea.protocol.home import Home, socket_address
-from marea.protocol.requests import HEADER, MAX_REQUEST_BYTES, VERSION, Reply, Request
+from marea.protocol.requests import HEADER, VERSION, Reply, Request, Show, Submit, check_length
+from marea.server import limits, turns
+from marea.server.allowance import Allowance
 from marea.server.api import Api
-from marea.server.caller import Caller
 
 log = logging.getLogger("marea")
 
 TRANSFER_SECONDS = 60.0
-"""For a client to send its request, and again to take its reply."""
+"""For a client to send its request, and again to take each part of its reply."""
 
 FAREWELL_SECONDS = 1.0
 """For the last replies to leave when the server stops."""
+
+PART_BYTES = 64 * KIB
+"""A long list is made and sent in parts of this size, each once the client has taken the last."""
+
+_ACCEPTED_IN_A_ROUND = 64
+_RETRY_SECONDS = 0.1
 
 _decode: msgpack.Decoder[Request] = msgpack.Decoder(Request)
 
@@ -31,92 +42,167 @@ class Listener:
     def __init__(self, home: Home, api: Api) -> None:
         self._home = home
         self._api = api
-        self._clients: set[asyncio.Task[object]] = set()
-        self._closing: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._loop = asyncio.get_running_loop()
+        self._allowances: defaultdict[int, Allowance] = defaultdict(Allowance)
+        self._clients: set[asyncio.Task[None]] = set()
+        self._unanswered: dict[socket.socket, asyncio.Task[None]] = {}
+        self._farewell: Reply | None = None
 
     async def open(self) -> None:
         """The caller holds the home's lock, so a socket found there is a dead server's."""
         self._home.socket.unlink(missing_ok=True)
-        bound = socket.socket(socket.AF_UNIX)
+        self._socket = socket.socket(socket.AF_UNIX)
         with socket_address(self._home.socket) as address:
-            bound.bind(address)
+            self._socket.bind(address)
         self._home.socket.chmod(0o666 if self._home.shared else 0o600)
-        self._server = await asyncio.start_unix_server(self._serve, sock=bound, backlog=1024)
+        self._socket.setblocking(False)
+        self._socket.listen(socket.SOMAXCONN)
+        # The other half of the descriptors is for jobs and the store.
+        self._room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+        self._listen()
 
     async def close(self, farewell: Reply) -> None:
         """Those who still wait for an answer get `farewell`."""
+        self._farewell = farewell
         self._home.socket.unlink(missing_ok=True)
-        self._server.close()
-        self._closing.set_result(farewell)
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+        for task in self._unanswered.values():
+            task.cancel()
         if self._clients:
             await asyncio.wait(self._clients, timeout=FAREWELL_SECONDS)
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task = asyncio.current_task()
-        assert task
-        self._clients.add(task)
-        try:
-            with contextlib.suppress(ConnectionError, EOFError, TimeoutError):
-                reply = await self._reply(reader, peer(writer.get_extra_info("socket"))[1])
-                body = msgpack.encode(reply)
-                writer.write(HEADER.pack(VERSION, len(body)))
-                writer.write(body)
-                writer.close()
-                await asyncio.wait_for(writer.wait_closed(), TRANSFER_SECONDS)
-        except asyncio.CancelledError:
-            pass  # The server is ending, and asyncio would log this as an error.
-        finally:
-            if writer.transport.get_write_buffer_size():
-                writer.transport.abort()
-            writer.close()
-            self._clients.discard(task)
+    def _listen(self) -> None:
+        if not self._farewell:
+            self._loop.add_reader(self._socket, self._accept)
 
-    async def _reply(self, reader: asyncio.StreamReader, uid: int) -> Reply:
-        try:
-            caller = self._api.admit(uid)
-            request = await asyncio.wait_for(_read_request(reader), TRANSFER_SECONDS)
-        except InputError as error:
-            return Reply(refusal=str(error))
-        if self._closing.done():
-            return self._closing.result()
-        answer = asyncio.create_task(self._answer(request, caller))
-        hang_up = asyncio.create_task(_hang_up(reader))
-        try:
-            await asyncio.wait((answer, hang_up, self._closing), return_when="FIRST_COMPLETED")
-            if answer.done():
-                return answer.result()
-            if self._closing.done():
-                return self._closing.result()
-            raise EOFError
-        finally:
-            answer.cancel()
-            hang_up.cancel()
+    def _accept(self) -> None:
+        for _ in range(_ACCEPTED_IN_A_ROUND):
+            try:
+                connection = self._socket.accept()[0]
+            except BlockingIOError:
+                return
+            except OSError:  # out of descriptors or memory; clients wait in the kernel meanwhile
+                self._loop.remove_reader(self._socket)
+                self._loop.call_later(_RETRY_SECONDS, self._listen)
+                return
+            connection.setblocking(False)
+            uid = peer(connection)[1]
+            allowance = self._allowances[uid]
+            try:
+                allowance.connect(self._room - len(self._clients))
+            except InputError as error:
+                _dismiss(connection, Reply(refusal=str(error)))
+                continue
+            task = self._unanswered[connection] = asyncio.create_task(self._serve(connection, uid))
+            self._clients.add(task)
+            task.add_done_callback(partial(self._part_with, connection, allowance))
 
-    async def _answer(self, request: Request, caller: Caller) -> Reply:
+    def _part_with(
+        self, connection: socket.socket, allowance: Allowance, task: asyncio.Task[None]
+    ) -> None:
+        self._clients.remove(task)
+        allowance.connections -= 1
+        self._loop.remove_reader(connection)
+        _dismiss(connection, self._unanswered.pop(connection, None) and self._farewell)
+
+    async def _serve(self, connection: socket.socket, uid: int) -> None:
+        allowance = self._allowances[uid]
+        turns.current.set(allowance.turns)
+        with contextlib.suppress(_ClientGone):
+            try:
+                await self._attend(connection, uid, allowance)
+                return
+            except InputError as error:
+                reply = Reply(refusal=str(error))
+            except ServerError as error:
+                reply = Reply(failure=str(error))
+            except Exception as error:
+                log.exception("cannot answer a request")
+                reply = Reply(failure=f"the server met an error, {error!r}; see {self._home.log}")
+            await self._send(connection, _frame(reply))
+
+    async def _attend(self, connection: socket.socket, uid: int, allowance: Allowance) -> None:
+        caller, deadline = self._api.admit(uid), self._loop.time() + TRANSFER_SECONDS
+        version, length = HEADER.unpack(await self._receive(connection, HEADER.size, deadline))
+        check_length(length)
+        async with allowance.receiving(length, deadline):
+            body = await self._receive(connection, length, deadline)
+            # Anything more from the client is its hang-up.
+            self._loop.add_reader(connection, self._unanswered[connection].cancel)
+            await (allowance.turns.quick() if length < PART_BYTES else turns.pause())
+            request = _read(version, body)
+            del body
+            if not isinstance(request, Submit | Show):
+                await turns.pause()
+            value = await self._api.answer(request, caller)
+        if isinstance(value, AsyncGenerator):
+            async with contextlib.aclosing(value):
+                value = await self._send_parts(connection, value, allowance)
+        await self._send_value(connection, value, allowance, more=False)
+
+    async def _send_parts(
+        self, connection: socket.socket, items: AsyncGenerator[object, None], allowance: Allowance
+    ) -> list[Raw]:
+        """All but the last, which is returned."""
+        part, size = [], 0
+        async for item in items:
+            part.append(Raw(msgpack.encode(item)))
+            if (size := size + len(part[-1])) >= PART_BYTES:
+                await self._send_value(connection, part, allowance, more=True)
+                part, size = [], 0
+        return part
+
+    async def _send_value(
+        self, connection: socket.socket, value: object, allowance: Allowance, more: bool
+    ) -> None:
+        frame = _frame(Reply(Raw(msgpack.encode(value)), more=more))
+        with allowance.sending(len(frame)):
+            await self._send(connection, frame)
+
+    async def _send(self, connection: socket.socket, frame: bytes) -> None:
+        self._unanswered.pop(connection, None)
         try:
-            return Reply(Raw(msgpack.encode(await self._api.answer(request, caller))))
-        except InputError as error:
-            return Reply(refusal=str(error))
-        except ServerError as error:
-            return Reply(failure=str(error))
-        except Exception as error:
-            log.exception("cannot answer %s", type(request).__name__)
-            return Reply(failure=f"the server met an error, {error!r}; see {self._home.log}")
+            async with asyncio.timeout(TRANSFER_SECONDS):
+                await self._loop.sock_sendall(connection, frame)
+        except OSError:
+            raise _ClientGone from None
+
+    async def _receive(self, connection: socket.socket, length: int, deadline: float) -> bytearray:
+        data = bytearray()
+        try:
+            async with asyncio.timeout_at(deadline):
+                while missing := length - len(data):
+                    if not (more := await self._loop.sock_recv(connection, missing)):
+                        raise _ClientGone
+                    data += more
+        except OSError:
+            raise _ClientGone from None
+        return data
 
 
-async def _read_request(reader: asyncio.StreamReader) -> Request:
-    version, length = HEADER.unpack(await reader.readexactly(HEADER.size))
-    if length > MAX_REQUEST_BYTES:
-        raise InputError(f"a request may take {format_bytes(MAX_REQUEST_BYTES)} at most")
-    body = await reader.readexactly(length)
+class _ClientGone(BaseException):
+    """It hung up, or ran out of time. As with a task's cancellation, nobody is left to tell."""
+
+
+def _read(version: int, body: bytearray) -> Request:
     if version != VERSION:
         raise InputError(f"this server speaks version {VERSION} of the protocol, not {version}")
     try:
-        return _decode.decode(body)
+        request = _decode.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"cannot read the request: {error}") from None
+    limits.check_request(request)
+    return request
 
 
-async def _hang_up(reader: asyncio.StreamReader) -> None:
-    with contextlib.suppress(ConnectionError):
-        await reader.read(1)
+def _frame(reply: Reply) -> bytes:
+    body = msgpack.encode(reply)
+    return HEADER.pack(VERSION, len(body)) + body
+
+
+def _dismiss(connection: socket.socket, reply: Reply | None) -> None:
+    """Without waiting: a short reply fits the buffer of a socket that has had none."""
+    with connection, contextlib.suppress(OSError):
+        if reply:
+            connection.send(_frame(reply))

@@ -14,6 +14,7 @@ from marea.server.caller import Caller
 from marea.server.job import Job
 from marea.server.lookup import find_ids, load
 from marea.server.queue import Queue
+from marea.server.turns import each
 
 
 class Who(Enum):
@@ -64,7 +65,7 @@ RULES: dict[type[ask.Message], Rule] = {
 _UNLISTED = Rule(Who.ROOT, "ask that")
 
 
-def check(queue: Queue, request: ask.Request, caller: Caller) -> None:
+async def check(queue: Queue, request: ask.Request, caller: Caller) -> None:
     """Raises InputError, before anything has changed."""
     who, deed = RULES.get(type(request), _UNLISTED)
     if isinstance(request, ask.Submit | ask.Preview):
@@ -78,16 +79,23 @@ def check(queue: Queue, request: ask.Request, caller: Caller) -> None:
         return
     if who is Who.ADMINISTRATOR:
         raise InputError(f"only an administrator may {deed}")
-    for job in _named(queue, request):
-        if job.spec.uid != caller.uid:
-            raise InputError(
-                f"job {job.label} is {job.spec.user}'s, and only they or an administrator "
-                f"may {deed}"
-            )
-        if isinstance(request, ask.Update):
-            _check_update(job, request)
-        elif isinstance(request, ask.Release) and job.held_for_owner:
-            raise InputError(f"an administrator has held job {job.label}, and must release it")
+    async for job in each(_named(queue, request)):
+        check_job(request, caller, job)
+
+
+def check_job(request: ask.Request, caller: Caller, job: Job) -> None:
+    """For a request that only a job's owner may make."""
+    if caller.administrator:
+        return
+    if job.spec.uid != caller.uid:
+        raise InputError(
+            f"job {job.label} is {job.spec.user}'s, and only they or an administrator "
+            f"may {RULES[type(request)].deed}"
+        )
+    if isinstance(request, ask.Update):
+        _check_update(job, request)
+    elif isinstance(request, ask.Release) and job.held_for_owner:
+        raise InputError(f"an administrator has held job {job.label}, and must release it")
 
 
 def _check_submission(spec: JobSpec, caller: Caller) -> None:
@@ -120,5 +128,6 @@ def _named(queue: Queue, request: ask.Request) -> Iterator[Job]:
     """An array has one owner, so its tasks that have ended need not all be read."""
     names = request.jobs if hasattr(request, "jobs") else (request.job,)  # type: ignore[union-attr]
     for name in dict.fromkeys(names):
-        first, *others = find_ids(queue, name)
-        yield from load(queue, [first, *filter(queue.active.__contains__, others)])
+        ids = find_ids(queue, name)
+        yield load(queue, ids[0])
+        yield from filter(None, map(queue.active.get, ids[1:]))

@@ -19,17 +19,18 @@ from marea.contracts.messages import Reseat, Stay
 from marea.energy.messages import Sleep, Wake
 from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
-from marea.scheduling.actions import Answer, Resize, Start, Suspend
+from marea.scheduling.actions import Action, Answer, Resize, Start, Suspend
 from marea.scheduling.events import Ended, Event
-from marea.scheduling.outlook import Outlook
 from marea.scheduling.planning.records import Search
-from marea.server import checkpoints, lease_view
+from marea.server import checkpoints
 from marea.server.disk import RETRY_SECONDS, Disk
+from marea.server.forecasts import Forecasts
 from marea.server.job import Job, Resizing, Run
 from marea.server.leasing import Leasing
 from marea.server.metering import Metering
 from marea.server.replay import rebuild_engine, reintroduce
 from marea.server.rescheduling import Rescheduling
+from marea.server.roster import Roster
 from marea.server.searches import Searches
 from marea.server.site import Site
 from marea.server.store import Store
@@ -38,8 +39,12 @@ from marea.server.wishes import on_answer
 
 log = logging.getLogger("marea")
 
-FORECAST_SECONDS = 5.0
-"""How long a forecast serves while nothing happens but that time passes."""
+DEEP = 100
+"""Past so many kinds of waiting job, scheduling takes too long for a reply to wait for it."""
+
+REST = 3
+LONGEST_REST_SECONDS = 2.0
+"""It then rests for this many times as long as it took, and next sees to all that has come."""
 
 LEARNING_AFTER_END = 2.0
 LEARNING_WHILE_RUNNING = 180.0
@@ -54,8 +59,9 @@ class Queue:
         self.disk = Disk(store)
         self.backend = backend
         self.leasing = leasing
-        self.active = {job.id: job for job in store.active()}
-        """Waiting and running."""
+        self.roster = Roster(store.active())
+        self.active = self.roster.active
+        """Waiting and running. `save` enters a job here, and takes it out."""
         self.drained: dict[str, str | None] = store.note("drained", dict[str, str | None]) or {}
         """With the reasons."""
         self.endings: Counter[JobState] = Counter()
@@ -71,7 +77,10 @@ class Queue:
         self._starting: list[tuple[Job, Order]] = []
         self._woken: list[asyncio.Event] = []
         self._watchers: dict[JobId, asyncio.Event] = {}
-        self._forecast: tuple[Seconds, dict[JobId, Outlook]] | None = None
+        self._rested, self._due = 0.0, False
+        self._put_off: asyncio.Event | None = None
+        self._alarm_for: asyncio.Event | None = None
+        self.forecasts = Forecasts(self)
         self._last_spec: tuple[JobSpec, int] | None = None
         self._learning_due = math.inf
         self.metering = Metering(self)
@@ -108,6 +117,7 @@ class Queue:
         if not self.broken.done():
             self._save_learning()
             self.disk.commit(last=True)
+        self.forecasts.close()
         self.metering.close()
         self.switches.close()
         self.searches.close()
@@ -115,7 +125,7 @@ class Queue:
 
     def reload(self, site: Site) -> None:
         self._adopt(site, self.engine.save_learning(self.now()))
-        self._forecast = None
+        self.forecasts.changes += 1
         self.call_pass()
 
     def _adopt(self, site: Site, learning: bytes | None) -> None:
@@ -129,16 +139,21 @@ class Queue:
         self.switches.adopt()
 
     def running(self) -> list[Job]:
-        return [job for job in self.active.values() if job.run]
+        return [job for _, job in sorted(self.roster.running.items()) if job.run]
+
+    @property
+    def waiting(self) -> int:
+        return len(self.active) - len(self.roster.running)
 
     def tell(self, event: Event) -> None:
         self.engine.handle(event, self.now())
-        self._forecast = None
+        self.forecasts.changes += 1
         self.call_pass()
 
     def save(self, job: Job) -> None:
         self.store.save(job)
-        self._forecast = None
+        self.roster.note(job)
+        self.forecasts.changes += 1
         if watcher := self._watchers.pop(job.id, None):
             self._woken.append(watcher)
         self.call_pass()
@@ -152,7 +167,7 @@ class Queue:
 
     def finish(self, job: Job, state: JobState, when: Seconds, reason: str | None) -> None:
         job.state, job.ended, job.reason = state, when, reason
-        del self.active[job.id]
+        self.roster.note(job)
         self.endings[state] += 1
         self.tell(Ended(job.id, state, when))
         self.searches.stop(job.id)
@@ -177,32 +192,20 @@ class Queue:
             array=None if job.array is None or job.index is None else (job.array, job.index),
         )
 
-    def forecast(self) -> dict[JobId, Outlook]:
-        now = self.now()
-        if self._forecast is None or now > self._forecast[0] + FORECAST_SECONDS:
-            outlooks = self.engine.forecast(now)
-            for job, outlook in outlooks.items() if self.leasing or self.disk.full else ():
-                outlooks[job] = self.amend(job, outlook)
-            self._forecast = (now, outlooks)
-        return self._forecast[1]
-
-    def amend(self, job: JobId, outlook: Outlook) -> Outlook:
-        """With what the site says of the lease that the job waits for, if it waits for one."""
-        if self.disk.full and self.engine.jobs[job].place:
-            return Outlook("disk full", outlook.priority)
-        if self.leasing is None:
-            return outlook
-        return lease_view.amend(self.leasing, self.engine.jobs[job], outlook)
-
     def check(self, spec: JobSpec) -> None:
         """Raises InputError for a job that no lease could ever hold."""
         if self.leasing:
             self.leasing.rule.rules.check(spec, self.engine.catalogue.resolve(spec.request))
 
     async def settled(self) -> None:
-        """Return when all changes so far are scheduled and on disk."""
+        """Return when all changes so far are on disk and, unless the queue is deep, scheduled."""
         if self._pass:
             await self._pass.wait()
+
+    async def scheduled(self) -> None:
+        await self.settled()
+        if self._put_off:
+            await self._put_off.wait()
 
     async def changed(self, job: JobId) -> None:
         await self._watchers.setdefault(job, asyncio.Event()).wait()
@@ -228,7 +231,7 @@ class Queue:
             return
         try:
             now = self.now()
-            actions = [] if self.disk.look() else self.engine.schedule(now)
+            actions = [] if self.disk.look() else self._schedule(now)
             if actions:
                 self.metering.before_actions(now)
             for action in actions:
@@ -265,8 +268,23 @@ class Queue:
                 self._woken.pop().set()
             done.set()
             self._set_alarm()
+            self.forecasts.keep_up()
         except Exception as error:
             self.fail(error)
+
+    def _schedule(self, now: Seconds) -> list[Action]:
+        waiting, due, self._due = self.engine.queue, self._due, False
+        if len(waiting.heads) + len(waiting.kept) > DEEP and not due:
+            self._put_off = self._put_off or asyncio.Event()
+            return []
+        began = time.thread_time()
+        actions = self.engine.schedule(now)
+        rest = min(REST * (time.thread_time() - began), LONGEST_REST_SECONDS)
+        self._rested = time.time() + rest if len(waiting.heads) + len(waiting.kept) > DEEP else 0.0
+        if self._put_off:
+            self._woken.append(self._put_off)
+            self._put_off = None
+        return actions
 
     def _act(self) -> None:
         effects, self._effects = self._effects, []
@@ -323,18 +341,24 @@ class Queue:
         now = self.now()
         self.store.set_note("learning", self.engine.save_learning(now))
         self.metering.save()
-        busy = any(job.run for job in self.active.values())
+        busy = bool(self.roster.running)
         self._learning_due = now + LEARNING_WHILE_RUNNING if busy else math.inf
 
     def _set_alarm(self) -> None:
+        # One that has rung, or is about to, must not be put off by each new request.
+        if self._alarm and self._put_off and self._alarm_for is self._put_off:
+            return
         if self._alarm:
             self._alarm.cancel()
-        wakeup = min(self.engine.next_wakeup, self._learning_due)
+        self._alarm_for = self._put_off
+        wakeup = 0.0 if self._put_off else min(self.engine.next_wakeup, self._learning_due)
+        wakeup = max(wakeup, min(self._rested, time.time() + LONGEST_REST_SECONDS))
         if self.disk.full:
             wakeup = time.time() + RETRY_SECONDS
         if wakeup < math.inf:
             self._alarm = self._loop.call_later(max(wakeup - time.time(), 0.001), self._ring)
 
     def _ring(self) -> None:
-        self._forecast = None
+        self.forecasts.changes += 1
+        self._due, self._alarm = True, None
         self.call_pass()

@@ -74,7 +74,7 @@ class Rescheduling:
             cores = tuple(sorted(os.sched_getaffinity(0) - held)) if held else ()
         moves, failures = len(job.resizes), len(job.failed_resizes)
         queue.tell(MoveAsked(job.id, request.nodes, cores))
-        await queue.settled()
+        await queue.scheduled()
         while request.wait and len(job.resizes) == moves:
             if len(job.failed_resizes) > failures:
                 return job.failed_resizes[-1].reason

@@ -12,6 +12,7 @@ from marea.planner.soundness import sound
 from marea.planner.vetting import confine, vetting
 from marea.scheduling.planning.records import Search, Searched
 from marea.selection.answer import Answer
+from marea.server.turns import errand
 
 if TYPE_CHECKING:
     from marea.server.queue import Queue
@@ -28,7 +29,8 @@ class Searches:
             return spec
         cluster = self._queue.site.cluster
         question = vetting(spec, cluster)
-        answer = await _ask(question, spec) if question else None
+        async with errand("search"):
+            answer = await _ask(question, spec) if question else None
         return confine(spec, cluster, answer)
 
     def start(self, search: Search) -> None:

@@ -4,7 +4,8 @@ Bodies are MessagePack, since JSON would turn an infinite number into a null tha
 """
 
 import hashlib
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from msgspec import DecodeError, json, msgpack, structs
 
 from marea.model.job import JobId, JobSpec, JobState, Launch
 from marea.protocol.records import Receipt
+from marea.protocol.requests import ListHistory
 from marea.server.database import Damaged, Database
 from marea.server.job import NO_SPEC, Job
 
@@ -37,7 +39,10 @@ MIGRATIONS = (
         body BLOB NOT NULL
     );
     CREATE INDEX active ON jobs (id) WHERE ended IS NULL;
-    CREATE INDEX endings ON jobs (ended) WHERE ended IS NOT NULL;
+    CREATE INDEX past ON jobs (state, ended) WHERE ended IS NOT NULL;
+    CREATE INDEX past_user ON jobs (user, state, ended) WHERE ended IS NOT NULL;
+    CREATE INDEX past_name ON jobs (name, state, ended) WHERE ended IS NOT NULL;
+    CREATE INDEX past_user_name ON jobs (user, name, state, ended) WHERE ended IS NOT NULL;
     CREATE INDEX tasks ON jobs (array_id, array_index) WHERE array_id IS NOT NULL;
     """,
 )
@@ -47,6 +52,8 @@ KEPT_RECEIPTS = 50_000
 """Far more submissions than fit into the time for which a client repeats one."""
 
 _Bulk = tuple[dict[str, str], str | None]
+ENDS = [state for state in JobState if state not in (JobState.PENDING, JobState.RUNNING)]
+
 _decoder = cache(msgpack.Decoder)
 
 
@@ -102,6 +109,15 @@ class Store:
         query = "SELECT array_index, id FROM jobs WHERE array_id = ? ORDER BY id"
         return dict(self._db.execute(query, (array,)))
 
+    def task_ids(self, array: JobId) -> Sequence[JobId]:
+        """They are consecutive, unless rows were lost."""
+        self._flush()
+        query = "SELECT min(id), max(id), count(*) FROM jobs WHERE array_id = ?"
+        ((first, last, count),) = self._db.execute(query, (array,))
+        if count and count == last + 1 - first:
+            return range(first, last + 1)
+        return tuple(self.tasks(array).values()) if count else ()
+
     def task(self, array: JobId, index: int) -> JobId | None:
         self._flush()
         query = "SELECT id FROM jobs WHERE array_id = ? AND array_index = ?"
@@ -121,24 +137,23 @@ class Store:
         rows = self._db.execute(query, (json.encode(list(jobs)).decode(),))
         return {job: JobState(state) for job, state in rows}
 
-    def ended(
-        self,
-        ids: range,
-        since: float | None,
-        user: str | None,
-        state: JobState | None,
-        name: str | None,
-    ) -> list[Job]:
-        """Newest first. A condition that is None holds for all."""
-        return self._jobs(
-            "WHERE id >= ? AND id < ? AND ended >= ? AND user = coalesce(?, user) "
-            "AND state = coalesce(?, state) AND name = coalesce(?, name) ORDER BY id DESC",
-            *(ids.start, ids.stop, since or 0, user, state, name),
+    def ended(self, query: ListHistory, limit: int = -1) -> list[Job]:
+        """The last to end comes first. Any filter has an index, so no other job is looked at."""
+        fields = [field for field in ("user", "name") if getattr(query, field) is not None]
+        one_state = (
+            f"SELECT ended, id FROM jobs INDEXED BY {'_'.join(['past', *fields])} "
+            f"WHERE {''.join(f'{field} = ? AND ' for field in fields)}state = ? "
+            "AND ended >= ? AND ended <= ? AND (ended < ? OR id < ?)"
         )
-
-    def latest(self, since: float, limit: int) -> list[Job]:
-        """The jobs that ended last, from the last backwards."""
-        return self._jobs("WHERE ended >= ? ORDER BY ended DESC LIMIT ?", since, limit)
+        states, (until, job) = [query.state] if query.state else ENDS, query.before or (math.inf, 0)
+        named = [getattr(query, field) for field in fields]
+        span = query.since or 0, until, until, min(job, self.last_id + 1)
+        page = " UNION ALL ".join([one_state] * len(states)) + " ORDER BY 1 DESC, 2 DESC LIMIT ?"
+        return self._jobs(
+            f"WHERE id IN (SELECT id FROM ({page})) ORDER BY ended DESC, id DESC",
+            *(value for state in states for value in (*named, state.value, *span)),
+            limit,
+        )
 
     def receipt(self, key: str) -> Receipt | None:
         body = self._value("SELECT body FROM receipts WHERE key = ?", key)

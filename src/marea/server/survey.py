@@ -10,10 +10,12 @@ from marea.energy.profiles import modelled_effect
 from marea.model.job import Kind
 from marea.model.units import Seconds
 from marea.protocol.records import Status
+from marea.protocol.requests import ListHistory
 from marea.protocol.survey import JobLine, MeterReading, Overview, Power, Trace
 from marea.server import overview, views
 from marea.server.job import Job
 from marea.server.queue import Queue
+from marea.server.turns import each, pause
 
 LINES = 100
 """Of running jobs and of waiting ones; and as many again of the caller's own."""
@@ -23,9 +25,10 @@ MOST_NODE_SHARES = 100_000
 """Jobs that have ended, and their holdings' nodes together, in one reply: a tenth of a second."""
 
 
-def survey(queue: Queue, since: Seconds, status: Status, user: str) -> Overview:
+async def survey(queue: Queue, since: Seconds, status: Status, user: str) -> Overview:
+    waiting, reasons = await _waiting(queue, user)
+    await pause()
     now, running = queue.now(), queue.running()
-    waiting, reasons = _waiting(queue, user)
     traces, traced_since = _traces(queue, since)
     submitted = (job.requeued or job.submitted for job in queue.active.values() if not job.run)
     return Overview(
@@ -62,14 +65,19 @@ def _running(queue: Queue, running: list[Job], user: str) -> list[JobLine]:
     return _lines(queue, [chosen[job] for job in sorted(chosen)])
 
 
-def _waiting(queue: Queue, user: str) -> tuple[list[JobLine], dict[str, int]]:
-    outlooks = queue.forecast()
+async def _waiting(queue: Queue, user: str) -> tuple[list[JobLine], dict[str, int]]:
+    outlooks = await queue.forecasts.recent()
     jobs: list[Job] = []
     places: list[int] = []
     followers: Counter[int] = Counter()
     own, leader = 0, None
-    for place, (number, outlook) in enumerate(outlooks.items(), 1):
-        job = queue.active[number]
+    reasons: Counter[str] = Counter()
+    place = 0
+    async for number, outlook in each(outlooks.items()):
+        if (job := queue.active.get(number)) is None or job.run:
+            continue
+        place += 1
+        reasons[outlook.reason] += 1
         if job.array is not None and leader == (job.array, outlook.reason):
             followers[places[-1]] += 1
         elif len(jobs) < LINES or (own < LINES and job.spec.user == user):
@@ -82,7 +90,7 @@ def _waiting(queue: Queue, user: str) -> tuple[list[JobLine], dict[str, int]]:
     lines = _lines(queue, jobs)
     for line, place in zip(lines, places, strict=True):
         line.place, line.followers = place, followers[place]
-    return lines, Counter(outlook.reason for outlook in outlooks.values())
+    return lines, reasons
 
 
 def _traces(queue: Queue, since: Seconds) -> tuple[list[Trace], Seconds]:
@@ -92,7 +100,7 @@ def _traces(queue: Queue, since: Seconds) -> tuple[list[Trace], Seconds]:
 
     traces = [trace(job) for job in queue.active.values() if job.allocations]
     room, traced_since = MOST_NODE_SHARES, since
-    for count, job in enumerate(queue.store.latest(since, MOST_ENDED + 1)):
+    for count, job in enumerate(queue.store.ended(ListHistory(since=since), MOST_ENDED + 1)):
         if count == MOST_ENDED or room <= 0:
             traced_since = job.ended or since
             break

@@ -3,17 +3,26 @@
 from marea.model.job import JobState
 from marea.model.units import format_duration, plural
 from marea.protocol.records import Verdict
+from marea.scheduling.explain import explain as explain_now
+from marea.scheduling.explain import groundwork
 from marea.scheduling.outlook import Explanation
 from marea.server import lease_view
 from marea.server.job import Job
+from marea.server.lookup import load
 from marea.server.privacy import HIDDEN, as_seen
 from marea.server.queue import Queue
+from marea.server.turns import errand, in_slices
 
 
-def explain(queue: Queue, job: Job) -> Verdict:
+async def explain(queue: Queue, job: Job) -> Verdict:
+    forecast = None
+    async with errand("forecast"):
+        if known := queue.engine.jobs.get(job.id):
+            forecast = await in_slices(groundwork(queue.engine, known, queue.now()))
+            job = load(queue, job.id)
     job = as_seen(job)
     if job.ended is None:
-        present = queue.engine.explain(job.id, queue.now())
+        present = explain_now(queue.engine, queue.engine.jobs[job.id], queue.now(), forecast)
     else:
         present = Explanation([_ending(job, job.ended)])
     sentences = list(present.sentences)
@@ -23,7 +32,7 @@ def explain(queue: Queue, job: Job) -> Verdict:
         sentences.insert(0, f"Task {job.label} is job {job.id}.")
     if job.ended is None and job.run and job.run.blocked_by:
         sentences.append(f"It cannot be resized now: {job.run.blocked_by}.")
-    outlook = present.outlook and queue.amend(job.id, present.outlook)
+    outlook = present.outlook and queue.forecasts.amend(job.id, present.outlook)
     if queue.leasing and job.ended is None and not job.run:
         sentences += lease_view.log_hints(queue.leasing)
     return Verdict(

@@ -1,31 +1,47 @@
 """Jobs as clients see them."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import nullcontext
+from itertools import accumulate, chain, filterfalse
 
 from marea.backends.base import Order
 from marea.backends.patterns import expand
 from marea.model.allocation import count_ranks
 from marea.model.job import JobId, JobState
-from marea.model.units import Seconds
+from marea.model.units import MIB, Seconds
 from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import ListHistory, ListQueue
 from marea.scheduling.outlook import Outlook
 from marea.server.job import Job
+from marea.server.lookup import load
 from marea.server.privacy import as_seen
 from marea.server.queue import Queue
+from marea.server.turns import each, errand
 
-HISTORY_PAGE = 2000
-"""Ids searched for one reply, which takes the server a few hundredths of a second."""
+HISTORY_PAGE = 100
+"""Jobs in one reply, which take the server a few thousandths of a second."""
 
-_NO_OUTLOOK = Outlook("not yet scheduled")
+_PAGE_WEIGHT = MIB
+"""Of jobs with very long commands, a page has fewer."""
+
+_LONG_LISTING = 1000
+"""Past so many jobs, a listing holds enough memory to count as one of its user's errands."""
 
 
 def describe(queue: Queue, jobs: Sequence[Job]) -> list[JobRecord]:
-    waiting = any(job.state is JobState.PENDING for job in jobs)
-    outlooks, now = queue.forecast() if waiting else {}, queue.now()
-    partitions = queue.site.cluster.all_partitions()
-    default = next((partition.name for partition in partitions if partition.default), None)
-    return [_record(queue, as_seen(job), outlooks, default, now) for job in jobs]
+    default = _default_partition(queue)
+    return [_record(queue, job, None, default) for job in jobs]
+
+
+async def describe_all(
+    queue: Queue, spans: Iterable[Sequence[JobId]]
+) -> AsyncGenerator[JobRecord, None]:
+    """Each as it is when its turn comes."""
+    default = _default_partition(queue)
+    async for number in each(chain.from_iterable(spans)):
+        await queue.settled()
+        yield _record(queue, load(queue, number), None, default)
 
 
 def time_limit(queue: Queue, job: Job) -> Seconds | None:
@@ -36,37 +52,57 @@ def time_limit(queue: Queue, job: Job) -> Seconds | None:
     return (waiting.cohort.demand if waiting else job.spec.request).time_limit or None
 
 
-def list_queue(queue: Queue, request: ListQueue) -> list[JobRecord]:
-    jobs = [] if request.state is JobState.PENDING else queue.running()
-    if request.state is not JobState.RUNNING:
-        jobs += map(queue.active.__getitem__, queue.forecast())
-    chosen = [
-        job
-        for job in jobs
-        if request.user in (None, job.spec.user) and request.name in (None, job.spec.name)
-    ]
-    records = describe(queue, chosen)
-    if request.partition is None:
-        return records
-    return [job for job in records if request.partition in (job.partition or "").split(",")]
+async def list_queue(queue: Queue, request: ListQueue) -> AsyncGenerator[JobRecord, None]:
+    """The order is that at the start. A job that ends before its turn comes is left out."""
+    default, left = _default_partition(queue), request.limit
+    running, outlooks = set(queue.roster.running), {}
+    waiting = request.state is not JobState.RUNNING
+    async with errand("listing") if waiting and queue.waiting > _LONG_LISTING else nullcontext():
+        if waiting:
+            outlooks = await queue.forecasts.fresh()
+        running.update(queue.roster.running)
+        async for number in each(
+            chain(sorted(running), filterfalse(running.__contains__, outlooks))
+        ):
+            if left is not None and left <= 0:
+                return
+            if (job := queue.active.get(number)) and _is_chosen(job, request, default):
+                await queue.settled()
+                if job.ended is None:
+                    left = left and left - 1
+                    yield _record(queue, job, outlooks.get(number), default)
+
+
+def _is_chosen(job: Job, request: ListQueue, default_partition: str | None) -> bool:
+    spec = job.spec
+    if request.user not in (None, spec.user) or request.name not in (None, spec.name):
+        return False
+    partitions = (job.run.partition,) if job.run else spec.request.partitions
+    return request.state in (None, job.state) and (
+        request.partition in (None, *(partitions or (default_partition,)))
+    )
 
 
 def list_history(queue: Queue, request: ListHistory) -> HistoryPage:
-    stop = min(request.before or queue.store.last_id + 1, queue.store.last_id + 1)
-    ids = range(max(stop - HISTORY_PAGE, 1), stop)
-    jobs = queue.store.ended(ids, request.since, request.user, request.state, request.name)
-    return HistoryPage(describe(queue, jobs), ids.start if ids.start > 1 else None)
+    jobs = queue.store.ended(request, HISTORY_PAGE + 1)
+    sizes = (sum(map(len, job.spec.launch.command)) if job.spec.launch else 0 for job in jobs)
+    count = min(HISTORY_PAGE, bisect_left(list(accumulate(sizes)), _PAGE_WEIGHT) + 1)
+    page = describe(queue, jobs[:count])
+    return HistoryPage(page, (page[-1].ended or 0, page[-1].id) if jobs[count:] else None)
+
+
+def _default_partition(queue: Queue) -> str | None:
+    return next(
+        (one.name for one in queue.engine.catalogue.partitions.values() if one.default), None
+    )
 
 
 def _record(
-    queue: Queue,
-    job: Job,
-    outlooks: dict[JobId, Outlook],
-    default_partition: str | None,
-    now: Seconds,
+    queue: Queue, job: Job, outlook: Outlook | None, default_partition: str | None
 ) -> JobRecord:
+    job, now = as_seen(job), queue.now()
     spec, run, request, launch = job.spec, job.run, job.spec.request, job.spec.launch
-    outlook = outlooks.get(job.id, _NO_OUTLOOK) if job.state is JobState.PENDING else None
+    outlook = (outlook or queue.forecasts.of(job.id)) if job.state is JobState.PENDING else None
     low, high = job.sizes
     pace, energy = run.pace if run else None, queue.metering.bill(job)
     flops = pace.values.get("flops") if pace and pace.step_seconds > 0 else None
