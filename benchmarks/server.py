@@ -3,7 +3,7 @@
 Usage: python -m benchmarks.server [SCALE]      # 0.1 is a tenth of the jobs
 
 Both have the 1,000 nodes and 200 users of `benchmarks.scheduling`, under `elastic`. Twenty running
-jobs hold all the memory and half the cores, so no job can start and yet no pass can tell by a count.
+jobs hold all the memory and half the cores, so no job can start, but no count of cores says so.
 Of the waiting jobs, 70,000 are drawn one by one as there, and the rest are 30 arrays of 1,000. All
 come through the socket, each submission with a script and 5 kB of environment that no other shares.
 The history is written straight into the store, as a year of such jobs.
@@ -105,7 +105,11 @@ class Server:
     def occupy(self):
         launch = Launch(str(self.folder), (), "#!/bin/sh\nsleep 1000\n", {"PATH": os.defpath})
         for number in range(20):
-            where = {"min_nodes": 50, "max_nodes": 50, "partitions": ("cn" if number < 18 else "gn",)}
+            where = {
+                "min_nodes": 50,
+                "max_nodes": 50,
+                "partitions": ("cn" if number < 18 else "gn",),
+            }
             request = Request(800, 800, (1 + number) * HOUR, memory_per_node=0, **where)
             receipt = self.client.ask(ask.Submit(JobSpec(request, launch=launch)), Receipt)
             self.holders += (str(receipt.id),)
@@ -227,7 +231,9 @@ def history(empty, full):
         "the last two days": ask.ListHistory(since=time.time() - 2 * DAY),
     }
     for what, query in filters.items():
-        seconds, page = min((full.request(query, HistoryPage) for _ in range(3)), key=lambda t: t[0])
+        seconds, page = min(
+            (full.request(query, HistoryPage) for _ in range(3)), key=lambda t: t[0]
+        )
         figure(f"a page of history, {what}", 1000 * seconds, " ms", detail=f"{len(page.jobs)} jobs")
 
 
@@ -238,7 +244,9 @@ def alongside(what, server, work):
         while not long.done():
             waits.append(server.request(ask.Show(server.holders[0]), list[JobRecord])[0])
             time.sleep(0.02)
-    detail = f"another's show took {1000 * statistics.median(waits):.0f} ms, at worst {max(waits):.2f} s"
+    detail = (
+        f"another's show took {1000 * statistics.median(waits):.0f} ms, at worst {max(waits):.2f} s"
+    )
     figure(what, long.result()[0], " s", detail=detail)
 
 
@@ -274,7 +282,12 @@ def main():
         at_once(CLIENTS, fill, full)
         rate = (SINGLES + ARRAYS) / (time.perf_counter() - began)
         detail = f"{full.status().pending_jobs:,} wait"
-        figure("submissions while the queue filled", round(rate) / 1000, " thousand a second", detail=detail)
+        figure(
+            "submissions while the queue filled",
+            round(rate) / 1000,
+            " thousand a second",
+            detail=detail,
+        )
         compare(f"the request, {CLIENTS} clients", empty, full, CLIENTS, requests, ROUNDS)
         compare("the request, 1 client", empty, full, 1, requests, ROUNDS)
         compare(f"the whole command, {CLIENTS} clients", empty, full, CLIENTS, commands, 1)

@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.trivial
 
-Both run inside `scripts/slurm-cluster`, on this machine's cores, with eight nodes of four. marea uses
+Both run inside `scripts/slurm-cluster`, with eight nodes of four cores on this machine. marea uses
 its local back end. Slurm has no accounting, cgroups or submit plugin, and is timed with its default
 scheduling and as set for the least delay. A job is `date`, and the clock starts before the command
 that submits it does.
@@ -16,7 +16,12 @@ from benchmarks.figures import figure
 from tests.backends.slurm.cluster import Cluster, obstacle
 
 ALONE, TASKS, SINGLES = 7, 200, 50
-LEAN = ('JobSubmitPlugins=""', "PriorityType=priority/basic", "SlurmctldDebug=error", "SlurmdDebug=error")
+LEAN = (
+    'JobSubmitPlugins=""',
+    "PriorityType=priority/basic",
+    "SlurmctldDebug=error",
+    "SlurmdDebug=error",
+)
 SETTINGS = {
     "default": "bf_interval=30",
     "eager": "batch_sched_delay=0,sched_min_interval=0,default_queue_depth=1000",

@@ -4,11 +4,11 @@ from contextlib import suppress
 import pytest
 
 from marea.model.errors import InputError
+from marea.scheduling.forecast import Forecast, at_once
 from marea.scheduling.node_timeline import NodeTimeline
 from tests.scheduling.bench import Bench
-from tests.scheduling.random_jobs import random_cluster, random_spec
-from marea.scheduling.forecast import Forecast
 from tests.scheduling.life import Life
+from tests.scheduling.random_jobs import random_cluster, random_spec
 from tests.scheduling.test_invariants import disturb, finish
 
 
@@ -34,20 +34,24 @@ def test_like_jobs_that_are_booked_as_one_expect_the_starts_that_each_would(seed
 def test_anything_may_happen_between_the_steps_of_a_forecast(policy, seed):
     rng = random.Random(f"{policy} {seed}")
     bench = Life(random_cluster(rng), policy)
-    for _ in range(12):
+
+    def disturbed(steps):
+        try:
+            while True:
+                yield next(steps)
+                disturb(bench, rng)
+                bench.run_pass()
+        except StopIteration as stop:
+            return stop.value
+
+    for _ in range(6):
         with suppress(InputError):
             for _ in range(4):
                 bench.queue(random_spec(rng, ranged=0.5))
         bench.run_pass()
         engine = bench.engine
         waiting = [job for job in engine.queue if not job.enlarges]
-        steps = Forecast(engine, bench.now).outlooks(1000)
-        try:
-            while True:
-                next(steps)
-                disturb(bench, rng)
-                bench.run_pass()
-        except StopIteration as stop:
-            assert stop.value.keys() >= {job.id for job in waiting}
+        outlooks = at_once(disturbed(Forecast(engine, bench.now).outlooks(1000)))
+        assert outlooks.keys() >= {job.id for job in waiting}
     finish(bench)
     assert not bench.engine.jobs

@@ -14,6 +14,7 @@ from marea.model.job import Array, JobSpec, JobState, Launch, Mechanism, Request
 from marea.protocol.requests import ListHistory, ListQueue, Narrow
 from marea.server import admission, control, forecasts, queue, views
 from marea.server import job as kept
+from marea.server.caller import Caller
 from marea.server.job import Job
 from marea.server.reports import on_report
 from marea.server.store import ENDS, Store
@@ -62,7 +63,7 @@ def test_show_in_a_deep_queue_makes_no_forecast_and_uses_the_one_in_store(deep, 
     monkeypatch.setattr(forecasts.Forecasts, "keep_up", lambda self: None)
     deep.queue.forecasts.close()
     monkeypatch.setattr(forecasts, "Forecast", None)
-    deep.do(control.hold, ["3"], True)
+    deep.do(control.hold, ["3"], True, Caller(0, "ana", True))
     new = deep.show(deep.submit(request=Request(4, 4, 60)).id)
     assert (new.reason, new.expected_start, deep.show(3).reason) == ("priority", None, "held")
     first = deep.show(listed[0].id)
@@ -187,7 +188,14 @@ def test_folding_old_allocations_changes_no_total(seed, monkeypatch):
         rows = [
             [
                 (held.end - held.start) * (amount or 0)
-                for amount in (1, held.ranks, held.cores, held.memory, held.gpus, held.nodes.get("a"))
+                for amount in (
+                    1,
+                    held.ranks,
+                    held.cores,
+                    held.memory,
+                    held.gpus,
+                    held.nodes.get("a"),
+                )
             ]
             for held in holdings
         ]

@@ -18,7 +18,7 @@ from marea.protocol.home import Home, socket_address
 from marea.protocol.records import JobRecord, Outcome
 from marea.server import allowance, listener, turns, views
 from marea.server.api import Api
-from marea.server.caller import identify
+from marea.server.caller import of_private_server
 from tests.server.test_queue import bench  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -39,7 +39,7 @@ class Served:
         self.bench, self.home, self._cleanup, self._count = bench, home, cleanup, itertools.count()
         self.run = lambda work: bench.runner.run(asyncio.wait_for(work, 120))
         api = Api(bench.queue, bench.backend, home)
-        api.admit = lambda uid: identify(os.getuid())
+        api.admit = lambda uid: of_private_server(os.getuid())
 
         async def listen():
             self.listener = listener.Listener(home, api)
@@ -229,11 +229,11 @@ def test_others_are_answered_in_the_middle_of_long_work(served, monkeypatch, lon
 
 def test_a_mass_cancel_lets_none_of_its_jobs_start_meanwhile(served, monkeypatch):
     monkeypatch.setattr(turns, "SLICE_SECONDS", 0)
-    bench = served.bench
-    bench.submit(request=Request(3, 3))
+    live = served.bench
+    live.submit(request=Request(3, 3))
     for before in range(1, 20):
-        bench.submit(*[("afterany", before)] * (before > 1), request=Request(1 + (before == 1), 2))
+        live.submit(*[("afterany", before)] * (before > 1), request=Request(1 + (before == 1), 2))
     request = ask.Cancel(tuple(map(str, range(2, 21))))
     outcome = msgpack.decode(served.reply(served.connect(ANA, framed(request))).value, type=Outcome)
     assert outcome == Outcome(list(range(2, 21)), [])
-    assert (len(bench.backend.named("start")), bench.show(20).state) == (1, JobState.CANCELLED)
+    assert (len(live.backend.named("start")), live.show(20).state) == (1, JobState.CANCELLED)

@@ -152,7 +152,7 @@ def test_a_dependency_on_no_job_is_refused_and_a_hopeless_one_draws_a_warning(be
 def test_holds_and_updates_survive_a_restart_and_touch_only_the_tasks_named(bench):
     bench.submit(request=Request(4, 4))
     bench.submit(array=Array((0, 1)), request=Request(time_limit=60))
-    bench.do(control.hold, ["2_1"], True)
+    bench.do(control.hold, ["2_1"], True, of_private_server(os.getuid()))
     bench.do(control.update, Update(("2_0",), more_time=30))
     bench.boot()
     bench.end(1)

@@ -144,7 +144,7 @@ def resize(job: str, ranks: str, wait: bool, as_json: bool) -> None:
     client = connect_to_jobs()
     before = after = client.ask(ask.Narrow(job, *parse_range(ranks)), JobRecord)
     if wait:
-        goal = ask.AwaitSize(job, before.min_ranks, before.max_ranks, len(before.failed_resizes))
+        goal = ask.AwaitSize(job, before.min_ranks, before.max_ranks, before.failed_resize_count)
         after = client.ask_patiently(goal, JobRecord)
     low, high = before.min_ranks, before.max_ranks
     arrived = after.ranks is not None and after.started is not None and low <= after.ranks <= high
@@ -156,7 +156,7 @@ def resize(job: str, ranks: str, wait: bool, as_json: bool) -> None:
     elif arrived and after.ranks:
         click.echo(f"Job {after.label} runs on {plural(after.ranks, 'rank')}.")
     if wait and not arrived:
-        if len(after.failed_resizes) > len(before.failed_resizes):
+        if after.failed_resize_count > before.failed_resize_count:
             cause = after.failed_resizes[-1].reason
         else:
             cause = f"it ended first, as {after.state}" if after.over else "it got another range"

@@ -16,7 +16,16 @@ from marea.model.units import Seconds
 from marea.model.workload import Arrival, Workload
 from marea.protocol.client import Client
 from marea.protocol.energy import EnergyStatus
-from marea.protocol.records import JobRecord, NodeRecord, Outcome, Prospect, Receipt, job_label
+from marea.protocol.records import (
+    Holding,
+    JobRecord,
+    MeanHolding,
+    NodeRecord,
+    Outcome,
+    Prospect,
+    Receipt,
+    job_label,
+)
 from marea.protocol.requests import Cancel, GetEnergy, ListNodes, ListQueue, Preview, Submit, Wait
 from marea.simulation.results import Change, Run, Summary, summarize
 
@@ -168,15 +177,17 @@ class LiveRun:
         record = job.record
         if record.started is None or record.ended is None or not record.allocations:
             return None
-        first, *later = record.allocations
+        holdings: list[MeanHolding | Holding] = [*record.earlier_allocations, *record.allocations]
+        first, *later = holdings
         return Run(
             replace(job.arrival, submit=record.submitted - self.epoch),
             start=record.started - self.epoch,
             end=record.ended - self.epoch,
-            ranks=first.ranks,
-            cores=first.cores,
+            ranks=round(first.ranks),
+            cores=round(first.cores),
             resizes=tuple(
-                Change(held.start - self.epoch, held.ranks, held.cores) for held in later
+                Change(held.start - self.epoch, round(held.ranks), round(held.cores))
+                for held in later
             ),
             state=record.state,
         )

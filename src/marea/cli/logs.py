@@ -45,7 +45,7 @@ def logs(job: str, follow: bool, error: bool) -> None:
 
 def _follow(client: Client, job: JobRecord, error: bool) -> None:
     while job.started is None and not job.over:
-        started = AwaitSize(job.label, job.min_ranks, job.max_ranks, len(job.failed_resizes))
+        started = AwaitSize(job.label, job.min_ranks, job.max_ranks, job.failed_resize_count)
         job = client.ask_patiently(started, JobRecord)
     if job.started is None:
         return

@@ -215,5 +215,7 @@ def _resizes(job: JobRecord) -> Iterator[tuple[str, object]]:
         lines.append((back.time, "Resumed", f"{where}: {back.reason}"))
     if (saved := job.checkpoint) and job.state is not JobState.COMPLETED:
         lines.append((saved.time, "Checkpoint", f"before step {saved.step:,}, in {saved.path}"))
+    if job.resize_count > len(job.resizes):
+        yield "Resizes", f"{job.resize_count:,}, of which the last {len(job.resizes)} are listed"
     for moment, label, words in sorted(lines):
         yield label, f"{format_time(moment)}  {words}"

@@ -122,7 +122,7 @@ def history(
         (
             (
                 *(job.label, _short(job.name), job.user, job.state, job.exit_code, _size(job)),
-                *(len(job.resizes), format_time(job.ended)),
+                *(job.resize_count, format_time(job.ended)),
                 job.started and _clock(job.started - job.submitted),
                 job.started and job.ended and _clock(job.ended - job.started),
                 _clock(job.core_seconds),

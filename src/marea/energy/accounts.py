@@ -30,7 +30,7 @@ def share_out(joules: float, idle_joules: float, machine: Use, jobs: Sequence[Us
     return [idle * job.core_seconds / whole + each_second * job.cpu_seconds for job in jobs]
 
 
-def draw(cores: Mapping[str, int], nodes: Mapping[str, Node]) -> tuple[float, float] | None:
+def draw(cores: Mapping[str, float], nodes: Mapping[str, Node]) -> tuple[float, float] | None:
     """These cores' part of their nodes' idle watts, and what they add when they are all busy.
 
     None unless every node has both figures.

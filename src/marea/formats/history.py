@@ -15,7 +15,7 @@ from marea.model.workload import Arrival, Workload
 class _Holding(Struct, gc=False):
     start: Seconds
     end: Seconds | None
-    ranks: int
+    ranks: float
 
 
 class PastJob(Struct, gc=False):
@@ -35,6 +35,7 @@ class PastJob(Struct, gc=False):
     begin: Seconds | None = None
     dependency: str | None = None
     allocations: tuple[_Holding, ...] = ()
+    earlier_allocations: tuple[_Holding, ...] = ()
 
 
 def history_to_workload(name: str, jobs: list[PastJob]) -> Workload:
@@ -53,7 +54,8 @@ def history_to_workload(name: str, jobs: list[PastJob]) -> Workload:
             continue
         runtime, efficiency = job.ended - job.started, None
         if request.min_ranks < request.max_ranks:
-            last_run = (held for held in job.allocations if held.start >= job.started)
+            holdings = job.earlier_allocations + job.allocations
+            last_run = (held for held in holdings if held.start >= job.started)
             work = sum(held.ranks * ((held.end or job.ended) - held.start) for held in last_run)
             runtime, efficiency = work / request.min_ranks or runtime, 1.0
         if runtime <= 0:

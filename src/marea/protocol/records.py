@@ -88,6 +88,18 @@ class Holding(Struct, frozen=True, gc=False):
     """Cores on each node."""
 
 
+class MeanHolding(Struct, frozen=True, gc=False):
+    """Stands for many old holdings, by their means over time."""
+
+    start: Seconds
+    end: Seconds
+    ranks: float
+    cores: float
+    memory: float | None
+    gpus: float
+    nodes: dict[str, float]
+
+
 class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     id: JobId
     array_id: JobId | None
@@ -142,10 +154,14 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     """Where it was set below its nodes' highest."""
     resizes: tuple[ResizeRecord, ...]
     failed_resizes: tuple[FailedResize, ...]
+    resize_count: int = 0
+    failed_resize_count: int = 0
+    """Of all that there were; the lists have only the latest."""
     checkpoint: CheckpointRecord | None = None
     """The newest that was written; a job's own folder of them goes when it completes."""
     recoveries: tuple[RecoveryRecord, ...] = ()
     allocations: tuple[Holding, ...]
+    earlier_allocations: tuple[MeanHolding, ...] = ()
     requests: tuple[RequestRecord, ...] = ()
     """The latest hundred."""
     finish_by: Seconds | None = None

@@ -65,7 +65,7 @@ class Api:
         return of_private_server(uid)
 
     async def answer(self, request: ask.Request, caller: Caller) -> object:
-        """It returns only what is on disk, and shows no job that a due pass is about to start."""
+        """It returns only what is on disk. A list of jobs that may be long comes as a generator."""
         check_values(request)
         await self._queue.settled()
         viewer.set(caller)
@@ -80,7 +80,18 @@ class Api:
             raise
         await self._queue.settled()
         durability.check_stored(self._queue, request)
-        return value
+        return self._noting_damage(value) if isinstance(value, AsyncGenerator) else value
+
+    async def _noting_damage(
+        self, records: AsyncGenerator[JobRecord, None]
+    ) -> AsyncGenerator[JobRecord, None]:
+        try:
+            async with contextlib.aclosing(records):
+                async for record in records:
+                    yield record
+        except Damaged as error:
+            self._queue.disk.damage = str(error)
+            raise
 
     async def _dispatch(self, request: ask.Request, caller: Caller) -> object:
         queue = self._queue
@@ -184,7 +195,7 @@ class Api:
 
     async def _await_size(self, request: ask.AwaitSize) -> JobRecord:
         job = find_job(self._queue, request.job)
-        while job.ended is None and len(job.failed_resizes) <= request.failures_seen:
+        while job.ended is None and job.failed_resize_count <= request.failures_seen:
             # A later `resize` overtakes this one.
             if job.sizes != (request.min_ranks, request.max_ranks):
                 break

@@ -15,7 +15,7 @@ SLIVER = 0.02
 def bill(job: Job, nodes: Mapping[str, Node], now: Seconds, fault: str | None) -> Bill:
     """`fault` is why there is no meter, if there is none. No joule that was read is left out."""
     tally = job.tally or Tally()
-    seconds = sum((now if held.end is None else held.end) - held.start for held in job.allocations)
+    seconds = sum((now if held.end is None else held.end) - held.start for held in job.holdings)
     metered = _covered(tally.seconds if tally.joules else 0, seconds)
     gpus_metered = _covered(tally.gpu_seconds if tally.gpu_joules else 0, seconds)
     has_gap = 0 < metered < 1 or 0 < gpus_metered < 1
@@ -26,7 +26,7 @@ def bill(job: Job, nodes: Mapping[str, Node], now: Seconds, fault: str | None) -
     ]
     said = ", and ".join(filter(None, read))
     if metered == 1:
-        if gpus_metered == 1 or not any(held.gpus for held in job.allocations):
+        if gpus_metered == 1 or not any(held.gpus for held in job.holdings):
             return Bill(joules, "measured", said)
         lack = "" if gpus_metered else "; its GPUs were not measured"
         return Bill(joules, "partly measured", said + lack, has_gap=has_gap)
@@ -54,7 +54,7 @@ def estimate(job: Job, nodes: Mapping[str, Node], now: Seconds) -> tuple[float, 
     Until its CPU time is known, the job is taken to keep its cores busy.
     """
     idle_joules = busy_joules = core_seconds = 0.0
-    for held in job.allocations:
+    for held in job.holdings:
         if (watts := draw(held.nodes, nodes)) is None:
             return None
         seconds = (now if held.end is None else held.end) - held.start

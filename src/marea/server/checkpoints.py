@@ -7,7 +7,7 @@ from marea.backends.base import Recovered, Saved
 from marea.model.errors import InputError
 from marea.protocol.records import CheckpointRecord, RecoveryRecord
 from marea.scheduling.events import Unsaved
-from marea.server.job import Job, Run, Saving
+from marea.server.job import KEPT_EVENTS, Job, Run, Saving
 
 if TYPE_CHECKING:
     from marea.server.queue import Queue
@@ -68,7 +68,7 @@ def on_saved(queue: "Queue", job: Job, run: Run, report: Saved) -> None:
 def on_recovered(queue: "Queue", job: Job, report: Recovered) -> None:
     recovery = RecoveryRecord(report.time, report.step, report.reason)
     if recovery not in job.recoveries:
-        job.recoveries += (recovery,)
+        job.recoveries = (*job.recoveries, recovery)[-KEPT_EVENTS:]
         queue.save(job)
 
 

@@ -42,7 +42,9 @@ async def cancel(queue: Queue, names: Iterable[str]) -> Outcome:
     return await _for_each(queue, names, change, from_the_back=True)
 
 
-async def hold(queue: Queue, names: Iterable[str], held: bool, caller: Caller, check: Check = _any) -> Outcome:
+async def hold(
+    queue: Queue, names: Iterable[str], held: bool, caller: Caller, check: Check = _any
+) -> Outcome:
     def change(job: Job) -> None:
         _must_be_active(job)
         check(job)

@@ -78,8 +78,10 @@ class Forecasts:
             self._timer = asyncio.get_running_loop().call_later(wait, self._renew)
 
     def close(self) -> None:
-        for pending in filter(None, (self._timer, self._task)):
-            pending.cancel()
+        if self._timer:
+            self._timer.cancel()
+        if self._task:
+            self._task.cancel()
 
     def _is_short(self) -> bool:
         return self._queue.waiting <= SHORT_QUEUE

@@ -14,13 +14,18 @@ from marea.protocol.records import (
     DecisionRecord,
     FailedResize,
     Holding,
+    MeanHolding,
     RecoveryRecord,
     RequestRecord,
     ResizeRecord,
     job_label,
 )
+from marea.server.holdings import fold
 
 NO_SPEC = JobSpec()
+
+KEPT_EVENTS = 500
+"""The latest of a job's resizes, failed resizes, recoveries and allocations, each."""
 
 
 class Resizing(Struct, frozen=True):
@@ -149,6 +154,14 @@ class Job(Struct, omit_defaults=True, gc=False):
     failed_resizes: tuple[FailedResize, ...] = ()
     allocations: tuple[Holding, ...] = ()
     """These last five cover all attempts."""
+    earlier_allocations: tuple[MeanHolding, ...] = ()
+    resize_count: int = 0
+    failed_resize_count: int = 0
+
+    @property
+    def holdings(self) -> tuple[MeanHolding | Holding, ...]:
+        """All that it has held, for totals."""
+        return (*self.earlier_allocations, *self.allocations)
 
     @property
     def label(self) -> str:
@@ -166,6 +179,9 @@ class Job(Struct, omit_defaults=True, gc=False):
     def take(self, allocation: Allocation, time: Seconds) -> None:
         """Enter in the accounts that from `time` on it holds this."""
         self.let_go(time)
+        if len(self.allocations) >= KEPT_EVENTS:
+            self.earlier_allocations = fold(self.earlier_allocations, self.allocations[0])
+            self.allocations = self.allocations[1:]
         memory = [share.memory for share in allocation if share.memory is not None]
         self.allocations += (
             Holding(

@@ -98,7 +98,7 @@ class LeaseEnergy:
 def _part(job: Job, started: Seconds, until: dict[str, Seconds]) -> tuple[float, Seconds]:
     """Its core-seconds on the lease, and how much of its time those stand for."""
     core_seconds = seconds = 0.0
-    for held in job.allocations:
+    for held in job.holdings:
         for name in held.nodes.keys() & until.keys():
             span = max(0.0, min(held.end or until[name], until[name]) - max(held.start, started))
             core_seconds += span * held.nodes[name]

@@ -104,7 +104,7 @@ class Listener:
         self._clients.remove(task)
         allowance.connections -= 1
         self._loop.remove_reader(connection)
-        _dismiss(connection, self._unanswered.pop(connection, None) and self._farewell)
+        _dismiss(connection, self._farewell if self._unanswered.pop(connection, None) else None)
 
     async def _serve(self, connection: socket.socket, uid: int) -> None:
         allowance = self._allowances[uid]

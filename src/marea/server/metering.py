@@ -181,13 +181,13 @@ class Metering:
         application, energy, run = application_of(job.spec), job.energy, job.run
         if not (application and energy and energy.joules and energy.source and run and job.ended):
             return
-        nodes = [self.nodes.get(name) for held in job.allocations for name in held.nodes]
+        nodes = [self.nodes.get(name) for held in job.holdings for name in held.nodes]
         kinds = {node and node.kind_name for node in nodes}
         seconds = job.ended - run.started
         if job.state is JobState.COMPLETED and not job.attempt and len(kinds) == 1 and seconds > 0:
             if not (node := nodes[0]):
                 return
-            held = sum(one.cores * ((one.end or job.ended) - one.start) for one in job.allocations)
+            held = sum(one.cores * ((one.end or job.ended) - one.start) for one in job.holdings)
             cores = max(1, round(held / seconds))
             trial = Trial(run.ranks, cores, seconds, energy.joules, energy.source)
             gigahertz = run.gigahertz or node.top_frequency

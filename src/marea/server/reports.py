@@ -24,7 +24,7 @@ from marea.scheduling import events
 from marea.scheduling.events import Ended, Progressed, Resizable, Resized, ResizeFailed
 from marea.server import checkpoints
 from marea.server.control import queue_again
-from marea.server.job import Job, Pace, Run
+from marea.server.job import KEPT_EVENTS, Job, Pace, Run
 from marea.server.queue import Queue
 from marea.server.wishes import on_wish
 
@@ -81,6 +81,8 @@ def _on_committed(queue: Queue, job: Job, run: Run, report: Committed) -> None:
     if run.resizing is None or report.generation != run.generation:
         return
     target, motive = run.resizing.allocation, run.resizing.motive
+    job.resize_count += 1
+    job.resizes = job.resizes[1 - KEPT_EVENTS :]
     job.resizes += (
         ResizeRecord(
             report.time,
@@ -108,6 +110,8 @@ def _on_abandoned(queue: Queue, job: Job, run: Run, report: Abandoned) -> None:
         return
     tried, run.resizing = run.resizing, None
     ranks = count_ranks(tried.allocation)
+    job.failed_resize_count += 1
+    job.failed_resizes = job.failed_resizes[1 - KEPT_EVENTS :]
     job.failed_resizes += (
         FailedResize(queue.now(), run.ranks, ranks, tried.mechanism, report.reason, tried.motive),
     )

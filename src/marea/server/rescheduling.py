@@ -72,11 +72,11 @@ class Rescheduling:
         if self._local and len(queue.site.cluster.nodes) == 1:
             held = {cpu for tenant in self._local.tenants().values() for cpu in tenant.cpus}
             cores = tuple(sorted(os.sched_getaffinity(0) - held)) if held else ()
-        moves, failures = len(job.resizes), len(job.failed_resizes)
+        moves, failures = job.resize_count, job.failed_resize_count
         queue.tell(MoveAsked(job.id, request.nodes, cores))
         await queue.scheduled()
-        while request.wait and len(job.resizes) == moves:
-            if len(job.failed_resizes) > failures:
+        while request.wait and job.resize_count == moves:
+            if job.failed_resize_count > failures:
                 return job.failed_resizes[-1].reason
             if job.ended is not None or job.run is not run or run is None:
                 return f"it ended first, as {job.state}" if job.ended else "it was requeued first"

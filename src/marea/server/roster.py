@@ -40,8 +40,8 @@ class Roster:
         if job.ended is None and number not in self.active:
             self.active[number] = self.by_user[user][number] = job
             self._weights[user] += job.weight
-        elif job.ended is not None and self.active.pop(number, None):
-            del self.by_user[user][number]
+        elif job.ended is not None and number in self.active:
+            del self.active[number], self.by_user[user][number]
             self._weights[user] -= job.weight
 
     def check_room(self, user: str, count: int, weight: Bytes) -> None:

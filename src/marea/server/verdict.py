@@ -87,6 +87,6 @@ def _resizes(job: Job) -> list[str]:
     events += [(decision.time, decision.words) for decision in job.decisions]
     events += [(request.time, f"its program {request}") for request in job.requests]
     return [
-        f"After {format_duration(max(time - job.allocations[0].start, 0))} {words.rstrip('.')}."
+        f"After {format_duration(max(time - job.holdings[0].start, 0))} {words.rstrip('.')}."
         for time, words in sorted(events)
     ]

@@ -108,7 +108,7 @@ def _record(
     flops = pace.values.get("flops") if pace and pace.step_seconds > 0 else None
     seconds = core_seconds = gpu_seconds = 0.0
     memory_seconds = None
-    for held in job.allocations:
+    for held in job.holdings:
         span = (now if held.end is None else held.end) - held.start
         seconds += span
         core_seconds += span * held.cores
@@ -167,6 +167,9 @@ def _record(
         checkpoint=job.checkpoint,
         recoveries=job.recoveries,
         allocations=job.allocations,
+        earlier_allocations=job.earlier_allocations,
+        resize_count=job.resize_count,
+        failed_resize_count=job.failed_resize_count,
         requests=job.requests,
         finish_by=spec.finish_by,
         contract=queue.rescheduling.contract(job) if run else None,
