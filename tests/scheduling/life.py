@@ -14,6 +14,9 @@ class Life(Bench):
         super().__init__(*args, **settings)
         self.stored, self.ended, self.drained = {}, {}, set()
 
+    def endings(self, jobs):
+        return {}
+
     def states(self, jobs):
         """As the store's."""
         return {job: self.ended[job] for job in jobs}

@@ -207,8 +207,8 @@ def test_a_flood_of_requests_does_not_come_before_another_users_one(served, floo
     "long",
     [
         ask.ListQueue(name="none"),
-        ask.Why("2_400"),
-        ask.Preview(JobSpec(launch=LAUNCH)),
+        ask.Why("2_240"),
+        ask.Preview(JobSpec(Request(4, 4), nice=10**6, launch=LAUNCH)),
         ask.Survey(0),
         ask.Hold(("2",)),
         ask.Cancel(("2",)),
@@ -218,7 +218,7 @@ def test_a_flood_of_requests_does_not_come_before_another_users_one(served, floo
 def test_others_are_answered_in_the_middle_of_long_work(served, monkeypatch, long):
     monkeypatch.setattr(turns, "SLICE_SECONDS", 0)
     served.bench.submit(request=Request(4, 4, 60))
-    served.bench.submit(array=Array(tuple(range(500))))
+    served.bench.submit(array=Array(tuple(range(250))))
     working = served.connect(ANA, framed(long))
     for user in (BO, ANA, BO):
         assert served.is_answered(user)

@@ -11,9 +11,12 @@ from marea.backends.base import Abandoned, Committed, Exited, Stepping
 from marea.model.cluster import Cluster, Partition, UserLimits
 from marea.model.errors import InputError
 from marea.model.job import Array, Dependency, JobSpec, JobState, Kind, Launch, Mechanism, Request
+from marea.protocol.home import Home
 from marea.protocol.requests import ListHistory, ListQueue, Narrow, Settings, Submit, Update
 from marea.server import admission, control, verdict, views
 from marea.server.api import Api
+from marea.server.caller import Caller
+from marea.server.database import StoreError
 from marea.server.lookup import find_ids, find_job
 from marea.server.queue import Queue
 from marea.server.reports import on_report
@@ -21,6 +24,8 @@ from marea.server.site import Site
 from marea.server.store import Store
 
 MALLEABLE = Request(1, 4, kind=Kind.MALLEABLE)
+TRUE = Launch("/", ("true",))
+ANA = Caller(0, "ana")
 
 
 class Notes:
@@ -64,9 +69,9 @@ class Bench:
 
         return self.runner.run(call())
 
-    def submit(self, *terms, **fields):
+    def submit(self, *terms, launch=TRUE, **fields):
         dependencies = tuple(Dependency(kind, tuple(jobs)) for kind, *jobs in terms)
-        spec = JobSpec(launch=Launch("/", ("true",)), dependencies=dependencies, **fields)
+        spec = JobSpec(launch=launch, dependencies=dependencies, **fields)
         return self.do(admission.submit, spec, "ana")
 
     def end(self, job, state=JobState.COMPLETED):
@@ -152,7 +157,7 @@ def test_a_dependency_on_no_job_is_refused_and_a_hopeless_one_draws_a_warning(be
 def test_holds_and_updates_survive_a_restart_and_touch_only_the_tasks_named(bench):
     bench.submit(request=Request(4, 4))
     bench.submit(array=Array((0, 1)), request=Request(time_limit=60))
-    bench.do(control.hold, ["2_1"], True, of_private_server(os.getuid()))
+    bench.do(control.hold, ["2_1"], True, ANA)
     bench.do(control.update, Update(("2_0",), more_time=30))
     bench.boot()
     bench.end(1)
@@ -228,8 +233,10 @@ def test_history_comes_in_pages_that_miss_no_job(bench, monkeypatch):
 def test_a_write_that_fails_within_a_request_ends_the_server_too(bench):
     bench.queue.store._db.execute("PRAGMA max_page_count = 1")
     spec = JobSpec(launch=Launch("/", script="#" * 100_000))
-    with pytest.raises(sqlite3.OperationalError, match="full"):
-        bench.runner.run(Api(bench.queue, bench.backend, None).answer(Submit(spec), "ana"))
+    with pytest.raises(StoreError, match="full"):
+        bench.runner.run(
+            Api(bench.queue, bench.backend, Home(bench.path.parent)).answer(Submit(spec), ANA)
+        )
     assert bench.queue.broken.done()
 
 

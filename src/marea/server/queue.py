@@ -277,9 +277,9 @@ class Queue:
         if len(waiting.heads) + len(waiting.kept) > DEEP and not due:
             self._put_off = self._put_off or asyncio.Event()
             return []
-        began = time.thread_time()
+        began = time.monotonic()
         actions = self.engine.schedule(now)
-        rest = min(REST * (time.thread_time() - began), LONGEST_REST_SECONDS)
+        rest = min(REST * (time.monotonic() - began), LONGEST_REST_SECONDS)
         self._rested = time.time() + rest if len(waiting.heads) + len(waiting.kept) > DEEP else 0.0
         if self._put_off:
             self._woken.append(self._put_off)

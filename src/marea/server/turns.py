@@ -83,15 +83,15 @@ async def each(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 async def in_slices(steps: Steps[T], count: Callable[[float], None] = lambda seconds: None) -> T:
-    """`count` hears of the CPU time of each slice."""
+    """`count` hears how long each slice took."""
     while True:
-        began, deadline = thread_time(), monotonic() + SLICE_SECONDS
+        began = monotonic()
         try:
             next(steps)
-            while monotonic() < deadline:
+            while monotonic() < began + SLICE_SECONDS:
                 next(steps)
         except StopIteration as stop:
             return stop.value  # type: ignore[no-any-return]
         finally:
-            count(thread_time() - began)
+            count(monotonic() - began)
         await pause()
