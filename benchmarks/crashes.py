@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.figures import figure
@@ -25,8 +26,8 @@ def main(seed=0, least=501):
         with tempfile.TemporaryDirectory() as folder:
             queue = LiveQueue(Path(folder))
             try:
-                campaign = Campaign(queue, seed, cores)
-                evidence = campaign.run(KILLS_A_QUEUE)
+                with closing(Campaign(queue, seed, cores)) as campaign:
+                    evidence = campaign.run(KILLS_A_QUEUE)
                 for check, found in judge(evidence).items():
                     faults[check] += len(found)
                     for fault in found:

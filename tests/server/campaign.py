@@ -7,7 +7,6 @@ Only processes that bear this queue's variable are signalled, each by its id.
 import os
 import random
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -15,7 +14,6 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import psutil
 
 from marea.backends.folder import JobFolder
@@ -23,10 +21,11 @@ from marea.model.errors import InputError
 from marea.model.job import Array, Dependency, JobSpec, Kind, Launch, Request
 from marea.protocol.client import NoServer, ServerError
 from marea.protocol.records import JobRecord, Outcome, Receipt
-from marea.protocol.requests import Cancel, ListHistory, ListQueue, Narrow, Startup, Submit
+from marea.protocol.requests import Cancel, ListHistory, ListQueue, Narrow, Submit
 from marea.protocol.startup import stop_server
 from tests.live import until
 from tests.server.evidence import Evidence
+from tests.server.servers import Servers
 
 VICTIMS = {"server": 3, "server, in a submission": 2, "nursery": 2, "supervisor": 5}
 VICTIMS |= {"launcher": 2, "rank": 2, "script": 5}
@@ -53,11 +52,12 @@ class Campaign:
         self.queue, self.client, self.seed = queue, queue.client, seed
         self.evidence = Evidence(cores, bound=cores <= len(os.sched_getaffinity(0)))
         self.kills = Counter()
-        self.server = None
+        self._strangers = set()
         self._submitting, self._over = threading.Event(), threading.Event()
         queue.write("journal", "")
         queue.start(cores)
         stop_server(queue.home)
+        self.server = Servers(queue)
 
     def run(self, kills):
         chance = random.Random(f"kills {self.seed}")
@@ -66,7 +66,7 @@ class Campaign:
         users.start()
         try:
             while self.kills.total() < kills and users.is_alive():
-                time.sleep(chance.expovariate(1 / 0.25))
+                time.sleep(chance.expovariate(1 / 0.2))
                 # Most kills meet a server that serves; the others one that is starting, or none.
                 if chance.random() < 0.7:
                     self.await_server()
@@ -80,24 +80,17 @@ class Campaign:
             users.join()
         return self.conclude()
 
+    def close(self):
+        self.server.close()
+
     def revive(self):
-        if self.server and self.server.poll() is None:
-            return
-        if self.server and self.server.returncode != -signal.SIGKILL:
-            self.evidence.mishaps.append(f"the server ended: {self.queue.server_log()[-2000:]}")
-        startup = msgspec.json.encode(Startup(str(self.queue.home.folder)))
-        with self.queue.home.log.open("ab") as log:
-            command = [sys.executable, "-m", "marea.server", startup]
-            self.server = subprocess.Popen(
-                command, env=self.queue.env, stdout=subprocess.DEVNULL, stderr=log
-            )
+        if not self.server.is_running():
+            if self.server.status not in (None, 0, -signal.SIGKILL):
+                self.evidence.mishaps.append(f"the server ended: {self.queue.server_log()[-2000:]}")
+            self.server.start()
 
     def await_server(self):
         until(lambda: self.revive() or self.client.serving(), self.queue.server_log)
-
-    def kill_server(self):
-        self.server.kill()
-        self.server.wait()
 
     def submit(self, name, request, *arguments, **fields):
         """With a range of ranks the MPI program, else the script."""
@@ -137,6 +130,7 @@ class Campaign:
         self.server.wait()
         # A supervisor exits just after it has reported. A job's own processes must be gone by then.
         until(lambda: not [one for one in self._census() if one[0] in ("nursery", "supervisor")])
+        self._strangers.clear()
         for _, process, job in self._census():
             evidence.left.append(f"process {process.pid} of job {job}")
             process.kill()
@@ -193,8 +187,8 @@ class Campaign:
                 if not self._submitting.wait(1):
                     return
                 time.sleep(chance.uniform(0, 0.01))
-            if self.server.poll() is None:
-                self.kill_server()
+            if self.server.is_running():
+                self.server.kill()
                 self.kills[kind] += 1
             return
         victims = [(process, job) for its, process, job in self._census() if its == kind]
@@ -222,12 +216,21 @@ class Campaign:
     def _census(self):
         """Each process of this queue but the server, with its kind and its job."""
         found = []
-        for process in self.queue.processes():
+        pids, own = set(psutil.pids()), self.queue.env["STARTED_BY_TEST"]
+        self._strangers &= pids
+        for pid in pids - self._strangers:
             with suppress(psutil.Error):
-                words, job = process.cmdline(), process.info["environ"].get("MAREA_JOB_ID")
+                process = psutil.Process(pid)
+                variables = process.environ()
+                if variables.get("STARTED_BY_TEST") != own:
+                    # One that is just being executed shows no variables at all.
+                    if variables and process.ppid() != os.getpid():
+                        self._strangers.add(pid)
+                    continue
+                words, job = process.cmdline(), variables.get("MAREA_JOB_ID")
                 if "marea.backends.supervisor" in words:
-                    own = self.server.pid == process.ppid()
-                    found.append(("nursery" if own else "supervisor", process, None))
+                    warm = self.server.pid == process.ppid()
+                    found.append(("nursery" if warm else "supervisor", process, None))
                 elif job and words:
                     found.append((_kind_in_job(process, words), process, int(job)))
         return found
