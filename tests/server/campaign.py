@@ -28,7 +28,7 @@ from tests.server.evidence import Evidence
 from tests.server.servers import Servers
 
 VICTIMS = {"server": 3, "server, in a submission": 2, "nursery": 2, "supervisor": 5}
-VICTIMS |= {"launcher": 2, "rank": 2, "script": 5}
+VICTIMS |= {"launcher": 1, "rank": 1.5, "script": 5}
 MOST_QUEUED = 12
 PROGRAM = str(Path(__file__).with_name("tide.py"))
 SCRIPT = """#!/bin/bash
@@ -72,7 +72,7 @@ class Campaign:
                     self.await_server()
                 elif chance.random() < 0.5:
                     self.revive()
-                self._kill(chance.choices(list(VICTIMS), list(VICTIMS.values()))[0], chance)
+                self._kill(chance)
             assert users.is_alive()
         finally:
             self._over.set()
@@ -179,7 +179,11 @@ class Campaign:
         self.evidence.cancel_asked.add(job.id)
         self.evidence.cancel_granted.update(self.client.ask(Cancel((job.label,)), Outcome).changed)
 
-    def _kill(self, kind, chance):
+    def _kill(self, chance):
+        census = self._census()
+        present = {kind for kind, _, _ in census}
+        kinds = [kind for kind in VICTIMS if kind in present or kind.startswith("server")]
+        (kind,) = chance.choices(kinds, [VICTIMS[kind] for kind in kinds])
         if kind.startswith("server"):
             if kind != "server":
                 self.await_server()
@@ -191,9 +195,7 @@ class Campaign:
                 self.server.kill()
                 self.kills[kind] += 1
             return
-        victims = [(process, job) for its, process, job in self._census() if its == kind]
-        if not victims:
-            return
+        victims = [(process, job) for its, process, job in census if its == kind]
         process, job = victims[int(chance.random() * len(victims))]
         with suppress(psutil.NoSuchProcess):
             if kind == "supervisor":

@@ -144,6 +144,9 @@ class Database:
             finally:
                 write_seal(seal_of(self.path), Seal(commits=self.commits, last_id=last_id))
 
+    def room(self) -> os.statvfs_result:
+        return os.fstatvfs(self._file)
+
     def freeze(self) -> tuple[int, bytes]:
         """Until `thaw`, commits go to the log alone, and the file stays as it is.
 

@@ -35,7 +35,7 @@ class Disk:
 
     def look(self) -> bool:
         """Whether it is full now."""
-        full = self.refusal is not None or _is_nearly_full(os.statvfs(self._folder))
+        full = self.refusal is not None or _is_nearly_full(self._store.file.room())
         if full != self.full:
             self.full = full
             if full:
