@@ -1,6 +1,7 @@
 """Well-typed messages with extreme values, made from the types, so that new fields are covered."""
 
 import math
+from functools import cache
 
 from msgspec import NODEFAULT, inspect, structs
 
@@ -31,14 +32,19 @@ TEXTS = [word for word in WORDS if word != "\udcff"]
 """None is an absolute path or has `..`, so a job writes only in its own folder."""
 
 
+_info = cache(inspect.type_info)
+
+
 class Maker:
     def __init__(self, rng, usual, integers=INTEGERS):
         """`usual` has, by the name of a field, values that would get a message accepted."""
         self._rng, self._usual, self._integers = rng, usual, integers
 
     def message(self, kind):
-        info = inspect.type_info(kind)
-        value = self._plain(info, "")
+        return self.vary(self._plain(_info(kind), ""))
+
+    def vary(self, value):
+        info = _info(type(value))
         for _ in range(self._rng.choice((0, 1, 1, 1, 2, 3))):
             value = self._varied(value, info, "")
         return value

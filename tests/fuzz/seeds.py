@@ -369,8 +369,8 @@ SINFO = """cn1|batch*|8|2:2:2|8000|2-00:00:00|1-infinite|up|gpu:k20:2(S:0)|ib,in
 cn2|batch*|4|1:4:1|1|infinite|1-4|up|(null)|(null)
 """
 
-SQUEUE = """~7~1000~RUNNING~batch~1~cn[1-2]~1700000000~1700003600~1:00:00~10~None~N/A~~(null)~marea-a
-~8~1001~PENDING~batch~1-2~~1700004000~N/A~30:00~20~Resources~gres:gpu:1~cn[1-2]~ib&amd~b
+SQUEUE = """~7~1000~RUNNING~batch~1~cn[1-2]~1700000000~1700003600~60:00~10~None~N/A~~(null)~marea-a
+~8~5~PENDING~batch~1-2~~1700004000~N/A~30:00~20~Resources~gpu:1~cn[1-2]~ib&amd~b
 """
 
 LAUNCHERS = [

@@ -5,12 +5,14 @@ import json
 import tomllib
 import unicodedata
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
 import msgspec
 import numpy as np
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from marea.backends.leased.lessor import SiteError
 from marea.backends.slurm import listings
@@ -23,17 +25,21 @@ from marea.formats.values import fold_hosts
 from marea.model.application import Own
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
+from marea.model.job import JobSpec, Kind, Request
 from marea.model.leases import Terms
+from marea.model.ranges import check_values
 from marea.planner.plugins import load
 from marea.policies.registry import build_policy
 from marea.protocol.requests import Submit
 from marea.runtime import checkpoint
 from marea.runtime.refusal import Refusal
+from marea.scheduling.actions import Start
 from marea.scheduling.engine import Engine
 from marea.scheduling.events import Submitted
 from marea.selection.answer import Answer
 from marea.selection.choose import answer
 from tests.fuzz import seeds
+from tests.fuzz.messages import Maker
 from tests.fuzz.mutations import mutate_bytes
 
 NOW = 1_800_000_000.0
@@ -44,6 +50,7 @@ def furnish():
     """The files that stay as they are while another is mutated."""
     write("site.toml", seeds.CLUSTER)
     write("powered.toml", seeds.POWERED_CLUSTER)
+    write("cores.toml", '[[nodes]]\nnames = "n"\ncores = 8\n')
     write("jobs.toml", seeds.WORKLOAD)
     write("more.conf", "SchedulerType=sched/backfill\n")
     write("model.py", "def predict(*arguments, **more):\n    return 1.0\n")
@@ -121,9 +128,29 @@ def _submit(flags, **what):
     spec = msgspec.msgpack.decode(msgspec.msgpack.encode(Submit(spec)), type=Submit).spec
     site, _ = read_site("site.toml")
     engine = Engine(site, build_policy(site))
-    engine.handle(Submitted(1, msgspec.structs.replace(spec, dependencies=())), NOW)
+    engine.handle(Submitted(1, replace(spec, dependencies=())), NOW)
     engine.schedule(NOW)
     engine.forecast(NOW)
+
+
+def jobs(text, rng):
+    """As a server would take them from its socket, but far faster. The text is not used."""
+    site, _ = read_site(rng.choice(("site.toml", "powered.toml", "cores.toml")))
+    site = replace(site, scheduler=replace(site.scheduler, policy=rng.choice(POLICIES)))
+    engine, now = Engine(site, build_policy(site)), NOW
+    usual = [Request(2, 2, 600), Request(4, 4, 60), Request(1, 6, 600, Kind.MALLEABLE), Request()]
+    for job in range(1, 30):
+        request = rng.choice((rng.choice(usual), Maker(rng, {}).vary(rng.choice(usual))))
+        spec = replace(Maker(rng, {}).message(JobSpec), request=request, dependencies=())
+        with suppress(InputError):
+            check_values(spec)
+            engine.preview(spec, now)
+            engine.handle(Submitted(job, replace(spec, application=None)), now)
+        now += rng.choice((0, 0, 1, 100))
+        msgspec.msgpack.encode([a.allocation for a in engine.schedule(now) if type(a) is Start])
+        if job % 5 == 0:
+            engine.forecast(now)
+    engine.save_learning(now)
 
 
 class _SearchHere:
@@ -214,6 +241,7 @@ TARGETS = {
     "study-options": (study_options, [seeds.STUDY_OPTIONS], 5),
     "script": (script, [seeds.SBATCH, seeds.PBS_PRO, seeds.TORQUE], 40),
     "options": (options, seeds.OPTIONS, 40),
+    "jobs": (jobs, ["any"], 10),
     "application": (application, [seeds.APPLICATION, seeds.LU, seeds.FITTED, seeds.OWN], 12),
     "grid": (grid, [seeds.CLUSTER], 4),
     "runs": (measured_runs, [seeds.RUNS], 4),

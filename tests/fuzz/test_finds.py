@@ -13,7 +13,11 @@ from marea.formats.site import read_site
 from marea.formats.values import expand_hosts, fold_hosts
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
+from marea.model.job import JobSpec, Request
 from marea.model.leases import Terms
+from marea.policies.registry import build_policy
+from marea.scheduling.engine import Engine
+from marea.scheduling.events import Submitted
 from tests.fuzz import seeds, targets
 from tests.fuzz.targets import marea, write
 
@@ -132,3 +136,12 @@ def test_a_step_whose_id_a_spreadsheet_took_for_a_number_is_not_silently_a_job()
 def test_a_line_of_slurm_conf_that_has_lost_its_node_is_refused(line):
     with pytest.raises(InputError, match="line 2"):
         read_site(write("slurm.conf", f"NodeName=a\n{line}\n"))
+
+
+def test_a_time_limit_too_short_to_add_to_the_time_is_planned_for():
+    site, _ = read_site(write("c.toml", seeds.CLUSTER))
+    engine = Engine(site, build_policy(site))
+    for job, limit in enumerate((60, 1e-12), 1):
+        engine.handle(Submitted(job, JobSpec(Request(8, 8, limit), f"user{job}")), targets.NOW)
+        engine.schedule(targets.NOW)
+    assert engine.forecast(targets.NOW)[2].expected_start == targets.NOW + 60

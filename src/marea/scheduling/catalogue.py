@@ -17,6 +17,9 @@ from marea.scheduling.size_factor import size_factor
 REMEMBERED = 50_000
 """Distinct requests whose answers are kept. Past it, the memory starts afresh."""
 
+SHORTEST_LIMIT: Seconds = 0.001
+"""A shorter one could vanish in the rounding of the time that it is added to."""
+
 _Class = tuple[Node, Sequence[int]]
 """Interchangeable nodes: one of them, and the indices of all."""
 
@@ -196,9 +199,10 @@ class Catalogue:
 
 
 def _time_limit(request: Request, partition: Partition) -> Seconds | None:
-    if request.time_limit is None:
-        return partition.default_time or partition.max_time
-    return request.time_limit or None
+    limit = request.time_limit
+    if limit is None:
+        limit = partition.default_time or partition.max_time
+    return max(limit, SHORTEST_LIMIT) if limit else None
 
 
 def _clauses(
