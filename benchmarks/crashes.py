@@ -44,7 +44,7 @@ def main(seed=0, least=501):
         print(f"seed {seed}, {cores} cores: {kills.total()} kills so far", file=sys.stderr)
         seed += 1
     figure("kills", kills.total(), at_least=least, detail=listed(kills))
-    print(f"the work: {listed(work)}")
+    figure("resizes among them", work.pop("resizes"), at_least=1, detail=listed(work))
     for check in CHECKS:
         figure(check, faults[check], at_most=0)
 

@@ -22,7 +22,8 @@ def say(word, value=0):
     os.close(journal)
 
 
-say("start" if comm.rank == 0 and not marea.resumed() else "beat")
+if not marea.resumed():
+    say("beat" if comm.rank else "start")
 state = marea.State(u=marea.Block(np.zeros(len(marea.split(12)))))
 for step in state.steps(steps):
     state.u += 1
