@@ -77,14 +77,18 @@ class Client:
         except ServerGone as gone:
             stopped = gone.stopped
         deadline = time.monotonic() + RESUBMIT_SECONDS
+        sequel = "no other has come"
         while time.monotonic() < deadline:
             time.sleep(RECONNECT_SECONDS)
             try:
                 return (self._exchange if stopped else self._ask)(request, answer)
             except (NoServer, ServerGone):
                 continue
+            except (InputError, ServerError) as error:
+                sequel = f"asking again gave: {error}"
+                break
         raise ServerError(
-            "the server went away before it answered, and no other has come. The job may have "
+            f"the server went away before it answered, and {sequel}. The job may have "
             "been accepted: before you submit it again, look in `marea queue` and `marea history`"
         )
 

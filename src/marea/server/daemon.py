@@ -134,5 +134,6 @@ async def _unless_broken(queue: Queue, work: Coroutine[None, None, object]) -> N
         error = queue.broken.result()
         raise ServerError(
             f"the server had to end: {error if isinstance(error, ServerError) else repr(error)}. "
-            "Running jobs go on, and no accepted job is lost"
+            "Running jobs go on, and no accepted job is lost; see with `marea queue` whether it "
+            "did as you asked"
         )
