@@ -39,7 +39,6 @@ from marea.protocol import requests as ask
 from marea.protocol.client import Client
 from marea.protocol.home import Home
 from marea.protocol.records import HistoryPage, JobRecord, Outcome, Receipt, Status, Verdict
-from marea.protocol.startup import stop_server
 from marea.server.job import Job, Run
 from marea.server.store import Store
 
@@ -96,10 +95,24 @@ class Server:
         return time.perf_counter() - began, value
 
     def start(self):
-        return self.command("server", "start", "--cluster", "cluster.toml")[0]
+        """Its seconds. It stays a child, so that it has this process's priority."""
+        began = time.perf_counter()
+        line = [MAREA, "server", "start", "--foreground", "--cluster", "cluster.toml"]
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                line, cwd=self.folder, env=self.env, stdout=log, stderr=log
+            )
+        while not self.client.serving():
+            assert self.process.poll() is None, (self.folder / "log").read_text()
+            time.sleep(0.01)
+        return time.perf_counter() - began
+
+    def stop(self):
+        self.client.ask(ask.Stop(), Status)
+        self.process.wait()
 
     def restart(self):
-        stop_server(self.home)
+        self.stop()
         return self.start()
 
     def occupy(self):
@@ -118,8 +131,10 @@ class Server:
     def close(self):
         if self.client.serving():
             self.command("drain", "cn[0-859],fat[0-39],ga[0-49],gt[0-49]")
-            self.client.ask(ask.Cancel(self.holders), Outcome)
-            stop_server(self.home)
+            if self.holders:
+                self.client.ask(ask.Cancel(self.holders), Outcome)
+                self.client.ask(ask.Wait(self.holders), list[JobRecord])
+            self.stop()
 
     def status(self):
         return self.client.ask(ask.GetStatus(), Status)
@@ -272,9 +287,10 @@ def main():
         for server in servers:
             cleanup.callback(server.close)
             server.start()
-        stop_server(full.home)
+        full.stop()
         at_once(1, lambda number: full.write_history() or [])
         full.start()
+        figure("the store, a job of its history", full.home.store.stat().st_size / PAST, " bytes")
         history(empty, full)
         for server in servers:
             server.occupy()
