@@ -190,6 +190,16 @@ def test_a_requeued_job_keeps_its_dependants_waiting():
     assert bench.outlook(second).reason == "dependency"
 
 
+def test_a_cancelled_dependant_leaves_nothing_that_watches_other_jobs():
+    bench = Bench(8)
+    first = bench.submit()
+    gone, kept = (bench.submit(dependencies=(Dependency("afterany", (first,)),)) for _ in "ab")
+    bench.send(events.Ended(gone, JobState.CANCELLED))
+    assert len(bench.engine.gates.watchers[first]) == 1
+    bench.end(first)
+    assert kept in bench.starts
+
+
 def test_a_job_waits_for_its_begin_time_and_for_its_release():
     bench = Bench(8)
     timed, held = bench.submit(begin=50), bench.submit(begin=50)

@@ -85,7 +85,7 @@ def print_queue(jobs: Iterable[JobRecord]) -> None:
 @_name
 @_state("completed", "failed", "cancelled", "timeout")
 @click.option("--since", metavar="WHEN", help="Ended since a date, or within a time such as 12h.")
-@click.option("--last", type=click.IntRange(1), metavar="N", help="Only the N newest jobs.")
+@click.option("--last", type=click.IntRange(1), metavar="N", help="Only the last N to end.")
 @click.option("--all", "everything", is_flag=True, help=f"Not just the newest {HISTORY_LINES}.")
 @json_option
 def history(
@@ -105,7 +105,8 @@ def history(
     client = connect_if_used()
     newest = client.history(request) if client else iter(())
     whole = everything or as_json or since
-    jobs = list(islice(newest, last or (None if whole else HISTORY_LINES)))[::-1]
+    jobs = list(islice(newest, last or (None if whole else HISTORY_LINES)))
+    jobs.sort(key=lambda job: job.id)
     if as_json:
         print_json(jobs)
         return

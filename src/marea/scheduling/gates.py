@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Mapping
+from itertools import chain
 
 from marea.model.job import Dependency, JobId, JobSpec, JobState
 from marea.model.units import Seconds
@@ -54,7 +55,7 @@ class Gates:
         self.refusals: dict[Job, str] = {}
         """Why the cluster, as it now is, cannot run a job that it once accepted."""
         self.conditions: dict[Job, Condition] = {}
-        self.watchers: dict[JobId, list[Condition]] = {}
+        self.watchers: dict[JobId, dict[Condition, None]] = {}
         self._begins: list[tuple[Seconds, JobId]] = []
         self._latest: Condition | None = None
         self.next_opening = math.inf
@@ -93,6 +94,10 @@ class Gates:
         self.refusals.pop(job, None)
         if condition := self.conditions.pop(job, None):
             del condition.waiters[job]
+            if not (condition.waiters or condition.met):
+                self._latest = None
+                for other in chain.from_iterable(condition.awaited):
+                    self.watchers.get(other, {}).pop(condition, None)
 
     def open_due(self, now: Seconds) -> None:
         while self._begins and self._begins[0][0] <= now:
@@ -119,7 +124,7 @@ class Gates:
             if other in ended and other not in self.jobs:
                 condition.note(other, ended[other])
                 continue
-            self.watchers.setdefault(other, []).append(condition)
+            self.watchers.setdefault(other, {})[condition] = None
             if other in self.jobs and self.jobs[other].spot:
                 condition.note(other, JobState.RUNNING)
         return condition
