@@ -104,21 +104,16 @@ def chart(
         known_since=lanes.known_since,
         bands=bands,
         zoomed=len(names) < len(lanes.nodes),
-        boxes=[
-            Box(
-                s.job.id,
-                round(s.start, 2),
-                s.end and round(s.end, 2),
-                *run,
-                s.ranks,
-                s.ranks_before,
-            )
-            for s, *run in drawn
-        ],
+        boxes=[_box(*piece) for piece in drawn],
         jobs={s.job.id: (s.job.label, s.job.name[:NAME_LENGTH], s.job.user) for s, _, _ in drawn},
         outages=_outages(lanes, since, now, range(top, bottom)),
         shade=_shade(rest, since, now, range(top, bottom)) if rest else [],
     )
+
+
+def _box(stay: Stay, low: int, high: int) -> Box:
+    start, end = round(stay.start, 2), stay.end and round(stay.end, 2)
+    return Box(stay.job.id, start, end, low, high, stay.ranks, stay.ranks_before)
 
 
 def _bands(names: list[str], nodes: dict[str, range]) -> list[Band]:

@@ -96,7 +96,8 @@ class Watch:
 
     async def why(self, job: str) -> list[str]:
         """The sentences of `marea why`: the first on the present, and the latest of the past."""
-        paced, sentences = self._whys[job] = self._whys.pop(job, None) or self._explainer(job)
+        known = self._whys.pop(job) if job in self._whys else self._explainer(job)
+        paced, sentences = self._whys[job] = known
         if len(self._whys) > MOST_EXPLAINED:
             del self._whys[next(iter(self._whys))]
         await paced.refresh()

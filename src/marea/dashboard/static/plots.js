@@ -131,18 +131,18 @@ function hatching(pen) {
   return pen.createPattern(tile, "repeat");
 }
 
-/** The new size, at the start of the tallest box after each resize. Returns those boxes. */
+/** The new size, at the start of the topmost box after each resize. Returns those boxes. */
 function drawMarks(pen, own) {
-  const tallest = new Map();
+  const topmost = new Map();
   for (const box of own) {
-    if (box.before && box.rect[0] >= 0 && box.rect[3] > (tallest.get(box.start)?.rect[3] ?? 10)) tallest.set(box.start, box);
+    if (box.before && box.rect[0] >= 0 && box.rect[3] > 10 && box.rect[1] < (topmost.get(box.start)?.rect[1] ?? Infinity)) topmost.set(box.start, box);
   }
   pen.globalAlpha = 0.3;
-  for (const { rect } of tallest.values()) if (rect[2] > 3) pen.fillRect(rect[0], rect[1], 1, Math.min(rect[3], 20));
+  for (const { rect } of topmost.values()) if (rect[2] > 3) pen.fillRect(rect[0], rect[1], 1, Math.min(rect[3], 20));
   pen.globalAlpha = 1;
   pen.font = `11px ${FONT}`;
   const marked = new Set();
-  for (const box of tallest.values()) {
+  for (const box of topmost.values()) {
     const [left, upper, wide, high] = box.rect;
     const sign = box.ranks > box.before ? "▲" : box.ranks < box.before ? "▼" : "◆";
     const words = [`${sign} ${count(box.ranks)}`, sign].find((one) => pen.measureText(one).width + 5 <= wide);
