@@ -180,7 +180,7 @@ def test_silent_clients_hold_up_nobody_and_bad_requests_are_refused(queue):
     with connect(queue), connect(queue) as halfway:
         halfway.sendall(HEADER.pack(VERSION, 100) + b"x")
         for data, cause in (
-            (HEADER.pack(VERSION, MAX_REQUEST_BYTES + 1), "at most"),
+            (HEADER.pack(VERSION, MAX_REQUEST_BYTES + 1), "the limit is"),
             (HEADER.pack(VERSION, 3) + b"abc", "cannot read"),
             (HEADER.pack(VERSION + 1, 0), "version"),
         ):
