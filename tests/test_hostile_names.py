@@ -1,15 +1,21 @@
 """Whatever a user names, the name stays text: in a terminal, a log, a table, a page or a shell."""
 
+import asyncio
 import csv
 import json
 import os
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from marea.backends.slurm import commands, listings
+from marea.backends.slurm.lessor import Slurm
 from marea.cli.main import COMMANDS, main
+from marea.model.cluster import Cluster
+from marea.model.leases import Ask, Terms
 from tests.fuzz import seeds
 from tests.fuzz.mutations import HOSTILE
 from tests.fuzz.targets import obeyed
@@ -151,3 +157,16 @@ def test_a_workload_that_runs_live_shows_names_as_text(here):
     printed = marea("run", "./" + FILE + ".toml", "--cluster", "two.toml", expect=1)
     assert SHOWN in printed
     assert "[bold red]x[/nothing]" in printed
+
+
+def test_the_script_of_a_lease_passes_a_hostile_home_on_as_one_word(here, monkeypatch):
+    async def sbatch(words, script):
+        assert f"--output={here}".replace("%", "%%") in words
+        subprocess.run(["sh"], input=script.encode(), check=True)
+        return "1"
+
+    monkeypatch.setattr(commands, "ask", sbatch)
+    slurm = Slurm(listings.cluster_of(seeds.SINFO, Cluster(()), Terms()))
+    keeper = ["sh", "-c", 'printf %s "$0" > word', EVERYTHING]
+    asyncio.run(slurm.request("tag", Ask("batch", ("cn1",), 1, 1, 60, 60), keeper, here))
+    assert Path("word").read_bytes() == EVERYTHING.encode()
