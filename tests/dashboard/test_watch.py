@@ -84,9 +84,9 @@ def test_a_server_that_hangs_is_called_silent_and_not_asked_again(monkeypatch):
 
 
 def test_the_page_keeps_the_last_state_of_a_server_that_went_and_metrics_do_not(monkeypatch):
-    watch = watched(monkeypatch, overview(NOW), NoServer())
+    watch = watched(monkeypatch, overview(NOW), NoServer("no server is running"))
     assert state(watch, View())["time"] == NOW
-    assert "marea server start" in state(watch, View())["trouble"]
+    assert state(watch, View())["trouble"] == "No server is running."
     assert scrape(watch) == {("marea_up",): 0}
 
 

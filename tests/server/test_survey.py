@@ -5,6 +5,8 @@ from marea.model.job import JobSpec, Launch
 from marea.protocol.requests import Submit, Survey
 from marea.protocol.survey import Overview
 from marea.server.survey import LINES, MOST_ENDED
+from tests.backends.meters.tree import make_zone, set_counter
+from tests.live import one_node, until
 
 pytestmark = pytest.mark.slow
 
@@ -32,16 +34,27 @@ def test_it_traces_ended_and_running_jobs_and_estimates_power(queue):
 
 def test_a_long_queue_and_a_long_history_give_a_short_reply(queue):
     queue.start(1)
+    queue.wait(ran := queue.submit("--wrap", "true"))
     for tasks in (MOST_ENDED + 1, 300):
         array = queue.submit("--hold", f"--array=1-{tasks}", "--wrap", "true")
-    queue.run("cancel", 1)
+    queue.run("cancel", ran + 1)
+    until(lambda: survey(queue).reasons == {"held": 300}, "the forecast is renewed")
     seen = survey(queue)
     assert [(line.label, line.followers) for line in seen.waiting] == [(f"{array}_1", 299)]
     assert seen.traced_since > 0
+    assert [trace.id for trace in seen.traces] == [ran]
     assert seen.power.estimated_watts is None
     held = JobSpec(hold=True, launch=Launch(str(queue.folder), ("true",)))
     for _ in range(2 * LINES):
         queue.client.ask(Submit(held), object)
-    seen = survey(queue)
-    assert len(seen.waiting) == LINES
-    assert seen.reasons == {"held": 300 + 2 * LINES}
+    until(lambda: survey(queue).reasons == {"held": 300 + 2 * LINES}, "all are counted")
+    assert len(survey(queue).waiting) == LINES
+
+
+def test_it_carries_the_reading_of_a_meter(queue, tmp_path):
+    zone = make_zone(tmp_path / "powercap", "intel-rapl:0", "package-0", 100)
+    queue.start(one_node(1) + f'[energy]\npowercap = "{zone.parent}"\n')
+    set_counter(zone, 130)
+    queue.wait(queue.submit("--wrap", "true"))
+    reading = survey(queue).power.reading
+    assert (reading.meters, reading.processors, reading.joules) == (["RAPL"], True, 30)

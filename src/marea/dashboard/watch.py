@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from marea.dashboard.lanes import KEPT_SECONDS, Lanes
 from marea.dashboard.trends import COARSE_SECONDS, Trends
 from marea.model.errors import InputError
-from marea.protocol.client import Client, NoServer, ServerError, ServerGone
+from marea.protocol.client import Client, ServerError, ServerGone
 from marea.protocol.records import Verdict
 from marea.protocol.requests import Survey, Why
 from marea.protocol.survey import Overview
@@ -152,7 +152,5 @@ class Watch:
 
 
 def _sentence(error: Exception) -> str:
-    if isinstance(error, NoServer | ServerGone):
-        return "No server is running. `marea server start` starts one."
-    words = str(error)
+    words = "the server has stopped" if isinstance(error, ServerGone) else str(error)
     return f"{words[:1].upper()}{words[1:]}."

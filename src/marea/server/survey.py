@@ -15,6 +15,7 @@ from marea.protocol.survey import JobLine, MeterReading, Overview, Power, Trace
 from marea.server import overview, views
 from marea.server.job import Job
 from marea.server.queue import Queue
+from marea.server.store import ENDS
 from marea.server.turns import each, pause
 
 LINES = 100
@@ -22,7 +23,7 @@ LINES = 100
 
 MOST_ENDED = 5000
 MOST_NODE_SHARES = 100_000
-"""Jobs that have ended, and their holdings' nodes together, in one reply: a tenth of a second."""
+"""In one reply: jobs that have ended in each state, and their holdings' nodes in all."""
 
 
 async def survey(queue: Queue, since: Seconds, status: Status, user: str) -> Overview:
@@ -100,9 +101,14 @@ def _traces(queue: Queue, since: Seconds) -> tuple[list[Trace], Seconds]:
 
     traces = [trace(job) for job in queue.active.values() if job.allocations]
     room, traced_since = MOST_NODE_SHARES, since
-    for count, job in enumerate(queue.store.ended(ListHistory(since=since), MOST_ENDED + 1)):
-        if count == MOST_ENDED or room <= 0:
-            traced_since = job.ended or since
+    # State by state, or cancelling one large array would push out all that really ran.
+    ended = [queue.store.ended(ListHistory(since=since, state=one), MOST_ENDED + 1) for one in ENDS]
+    for jobs in ended:
+        if len(jobs) > MOST_ENDED:
+            traced_since = max(traced_since, jobs.pop().ended or since)
+    for job in heapq.merge(*ended, key=lambda job: job.ended or since, reverse=True):
+        if room <= 0:
+            traced_since = max(traced_since, job.ended or since)
             break
         traces.append(trace(job))
         room -= sum(len(held.nodes) for held in traces[-1].holdings)
