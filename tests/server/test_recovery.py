@@ -11,6 +11,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
+from marea.backends import processes
 from marea.backends.boot import Boot, this_boot
 from marea.backends.folder import JobFolder
 from marea.model.job import JobSpec, Launch
@@ -54,7 +55,8 @@ def test_after_a_power_cut_jobs_are_requeued_or_failed_whatever_is_left_of_their
     until(lambda: folder(queue, done).read_record().end)
     for job in range(1, done):
         os.kill(folder(queue, job).read_record().pid, signal.SIGKILL)
-    until(lambda: not [process.kill() for process in queue.processes() if process.is_running()])
+    while left := queue.processes():
+        processes.send([process.pid for process in left], signal.SIGKILL)
 
     # After a boot, a record's pid is another process's: here, the one that runs this test.
     record = folder(queue, whole).read_record()
