@@ -38,8 +38,9 @@ def _scratch(tmp_path, monkeypatch):
         f"n[{'9' * 18}-{10**18 - 10**9}]",
         "n[1]" * 3000,
         "n" * 256,
+        "n[1-2-3-4]",
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_host_list_beyond_the_library_is_refused(hosts):
     with pytest.raises(InputError):
@@ -145,3 +146,27 @@ def test_a_time_limit_too_short_to_add_to_the_time_is_planned_for():
         engine.handle(Submitted(job, JobSpec(Request(8, 8, limit), f"user{job}")), targets.NOW)
         engine.schedule(targets.NOW)
     assert engine.forecast(targets.NOW)[2].expected_start == targets.NOW + 60
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        (NODE + "boot_seconds = 1e9", "line 4: boot_seconds"),
+        (f"NodeName=a\nPartitionName=p Nodes=a TRESBillingWeights=CPU={'9' * 400}", "line 2: TRES"),
+    ],
+    ids=["boot", "weight"],
+)
+def test_a_figure_of_a_cluster_that_could_not_be_worked_with_is_refused(text, fault):
+    with pytest.raises(InputError, match=fault):
+        read_site(write("cluster", text))
+
+
+def test_quotes_and_backslashes_in_a_comment_take_no_time_to_pass_over():
+    text = NODE + "site = '''x'''' # '" + '"""' + "\\" * 200
+    assert read_site(write("c.toml", text))[0].nodes[0].site == "x'"
+
+
+def test_a_small_workload_cannot_ask_for_more_jobs_than_memory_holds():
+    text = '[[jobs]]\nruntime = 1\narray = "1-10000"\n' * 101
+    with pytest.raises(InputError, match="line 303: array"):
+        read_log(write("w.toml", text))

@@ -19,9 +19,10 @@ from marea.formats.slurm_conf import syntax
 from marea.model import sizes
 from marea.model.errors import InputError
 from marea.model.job import Array, Dependency, JobSpec, JobState, Launch
-from marea.model.units import GIB, MIB
+from marea.model.units import DAY, GIB, MIB
 from marea.protocol import requests as ask
 from marea.server import admission, allowance, control, job, limits, listener, roster
+from marea.simulation.jobs import LONGEST_TICKING
 from marea.verify import scratch
 from tests.server.test_queue import bench  # noqa: F401
 
@@ -48,13 +49,16 @@ STATED = {
     "a cluster file": cluster_file.MAX_CLUSTER_BYTES,
     "its nodes": values.MAX_HOSTS,
     "its depth": cluster_file.MAX_ACCOUNT_DEPTH,
+    "a host's name": values.MAX_HOST_NAME,
     "a workload file": workload_file.MAX_WORKLOAD_BYTES,
+    "the tasks of all": workload_file.MAX_ARRAY_TASKS,
     "an application file": application_file.MAX_APPLICATION_BYTES,
     "a log, unpacked": log_text.MAX_TEXT,
     "a line of a log": log_text.MAX_LINE,
     "a log in JSON": log_text.MAX_DOCUMENT,
     "each file of": syntax.MAX_SIZE,
     "the files that it includes": syntax.MAX_FILES,
+    "days of one job": LONGEST_TICKING // DAY,
     "a meter's output": meter_files.MAX_BYTES,
     "files in the folder": scratch.MAX_FILES,
     "their size": scratch.MAX_BYTES,

@@ -12,7 +12,7 @@ from marea.formats.values import expand_hosts, fold_hosts, parse_span, quoted
 from marea.model.cluster import Node
 from marea.model.energy import EnergySettings, PowerCap, format_watts
 from marea.model.errors import InputError, suggest
-from marea.model.units import HOUR, MINUTE, Seconds
+from marea.model.units import DAY, HOUR, MINUTE, Seconds
 
 MAX_FREQUENCIES = 64
 MAX_CAP_STEPS = 96
@@ -35,6 +35,8 @@ def check_power(table: Table, node: Node) -> None:
         raise table.error("idle_watts", "it is above busy_watts; swap or correct them")
     if idle is not None and (node.sleep_watts or 0) > idle:
         raise table.error("sleep_watts", "it is above idle_watts; swap or correct them")
+    if (node.boot_seconds or 0) > DAY:
+        raise table.error("boot_seconds", "it is over a day; write the seconds that a boot takes")
     if budget is None:
         return
     if idle is None or busy is None:

@@ -15,6 +15,8 @@ from marea.model.units import DAY, GIB, HOUR, KIB, MIB, MINUTE, TIB, Bytes, Seco
 MAX_HOSTS = 1_000_000
 MAX_HOST_NAME = 255
 _MOST_BRACKETS = 8
+_SPAN = r" *+[0-9]++ *+(?:- *+[0-9]++ *+)?"
+_HOST_PATTERN = re.compile(rf"(?:[\w.-]|\[{_SPAN}(?:,{_SPAN})*+\])++", re.ASCII)
 _TOO_MANY_DIGITS = re.compile(r"[0-9]{19}")
 _FOLDABLE = re.compile(r"(?=.)[A-Za-z_.-]*+(?:[0-9]{1,18}+(?![0-9])[A-Za-z_.-]*+){0,8}")
 
@@ -114,7 +116,7 @@ def expand_hosts(text: str) -> tuple[str, ...]:
         raise InputError(f"the host list {quoted(text)} has over {MAX_HOSTS:,} names")
     names: list[str] = []
     for item in items:
-        if not re.fullmatch(r"(?:[\w.-]|\[[0-9, -]+\])++", item, re.ASCII) or len(item) > 100_000:
+        if not _HOST_PATTERN.fullmatch(item) or len(item) > 100_000:
             raise unreadable
         if item.count("[") > _MOST_BRACKETS or len(re.sub(r"\[.*?\]", "", item)) > MAX_HOST_NAME:
             raise InputError(

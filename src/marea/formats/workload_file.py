@@ -19,6 +19,8 @@ from marea.model.units import MIB, Seconds, plural
 from marea.model.workload import Arrival, Workload
 
 MAX_WORKLOAD_BYTES = 64 * MIB
+MAX_ARRAY_TASKS = 1_000_000
+"""Of all its arrays together, since a line of a few bytes can make 100,000 jobs."""
 
 _OPTIONS = {option.long: option for option in (*OPTIONS, *OTHER_OPTIONS)}
 _OF_THE_ARRIVAL = ("at", "runtime", "efficiency")
@@ -45,7 +47,7 @@ def read_workload(
     folder = path.absolute().parent
     specs: dict[str, JobSpec] = {}
     doubts: dict[str, str] = {}
-    arrivals = []
+    arrivals, tasks = [], 0
     for label, table in enumerate(tables, 1):
         keys = [key for key in table.expect(_KEYS) if key not in _OF_THE_ARRIVAL]
         identity = repr([(key, table.get(key, repr)) for key in keys])
@@ -54,6 +56,11 @@ def read_workload(
             for message in messages:
                 # The same doubt about a thousand jobs is said once.
                 doubts.setdefault(message.partition(": ")[2], message)
+        array = specs[identity].array
+        if array and (tasks := tasks + len(array.indices)) > MAX_ARRAY_TASKS:
+            raise table.error(
+                "array", f"a workload's arrays have at most {MAX_ARRAY_TASKS:,} tasks; shorten them"
+            )
         arrivals.append(_read_arrival(table, label, specs[identity]))
     arrivals.sort(key=lambda arrival: arrival.submit)
     _renumber_dependencies(arrivals, tables)

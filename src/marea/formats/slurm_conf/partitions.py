@@ -97,7 +97,7 @@ def _billing(text: str, site: Settings) -> Billing:
     owned = {name.lower(): name for name in site.read("licenses", parse_licenses) or ()}
     weights, licenses = {}, {}
     for item in filter(str.strip, text.split(",")):
-        match = re.fullmatch(r"(\S+?)=(\d{1,12}\.?\d*|\.\d+)([KMGTP]?)", item.strip(), re.I)
+        match = re.fullmatch(r"(\S+?)=(\d{1,12}(?:\.\d*)?|\.\d+)([KMGTP]?)", item.strip(), re.I)
         if not match:
             raise InputError(f"cannot read {quoted(item)}; write it as in CPU=1.0,Mem=0.25G")
         name, weight = match[1].lower(), float(match[2])
