@@ -55,6 +55,42 @@ def test_loans_are_called_in_before_the_cap_falls():
     assert (run.ranks, sizes[:2]) == (10, [(8 * HOUR - 60, 5), (20 * HOUR, 10)])
 
 
+def cheap_and_dear(cap):
+    """Four cores of 10 W, and eight of 20 W."""
+    cheap = nodes(1, 4, "a", idle_watts=0, busy_watts=40)
+    dear = nodes(1, 8, "b", idle_watts=0, busy_watts=160)
+    return PowerBench(replace(site(1, cap=cap), nodes=cheap + dear), "elastic")
+
+
+def test_a_loan_is_priced_at_the_cores_that_it_gets():
+    bench = cheap_and_dear(45)
+    assert bench.where(bench.stepping((1, 6), 10_000)) == {"a1": 4}
+
+
+@pytest.mark.parametrize("cap", [45, 55, 65, 85])
+def test_a_job_that_shrinks_takes_no_other_cores_for_which_there_is_no_power(cap):
+    bench = cheap_and_dear(cap)
+    bench.stepping((1, 4), 10_000)
+    job = bench.submit(2, 100, only_nodes=("a1",))
+    bench.commit()
+    assert bench.where(job) == {"a1": 2}
+
+
+def test_a_loan_is_called_in_for_a_job_that_has_power_only_on_its_cores():
+    bench = cheap_and_dear(45)
+    bench.stepping((1, 4), 10_000)
+    job = bench.submit(2, 100)
+    bench.commit()
+    assert bench.where(job) == {"a1": 2}
+
+
+@pytest.mark.parametrize(("cap", "may"), [(45, False), (65, True)])
+def test_a_job_moves_to_dearer_nodes_only_if_the_plan_has_their_power(cap, may):
+    bench = cheap_and_dear(cap)
+    job = bench.engine.jobs[bench.stepping((3, 4), 10_000)]
+    assert bool(bench.engine.ledger.relocate(job, ["b1"])) == may
+
+
 def test_a_job_that_the_cap_keeps_small_is_told_so():
     bench = PowerBench(site(10, cap=FIVE_BUSY), "elastic")
     job = bench.stepping((2, 10), 10_000)

@@ -6,7 +6,7 @@ is admitted to either waits as a promise, while the rules wake nodes and make ro
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -50,11 +50,14 @@ class PowerLedger(NodeLedger):
         self._watts: dict[Job, tuple[float, float, float]] = {}
         """What each job adds: as it runs; with its base too; and once any resize is done."""
         self._plan: PowerPlan | None = None
-        self._frugal = self._lending = False
-        self._alike = not np.ptp(self.states.core_watts) and not self.states.may_sleep.any()
+        self._frugal = self._on_loans = self._lending = self._staying = False
         makes = {(node.cores, node.core_watts, node.frequencies) for node in cluster.nodes}
         self._lends_in_one_order = self.cap is not None and len(makes) > 1
         """So that a smaller loan never draws more than the largest for which there is room."""
+        alike = not np.ptp(self.states.core_watts) and not self.states.may_sleep.any()
+        self._attempts = [(False, False), *[(True, False)] * (not alike)]
+        """Whether on the most frugal nodes, and whether even where those are on loan."""
+        self._attempts += [(True, True)] * self._lends_in_one_order
 
     # What the engine asks of a ledger that can hold jobs back.
 
@@ -97,15 +100,21 @@ class PowerLedger(NodeLedger):
         for level in self.levels_for(job):
             if power and not power.may_fit(job, ranks, level):
                 continue
-            for self._frugal in (False,) if self._alike else (False, True):  # noqa: B020
+            for self._frugal, self._on_loans in self._attempts:  # noqa: B020
                 with stretched(job, level):
                     spot = fit(job, ranks)
-                self._frugal = False
+                self._frugal = self._on_loans = False
                 if spot is None:
                     return None
                 if not power or power.fits(job, spot, level):
                     return replace(spot, gigahertz=level.gigahertz) if level.gigahertz else spot
         return None
+
+    def place_now(self, job: Job, ranks: int, free: Ints) -> NodeSpot | None:
+        if not self._on_loans:
+            return super().place_now(job, ranks, free)
+        spots = (self.place(job, shape, ranks, free) for shape in self.shapes(job))
+        return next(filter(None, spots), None)
 
     def power_plan(self) -> PowerPlan | None:
         if self._plan is None and self.cap:
@@ -204,12 +213,11 @@ class PowerLedger(NodeLedger):
         spare = super().spare_cores()
         if not self.cap:
             return spare
-        each = float(self._dearness().max())
-        return (
-            min(spare, math.floor((self.limit() + SLACK - self.owed_watts()) / each))
-            if each
-            else spare
-        )
+        # `room` has the last word on what a loan may draw, so here the cheapest core will do.
+        watts, dearness = self.limit() + SLACK - self.owed_watts(), self._dearness()
+        free = self._spare[CORES] > 0
+        each = float(dearness[free].min() if watts > 0 and free.any() else dearness.max())
+        return min(spare, math.floor(watts / each)) if each else spare
 
     def room(self, job: Job) -> int:
         ranks = super().room(job)
@@ -231,11 +239,24 @@ class PowerLedger(NodeLedger):
         return job.base.ranks + bisect_left(range(job.base.ranks + 1, ranks), True, key=too_much)
 
     def reshape(self, job: Job, ranks: int) -> Spot:
+        """A job that shrinks holds both spots for a while, so it moves only if there is power."""
         self._lending = True
         try:
-            return super().reshape(job, ranks)
+            spot = super().reshape(job, ranks)
+            if self.cap and ranks < job.ranks:
+                old, new = (self.table.unfold(one)[1][CORES] for one in (job.spot, spot))
+                more = float((new - old).clip(0) @ self.level_of(job).core_watts)
+                if more and self.planned_watts() + more > self.limit() + SLACK:
+                    self._staying = True
+                    spot = super().reshape(job, ranks)
+            return spot
         finally:
-            self._lending = False
+            self._lending = self._staying = False
+
+    def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
+        base = super().relocate(job, onto)
+        power = base and self.power_plan()
+        return None if base and power and not power.holds_on(job, base) else base
 
     def nodes_to_grow(self, job: Job, ranks: int) -> Ints:
         """Those that it would have at this size, were all nodes up."""
@@ -247,6 +268,8 @@ class PowerLedger(NodeLedger):
         self, shape: Shape, free: Ints, nodes: Ints | None = None, own: Ints | None = None
     ) -> Ints:
         room = super().room_in(shape, free, nodes, own)
+        if self._staying:
+            return room * 0
         return room * (self.states.state == 0) if self._lending and self.states.down else room
 
     def _prefer(self, job: Job, able: Ints, room: Ints, wanted: int, free: Ints) -> Ints:

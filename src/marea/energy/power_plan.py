@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from marea.energy.levels import Level
-from marea.energy.power_profile import PowerProfile
+from marea.energy.power_profile import SLACK, PowerProfile
 from marea.energy.states import ASLEEP
 from marea.model.energy import PowerCap
 from marea.model.units import Seconds
@@ -93,6 +93,13 @@ class PowerPlan:
     def holds(self, job: Job) -> bool:
         """Whether the plan stays under the cap for as long as this admitted job lasts."""
         return self.profile.clash(0.0, self.now, self._end_of(job)) is None
+
+    def holds_on(self, job: Job, base: Spot) -> bool:
+        """As `holds`, were that its base."""
+        assert job.base
+        level = self._ledger.level_of(job)
+        more = added_watts(base, level) - added_watts(job.base, level)
+        return more <= SLACK or self.profile.clash(more, self.now, self._end_of(job)) is None
 
     def _woken(self, spot: NodeSpot, end: Seconds) -> float:
         """The idle watts of its nodes, but for those that another job keeps awake as long."""

@@ -173,7 +173,8 @@ class Metering:
         self.books.billed_floor += self._more_floor(job, final)
         job.energy = final
         self._queue.store.set_note("energy", self.books)
-        if not (before and before.joules) and not final.has_gap:
+        is_news = before is None or before.has_gap or before.source != final.source
+        if is_news and not final.has_gap:
             self.learn(job)
 
     def learn(self, job: Job) -> None:
