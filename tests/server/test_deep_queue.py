@@ -12,7 +12,7 @@ from marea.backends.base import Committed, Stepping
 from marea.model.allocation import Share
 from marea.model.job import Array, JobSpec, JobState, Launch, Mechanism, Request
 from marea.protocol.requests import ListHistory, ListQueue, Narrow
-from marea.server import admission, control, forecasts, queue, views
+from marea.server import admission, control, forecasts, pacing, views
 from marea.server import job as kept
 from marea.server.caller import Caller
 from marea.server.job import Job
@@ -26,7 +26,7 @@ SPEC = JobSpec(launch=Launch("/", ("true",)))
 @pytest.fixture
 def deep(bench, monkeypatch):  # noqa: F811
     """One job runs, and five unlike ones wait."""
-    monkeypatch.setattr(queue, "DEEP", 3)
+    monkeypatch.setattr(pacing, "DEEP", 3)
     monkeypatch.setattr(forecasts, "SHORT_QUEUE", 3)
     for minutes in range(10, 16):
         bench.submit(request=Request(3, 3, 60 * minutes))
@@ -38,12 +38,10 @@ def test_in_a_deep_queue_submissions_are_stored_first_and_then_share_a_pass(deep
     live, passes = deep.queue, []
     schedule = live.engine.schedule
     monkeypatch.setattr(live.engine, "schedule", lambda now: passes.append(now) or schedule(now))
-    monkeypatch.setattr(queue, "LONGEST_REST_SECONDS", 1e6)
-    live._rested += 1e5
+    monkeypatch.setattr(pacing, "LEAST_REST_SECONDS", 1e5)
     receipts = [deep.submit(request=Request(1, 1, 60)) for _ in range(3)]
     assert (live.store.file.stored_id, passes) == (receipts[-1].id, [])
-    live._rested, live._alarm_for = 0, None
-    deep.do(lambda live: live._set_alarm() or live.scheduled())
+    deep.do(lambda live: live.pacing.wake())
     assert (len(passes), deep.running()) == (1, ["1", "7"])
 
 

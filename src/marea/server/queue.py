@@ -19,7 +19,7 @@ from marea.contracts.messages import Reseat, Stay
 from marea.energy.messages import Sleep, Wake
 from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
-from marea.scheduling.actions import Action, Answer, Resize, Start, Suspend
+from marea.scheduling.actions import Answer, Resize, Start, Suspend
 from marea.scheduling.events import Ended, Event
 from marea.scheduling.planning.records import Search
 from marea.server import checkpoints
@@ -28,6 +28,7 @@ from marea.server.forecasts import Forecasts
 from marea.server.job import Job, Resizing, Run
 from marea.server.leasing import Leasing
 from marea.server.metering import Metering
+from marea.server.pacing import Pacing
 from marea.server.replay import rebuild_engine, reintroduce
 from marea.server.rescheduling import Rescheduling
 from marea.server.roster import Roster
@@ -38,13 +39,6 @@ from marea.server.switches import Switches
 from marea.server.wishes import on_answer
 
 log = logging.getLogger("marea")
-
-DEEP = 100
-"""Past so many kinds of waiting job, scheduling takes too long for a reply to wait for it."""
-
-REST = 3
-LONGEST_REST_SECONDS = 2.0
-"""It then rests for this many times as long as it took, and next sees to all that has come."""
 
 LEARNING_AFTER_END = 2.0
 LEARNING_WHILE_RUNNING = 180.0
@@ -77,9 +71,7 @@ class Queue:
         self._starting: list[tuple[Job, Order]] = []
         self._woken: list[asyncio.Event] = []
         self._watchers: dict[JobId, asyncio.Event] = {}
-        self._rested, self._due = 0.0, False
-        self._put_off: asyncio.Event | None = None
-        self._alarm_for: asyncio.Event | None = None
+        self.pacing = Pacing(self.call_pass)
         self.forecasts = Forecasts(self)
         self._last_spec: tuple[JobSpec, int] | None = None
         self._learning_due = math.inf
@@ -204,8 +196,8 @@ class Queue:
 
     async def scheduled(self) -> None:
         await self.settled()
-        if self._put_off:
-            await self._put_off.wait()
+        if self.pacing.put_off:
+            await self.pacing.put_off.wait()
 
     async def changed(self, job: JobId) -> None:
         await self._watchers.setdefault(job, asyncio.Event()).wait()
@@ -231,7 +223,7 @@ class Queue:
             return
         try:
             now = self.now()
-            actions = [] if self.disk.look() else self._schedule(now)
+            actions = [] if self.disk.look() else self.pacing.schedule(self.engine, now)
             if actions:
                 self.metering.before_actions(now)
             for action in actions:
@@ -271,20 +263,6 @@ class Queue:
             self.forecasts.keep_up()
         except Exception as error:
             self.fail(error)
-
-    def _schedule(self, now: Seconds) -> list[Action]:
-        waiting, due, self._due = self.engine.queue, self._due, False
-        if len(waiting.heads) + len(waiting.kept) > DEEP and not due:
-            self._put_off = self._put_off or asyncio.Event()
-            return []
-        began = time.monotonic()
-        actions = self.engine.schedule(now)
-        rest = min(REST * (time.monotonic() - began), LONGEST_REST_SECONDS)
-        self._rested = time.time() + rest if len(waiting.heads) + len(waiting.kept) > DEEP else 0.0
-        if self._put_off:
-            self._woken.append(self._put_off)
-            self._put_off = None
-        return actions
 
     def _act(self) -> None:
         effects, self._effects = self._effects, []
@@ -345,14 +323,10 @@ class Queue:
         self._learning_due = now + LEARNING_WHILE_RUNNING if busy else math.inf
 
     def _set_alarm(self) -> None:
-        # One that has rung, or is about to, must not be put off by each new request.
-        if self._alarm and self._put_off and self._alarm_for is self._put_off:
-            return
         if self._alarm:
             self._alarm.cancel()
-        self._alarm_for = self._put_off
-        wakeup = 0.0 if self._put_off else min(self.engine.next_wakeup, self._learning_due)
-        wakeup = max(wakeup, min(self._rested, time.time() + LONGEST_REST_SECONDS))
+        wakeup = math.inf if self.pacing.put_off else self.engine.next_wakeup
+        wakeup = min(wakeup, self._learning_due)
         if self.disk.full:
             wakeup = time.time() + RETRY_SECONDS
         if wakeup < math.inf:
@@ -360,5 +334,4 @@ class Queue:
 
     def _ring(self) -> None:
         self.forecasts.changes += 1
-        self._due, self._alarm = True, None
         self.call_pass()
