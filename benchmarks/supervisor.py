@@ -44,10 +44,10 @@ class Bench:
             self.backend.forget(report.job)
             self.ends.put_nowait(report)
 
-    def start(self, *command, ranks=1, memory=None, script=None):
+    def start(self, *command, ranks=1, memory=None, script=None, uid=None):
         self.jobs += 1
         launch = Launch(str(self.folder), command, script, dict(os.environ), output="out")
-        spec = JobSpec(Request(ranks, ranks), launch=launch)
+        spec = JobSpec(Request(ranks, ranks), launch=launch, uid=uid)
         share = Share("node", ranks, ranks, memory)
         self.backend.start(Order(self.jobs, 0, spec, (share,), 3600, "all"))
 
@@ -87,8 +87,8 @@ async def trivial_jobs(bench):
         await bench.run("true")
     await asyncio.sleep(0.2)
     each = (cpu_of_family() - before) / JOBS
-    detail = f"{each / baseline:.2g}× `python -S -c pass`"
-    figure("CPU time of a trivial job, in all", 1000 * each, " ms", at_most=25, detail=detail)
+    what = "CPU time of a trivial job, in all ÷ that of `python -S -c pass`"
+    figure(what, each / baseline, "×", detail=f"{1000 * each:.0f} ms")
 
 
 async def idle_supervisor(bench, what, **options):
@@ -113,6 +113,29 @@ async def idle_supervisor(bench, what, **options):
     await asyncio.sleep(0.2)
 
 
+async def warden(bench):
+    """What a job costs more on a shared server, here with root for its owner."""
+    cpu = []
+    for uid in (None, 0):
+        before = cpu_of_family()
+        for _ in range(JOBS):
+            await bench.run("true", uid=uid)
+        await asyncio.sleep(0.2)
+        cpu.append((cpu_of_family() - before) / JOBS)
+    detail = f"{1000 * cpu[1]:.0f} ms"
+    figure(
+        "CPU time of a trivial job, with a warden ÷ without", cpu[1] / cpu[0], "×", detail=detail
+    )
+    bench.start("sleep", "600", uid=0)
+    await asyncio.sleep(1)
+    (nursery,) = psutil.Process().children()
+    (process,) = nursery.children()
+    figure("memory that is a warden's own", process.memory_full_info().uss / 1e6, " MB")
+    bench.backend.cancel(bench.jobs)
+    await bench.ends.get()
+    await asyncio.sleep(0.2)
+
+
 async def main():
     compileall.compile_dir(Path(marea.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
@@ -128,6 +151,8 @@ async def main():
             await trivial_jobs(bench)
             await idle_supervisor(bench, "job without a memory limit")
             await idle_supervisor(bench, "two ranks with a memory limit", ranks=2, memory=1 << 30)
+            if os.geteuid() == 0:
+                await warden(bench)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 
 from marea.model.application import Application, Own
-from marea.model.job import Checkpoints, Kind, Request
+from marea.model.job import Balance, Checkpoints, Kind, Request
 from marea.protocol import requests as ask
 from marea.protocol.home import SHARED_HOME
 from marea.protocol.records import Outcome, Status
@@ -179,7 +179,8 @@ def test_no_reply_tells_a_user_anothers_command_paths_or_words(machine, alice, b
     for request in (ask.Show(done), ask.Why(failed), ask.ListQueue(), ask.GetEnergy()):
         assert SECRET in repr(alice.ask(request))
     assert machine.carol.show(done)["command"] == [SECRET]
-    assert "its output is for them alone" in bob.marea("logs", done, expect=2)
+    for other in (bob, machine.root):
+        assert "its output is for them alone" in other.marea("logs", done, expect=2)
     assert "alice" in bob.marea("show", done)
 
 
@@ -324,6 +325,7 @@ def test_the_lighter_user_goes_first(machine, alice, bob):
 
 
 def test_an_mpi_job_makes_way_for_another_user_and_outlives_the_server(machine, alice, bob):
+    alice.file("stop").unlink(missing_ok=True)
     options = "--parsable", "-n", "1-2", "--malleable", "--balance", "off"
     job = alice.marea("submit", *options, "--", "python", COUNTER).strip()
     alice.until_said(job, "on 2")
@@ -345,6 +347,20 @@ def test_an_mpi_job_makes_way_for_another_user_and_outlives_the_server(machine, 
     assert [(one["from_ranks"], one["to_ranks"]) for one in record["resizes"]] == [(2, 1), (1, 2)]
     assert record["state"] == "completed"
     assert alice.output(job).endswith("right\n")
+
+
+def test_why_a_resize_failed_is_for_the_jobs_owner_alone(alice, bob):
+    alice.file("stop").unlink(missing_ok=True)
+    alice.write("crash.1")
+    launch = {"script": None, "command": ("python", str(COUNTER))}
+    job = alice.submit("", Request(1, 2, kind=Kind.MALLEABLE, balance=Balance.OFF), launch)
+    alice.until_said(job, "on 2")
+    alice.ask(ask.Narrow(job, 1, 1))
+    until(lambda: alice.show(job)["failed_resizes"], "the resize fails")
+    for request in (ask.Why(job), ask.Show(job)):
+        assert "no licence" in repr(alice.ask(request))
+        assert "no licence" not in repr(bob.ask(request))
+    alice.file("crash.1").unlink()
 
 
 def test_no_environment_is_sent_to_another_users_server(machine, alice, bob):

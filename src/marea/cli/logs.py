@@ -29,7 +29,8 @@ def logs(job: str, follow: bool, error: bool) -> None:
     """
     client = connect_to_jobs()
     records = client.ask(Show(job), list[JobRecord])
-    if records[0].output is None:
+    # Not even for root, whom another's path could lead to any file.
+    if records[0].output is None or records[0].uid not in (None, os.getuid()):
         raise InputError(f"job {job} is {records[0].user}'s, and its output is for them alone")
     for record in records:
         if len(records) > 1:

@@ -117,7 +117,9 @@ def _on_abandoned(queue: Queue, job: Job, run: Run, report: Abandoned) -> None:
     )
     if report.size_unfit and ranks != run.ranks:
         run.unfit += (ranks,)
-    queue.tell(ResizeFailed(job.id, report.reason, report.size_unfit))
+    # What the engine is told, it tells everyone, and a reason may quote the program.
+    reason = report.reason if job.spec.uid is None else "see below"
+    queue.tell(ResizeFailed(job.id, reason, report.size_unfit))
     queue.save(job)
 
 

@@ -11,11 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-import msgspec
 from msgspec.structs import replace
 
 from marea.backends import environment, patterns, processes
-from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
 from marea.backends.standins import install
 from marea.backends.standins.options import LaunchOptions
@@ -27,6 +25,7 @@ from marea.backends.supervisor.limits import Limits, memory_limit
 from marea.backends.supervisor.resize import Resizing
 from marea.backends.supervisor.runtimes import Door, Runtimes
 from marea.backends.supervisor.saves import Saves
+from marea.backends.supervisor.servers import Servers
 from marea.backends.supervisor.starter import CannotRun, Starter, locate
 from marea.backends.supervisor.succession import Bequest
 from marea.model.errors import InputError
@@ -41,7 +40,6 @@ LEFTOVER_GRACE_SECONDS = 1.0
 LEASE_ENDS = "its lease is ending"
 SHUTTING_DOWN = "its supervisor was told to stop, as when the machine shuts down"
 """Whether either fails the job or requeues it is for the server to say."""
-_DECODER: "msgspec.json.Decoder[ToSupervisor]" = msgspec.json.Decoder(ToSupervisor)
 
 
 def supervise(charter: Charter, folder: JobFolder, control: socket.socket) -> NoReturn:
@@ -83,8 +81,7 @@ class Job:
             spec.request, self.stop, (warning.seconds_before, self._warn) if warning else None
         )
         self._submitted = spec.launch
-        self._control = control
-        self._servers: list[Channel[ToSupervisor]] = []
+        self._servers = Servers(control, self._obey, lambda: self.record)
         self._tasks: set[asyncio.Task[None]] = set()
         self._shell: Child | None = None
         self._stderr: int | None = None
@@ -93,8 +90,7 @@ class Job:
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        self._control.setblocking(False)
-        loop.add_reader(self._control.fileno(), self._accept)
+        self._servers.open()
         leased = bool(self.charter.placement.hosts)
         told = (JobState.FAILED, LEASE_ENDS) if leased else (JobState.PENDING, SHUTTING_DOWN)
         loop.add_signal_handler(signal.SIGTERM, self.stop, *told)
@@ -145,8 +141,7 @@ class Job:
         )
 
     def report(self, message: protocol.FromSupervisor) -> None:
-        for server in list(self._servers):
-            server.send(message)
+        self._servers.send(message)
 
     async def _run_script(self) -> None:
         try:
@@ -231,18 +226,6 @@ class Job:
                 processes.send(launch.current.rank_pids(), number)
                 launch.current.signal_far_ranks(number)
 
-    def _accept(self) -> None:
-        # What an earlier server asked for belongs in the record that the next one gets.
-        for earlier in list(self._servers):
-            earlier.drain()
-        with suppress(BlockingIOError):
-            peer, _ = self._control.accept()
-            server = Channel(
-                peer, _DECODER.decode, self._obey, lambda: self._servers.remove(server)
-            )
-            self._servers.append(server)
-            server.send(self.record)
-
     def _obey(self, request: ToSupervisor) -> None:
         match request:
             case protocol.Cancel():
@@ -315,7 +298,7 @@ class Job:
         self._update_memory_limit()
         # A full disk must not end the job, and a server that is listening is told anyway.
         with suppress(OSError):
-            self.folder.write_record(self.record, heard=bool(self._servers))
+            self.folder.write_record(self.record, heard=self._servers.any)
         self.report(self.record)
 
     def _background(self, work: Coroutine[Any, Any, None]) -> None:

@@ -31,6 +31,7 @@ from marea.backends.folder import Charter, JobFolder
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.job import STOP_GRACE_SECONDS
 from marea.backends.supervisor.limits import memory_limit
+from marea.backends.supervisor.servers import Servers
 from marea.backends.warden import owner
 from marea.backends.warden.account import Account
 from marea.model.job import JobState
@@ -54,7 +55,6 @@ MEMORY_MARGIN = 128 * MIB
 """Above a job's limit, for its supervisor, which can say more of the cause than the kernel."""
 TASKS_PER_CORE = 4096
 
-_REQUESTS: "msgspec.json.Decoder[ToSupervisor]" = msgspec.json.Decoder(ToSupervisor)
 _CLAIMS: "msgspec.json.Decoder[FromSupervisor]" = msgspec.json.Decoder(FromSupervisor)
 
 
@@ -75,7 +75,7 @@ class Warden:
         self._charter, self._folder, self._control = charter, folder, control
         self._cgroup = Cgroup(Path(charter.cgroup)) if charter.cgroup else None
         self._changes = Changes()
-        self._servers: list[Channel[ToSupervisor]] = []
+        self._servers = Servers(control, self._obey, lambda: self._published)
         self._supervisor: Channel[FromSupervisor] | None = None
         self._peer: socket.socket | None = None
         self._pid: int | None = None
@@ -133,8 +133,7 @@ class Warden:
         loop = asyncio.get_running_loop()
         if self._peer:
             self._supervisor = Channel(self._peer, _CLAIMS.decode, self._hear, lambda: None)
-        self._control.setblocking(False)
-        loop.add_reader(self._control.fileno(), self._accept)
+        self._servers.open()
         loop.add_signal_handler(signal.SIGCHLD, self._reap)
         loop.add_signal_handler(signal.SIGTERM, self._signal_supervisor, signal.SIGTERM)
         self._reap()
@@ -199,18 +198,6 @@ class Warden:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return replace(end, time=time.time(), cpu_seconds=usage.ru_utime + usage.ru_stime)
 
-    def _accept(self) -> None:
-        # What an earlier server asked for belongs in the record that the next one gets.
-        for earlier in list(self._servers):
-            earlier.drain()
-        with suppress(BlockingIOError):
-            peer, _ = self._control.accept()
-            server = Channel(
-                peer, _REQUESTS.decode, self._obey, lambda: self._servers.remove(server)
-            )
-            self._servers.append(server)
-            server.send(self._published)
-
     def _obey(self, request: ToSupervisor) -> None:
         if isinstance(request, protocol.Cancel):
             self._cancel_due = min(self._cancel_due, time.monotonic() + OVERDUE_SECONDS)
@@ -231,7 +218,7 @@ class Warden:
         elif not isinstance(message, protocol.Will):
             report = self.account.pass_on(message)
             if report and self._may_send(type(report)):
-                self._send(report)
+                self._servers.send(report)
         # One that never stops talking leaves no turn for a timer.
         if self._pid and self._is_overdue():
             self._signal_supervisor(signal.SIGKILL)
@@ -251,12 +238,8 @@ class Warden:
                 self._limit(self._cgroup)
         # A full disk must not end the job, and a server that is listening is told anyway.
         with suppress(OSError):
-            self._folder.write_record(record, heard=bool(self._servers))
-        self._send(record)
-
-    def _send(self, message: FromSupervisor) -> None:
-        for server in list(self._servers):
-            server.send(message)
+            self._folder.write_record(record, heard=self._servers.any)
+        self._servers.send(record)
 
     def _limit(self, cgroup: Cgroup) -> None:
         record, most = self.account.record, self._memory()
