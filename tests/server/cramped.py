@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from marea.protocol.client import ServerError
-from marea.protocol.requests import Hold, Release
+from marea.protocol.records import Verdict
+from marea.protocol.requests import Hold, Release, Why
 from tests.live import LiveQueue, until
 
 
@@ -43,6 +44,7 @@ def filled(queue):
     queue.open_gate("one")
     assert queue.wait(seen)["exit_code"] == 3
     assert queue.show(waits)["reason"] == "disk full"
+    assert "is full" in queue.client.ask(Why(str(waits)), Verdict).sentences[0]
 
     until(lambda: not (queue.home.folder / "jobs" / f"{seen}.0").exists())
     queue.kill_server()

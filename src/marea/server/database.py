@@ -33,8 +33,9 @@ class StoreError(ServerError):
 
 class Damaged(StoreError):
     def __init__(self, path: Path, fault: object) -> None:
+        kept = " It is kept as it is." if path.exists() else ""
         super().__init__(
-            f"the store {path} is damaged: {fault}. It is kept as it is. Put a backup in its place "
+            f"the store {path} is damaged: {fault}.{kept} Put a backup in its place "
             f"with `marea server restore FILE`, or move {path.parent} away to start afresh"
         )
         self.fault = str(fault)

@@ -33,6 +33,8 @@ async def explain(queue: Queue, job: Job) -> Verdict:
     if job.ended is None and job.run and job.run.blocked_by:
         sentences.append(f"It cannot be resized now: {job.run.blocked_by}.")
     outlook = present.outlook and queue.forecasts.amend(job.id, present.outlook)
+    if outlook and outlook.reason == "disk full":
+        sentences.insert(0, f"No job starts while {queue.disk.trouble}.")
     if queue.leasing and job.ended is None and not job.run:
         sentences += lease_view.log_hints(queue.leasing)
     return Verdict(
