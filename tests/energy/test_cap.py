@@ -108,6 +108,12 @@ def test_a_job_runs_slower_and_longer_rather_than_wait():
     assert runs[1].joules == 4 * 200 * (75 + 175 / 4)
 
 
+@pytest.mark.parametrize("policy", ["elastic", "folding", "equipartition", "adaptive"])
+def test_a_job_that_fits_only_at_a_lower_frequency_starts_under_any_policy(policy):
+    bench = PowerBench(site(10, cap=FIVE_BUSY, frequencies=(2.0, 1.0)), policy)
+    assert bench.gigahertz[bench.submit(8, 100)] == 1.0
+
+
 def test_a_job_may_ask_for_a_frequency():
     bench = PowerBench(site(2, frequencies=(2.0, 1.5, 1.0)))
     jobs = [bench.submit(1, 90, gigahertz=most) for most in (1.9, 3.0)]

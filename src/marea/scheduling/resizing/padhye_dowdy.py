@@ -69,7 +69,9 @@ class Folding(Resizing):
         if idle < job.cores and (fold := self._fold(plan, job)):
             idle += (target(fold[0]) - fold[1]) * width(fold[0])
         if idle < job.cores:
-            return 0
+            # A power cap hides idle cores, on which the job may yet fit at a lower frequency.
+            lent = any(target(other) > other.sizes[0] for other in plan.borrowers.values())
+            return 0 if lent else job.sizes[0]
         return job.sizes[0] if job.cohort.demand.resizable else idle // width(job)
 
     def welcome(self, job: Job, plan: Plan) -> None:
