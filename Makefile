@@ -5,7 +5,7 @@ BENCHMARKS ?= $(filter-out figures,$(basename $(notdir $(wildcard benchmarks/*.p
 .PHONY: demo test quick lint benchmarks
 
 demo: .venv/installed  ## one workload under easy and under elastic, side by side
-	PATH="$(CURDIR)/$(BIN):$$PATH" marea run examples/demo.toml --policy easy --policy elastic
+	$(BIN)/marea demo
 
 test: .venv/installed-dev  ## every test; three files at a time, since the live ones mostly wait
 	$(BIN)/pytest -n 3 --dist loadfile $(PYTEST_FLAGS)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from marea.cli.connection import connect, connect_if_used
-from marea.cli.job_options import check_launch, job_options
+from marea.cli.job_options import job_options
 from marea.cli.output import (
     format_time,
     harmless,
@@ -22,6 +22,7 @@ from marea.cli.output import (
 from marea.cli.submit import SubmitCommand, spec_of_words
 from marea.cli.tables import parse_since
 from marea.cli.wait import report_endings
+from marea.formats.here import check_launch
 from marea.model.energy import format_joules, format_watts
 from marea.model.errors import InputError
 from marea.model.job import JobSpec
@@ -115,7 +116,7 @@ def profile(
         _print_profiles(client.ask(GetEnergy(), EnergyStatus).profiles if client else [], as_json)
         return
     spec, client = spec_of_words(flags, words, after_dashes), connect()
-    check_launch(spec)
+    check_launch(spec, warn)
     jobs: list[JobRecord] = []
     refusals = []
     for kind in client.ask(GetEnergy(), EnergyStatus).kinds:

@@ -13,6 +13,11 @@ from marea.model.errors import InputError
 from marea.protocol.client import ServerError
 
 SECTIONS = {
+    "Begin": {
+        "demo": "examples:demo",
+        "examples": "examples:examples",
+        "completion": "completion:completion",
+    },
     "Run jobs": {
         "submit": "submit:submit",
         "shell": "shell:shell",
@@ -96,6 +101,10 @@ class Commands(click.Group):
             ctx.fail(f"there is no command {cmd_name!r}; {cure}")
         module, _, name = COMMANDS[cmd_name].partition(":")
         command: click.Command = getattr(import_module(f"marea.cli.{module}"), name)
+        if ctx.resilient_parsing:
+            from marea.cli.completion import equip
+
+            equip(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -130,6 +139,7 @@ def main() -> None:
     """A batch queue whose MPI jobs grow, shrink and move while they run.
 
     \b
-    Try:  marea submit -n 1-4 --malleable -- python heat.py
+    Try:  marea demo
+          marea submit -n 1-4 --malleable -- python heat.py
           marea queue
     """

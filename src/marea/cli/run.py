@@ -12,9 +12,9 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from marea.cli.job_options import check_launch
 from marea.cli.leases import backend_option
 from marea.cli.output import json_option, warn
+from marea.formats.here import check_launch
 from marea.formats.workload_file import read_workload
 from marea.model.errors import InputError
 from marea.model.job import JobState
@@ -58,7 +58,8 @@ def run(
     Exits 1 if a job did not complete.
 
     \b
-    Try:  marea run examples/demo.toml --policy easy --policy elastic
+    Try:  marea examples
+          marea run marea-examples/demo.toml --policy easy --policy elastic
     """
     # Imported here, so that `marea --help` need not load Rich.
     from marea.backends.slurm import allocation
@@ -150,7 +151,7 @@ def _read(path: Path) -> Workload:
         if arrival.spec.hold:
             raise InputError(f"{job} is held, and nobody could release it; remove hold")
         try:
-            check_launch(arrival.spec)
+            check_launch(arrival.spec, warn)
         except InputError as error:
             raise InputError(f"{job}: {error}") from None
     if any(arrival.spec.user for arrival in workload.arrivals):

@@ -18,9 +18,10 @@ import click
 from msgspec import structs
 
 from marea.cli.connection import connect
-from marea.cli.job_options import check_launch, job_options, spec_of
+from marea.cli.job_options import job_options
 from marea.cli.output import format_time, harmless, warn
 from marea.cli.terminal import relay_terminal
+from marea.formats.here import check_launch, spec_of
 from marea.formats.values import fold_hosts
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, JobState
@@ -53,8 +54,8 @@ def shell(command: tuple[str, ...], **flags: str | bool | None) -> None:
       marea shell --gpus 1 -- python
     """
     flags["job_name"] = flags["job_name"] or (None if command else "shell")
-    spec = spec_of(flags, command or (os.environ.get("SHELL") or "/bin/sh",), None)
-    check_launch(spec)
+    spec = spec_of(flags, command or (os.environ.get("SHELL") or "/bin/sh",), None, warn)
+    check_launch(spec, warn)
     client = connect()
     # An abstract name needs no folder, and a shared server's home is closed to users.
     door = f"marea-shell-{secrets.token_hex(12)}"

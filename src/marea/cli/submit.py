@@ -9,9 +9,10 @@ from pathlib import Path
 import click
 
 from marea.cli.connection import connect
-from marea.cli.job_options import Flags, check_launch, job_options, spec_of
+from marea.cli.job_options import job_options
 from marea.cli.output import format_time, harmless, json_option, print_json, warn
 from marea.cli.wait import report_endings
+from marea.formats.here import Flags, check_launch, spec_of
 from marea.model.errors import InputError
 from marea.model.job import JobSpec
 from marea.model.units import format_duration, plural
@@ -63,7 +64,7 @@ def submit(
       marea submit --array 0-99%10 sweep.sh
     """
     spec = spec_of_words(flags, words, after_dashes)
-    check_launch(spec)
+    check_launch(spec, warn)
     client = connect()
     if test_only:
         _print_prospect(client.ask(Preview(spec), Prospect), as_json)
@@ -92,7 +93,7 @@ def spec_of_words(flags: Flags, words: tuple[str, ...], after_dashes: bool) -> J
         script, words = Path(words[0]), words[1:]
     elif not words and not after_dashes and not flags["wrap"] and not sys.stdin.isatty():
         script = Path("/dev/stdin")
-    return spec_of(flags, words, script)
+    return spec_of(flags, words, script, warn)
 
 
 def _is_script(word: str) -> bool:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from marea.cli.job_options import program_problem
 from marea.cli.output import harmless, json_option, print_json
+from marea.formats.here import program_problem
 from marea.formats.resources import parse_range
 from marea.model.errors import InputError
 from marea.model.job import Launch, Mechanism

@@ -76,6 +76,16 @@ def with_site_rules(policy: Policy, cluster: Cluster) -> Policy:
     return with_energy(policy, cluster.within_budgets())
 
 
+def names_of(choice: str) -> list[str]:
+    """Of every `policy`, or of every `order`, `backfill`, `resizing` or `placement`."""
+    from importlib.metadata import entry_points  # slow to load
+
+    if choice == "policy":
+        return [*PRESETS, *entry_points(group="marea.policies").names]
+    built_in = _Maker(Cluster(()), {}).tables()[choice]
+    return [*built_in, *entry_points(group=f"marea.{choice}s").names]
+
+
 def _chosen_policy(cluster: Cluster) -> Policy:
     settings = cluster.scheduler
     named = {
@@ -100,7 +110,14 @@ class _Maker:
         self._cluster, self._names, self.learners = cluster, names, list(learners)
 
     def choices(self) -> dict[str, Any]:
-        tables: dict[str, Mapping[str, Callable[[Cluster], object]]] = {
+        tables = self.tables()
+        return {
+            choice: _find(choice, f"{choice}s", name, tables[choice])(self._cluster)
+            for choice, name in self._names.items()
+        }
+
+    def tables(self) -> dict[str, Mapping[str, Callable[[Cluster], object]]]:
+        return {
             "order": {
                 "arrival": lambda cluster: ByArrival(),
                 "multifactor": lambda cluster: Multifactor(cluster.scheduler),
@@ -121,10 +138,6 @@ class _Maker:
                 "spread": lambda cluster: Spread(),
                 **{name: partial(self._router, name) for name in ROUTERS},
             },
-        }
-        return {
-            choice: _find(choice, f"{choice}s", name, tables[choice])(self._cluster)
-            for choice, name in self._names.items()
         }
 
     def _backfills(self) -> dict[str, Callable[[Cluster], Backfill]]:

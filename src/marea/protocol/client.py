@@ -58,11 +58,16 @@ class Client:
         *,
         start: bool = False,
         notify: Callable[[str], None] = lambda remark: None,
+        deadline: float | None = None,
     ) -> None:
-        """With `start`, a server is started where none runs, and `notify` hears of it."""
+        """With `start`, a server is started where none runs, and `notify` hears of it.
+
+        Past `deadline`, on the monotonic clock, waiting for an answer raises `TimeoutError`.
+        """
         self.home = home
         self._start = start
         self._notify = notify
+        self._deadline = deadline
 
     def ask(self, request: Request, answer: type[T]) -> T:
         if isinstance(request, Submit):
@@ -123,7 +128,7 @@ class Client:
                 time.sleep(RECONNECT_SECONDS)
                 elsewhere = gone.stopped or self.home.shared or _inside_job()
                 while elsewhere and not self.serving():
-                    time.sleep(RECONNECT_SECONDS)
+                    time.sleep(min(RECONNECT_SECONDS, self._time_left() or RECONNECT_SECONDS))
 
     def history(self, request: ListHistory) -> Iterator[JobRecord]:
         """The last to end comes first. Pages are asked for only as they are needed."""
@@ -140,6 +145,13 @@ class Client:
         except NoServer:
             return False
         return True
+
+    def _time_left(self) -> float | None:
+        if self._deadline is None:
+            return None
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        return left
 
     def _connect(self, confiding: bool = False) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
@@ -167,6 +179,7 @@ class Client:
         body = _encode(request)
         confiding = isinstance(request, Submit | Preview)
         with self._connect(confiding) as connection, connection.makefile("rb") as stream:
+            connection.settimeout(self._time_left())
             # A server may refuse before it has read all, and its reason can still be read.
             with contextlib.suppress(ConnectionError):
                 connection.sendall(HEADER.pack(VERSION, len(body)) + body)

@@ -1,0 +1,166 @@
+"""The queue from Python. Each function does what the command of its name does.
+
+from marea import client
+
+job = client.submit(["python", "heat.py"], ntasks="1-4", malleable=True)
+for record in client.watch(job):
+    print(record.state, record.ranks)
+"""
+
+import math
+import os
+import shlex
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from numbers import Real
+from pathlib import Path
+
+from marea.formats.here import check_launch, spec_of
+from marea.formats.options import OPTIONS
+from marea.formats.other_options import OTHER_OPTIONS
+from marea.model.errors import InputError, suggest
+from marea.protocol.client import Client, NoServer, ServerError, ServerGone
+from marea.protocol.home import Home
+from marea.protocol.records import JobRecord, Outcome, Receipt
+from marea.protocol.requests import Cancel, ListQueue, Show, Submit, Wait
+
+__all__ = [
+    "InputError",
+    "JobRecord",
+    "ServerError",
+    "cancel",
+    "queue",
+    "show",
+    "submit",
+    "wait",
+    "watch",
+]
+
+_Word = str | int | float | os.PathLike[str]
+_Value = _Word | timedelta | datetime | None
+
+_FOR_EVER = 1e9
+"""Seconds; a socket takes no infinite timeout."""
+_OPTIONS = {option.long.replace("-", "_"): option for option in (*OTHER_OPTIONS, *OPTIONS)}
+
+
+def submit(
+    command: str | Sequence[_Word] = (),
+    *,
+    script: str | os.PathLike[str] | None = None,
+    **options: _Value,
+) -> int:
+    """Queue a command, or a batch script with `command` as its arguments. Returns the job's id.
+
+    `options` are those of `marea submit`, with underscores for dashes.
+    """
+    flags = {name: _flag(name, value) for name, value in options.items()}
+    try:
+        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
+    except ValueError as error:
+        raise InputError(f"cannot split the command into words: {error}; give a list") from None
+    remarks: list[str] = []
+    spec = spec_of(flags, words, None if script is None else Path(script), remarks.append)
+    check_launch(spec, remarks.append)
+    # Before it is sent: where warnings are errors, no job may be left that nobody has the id of.
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=2)
+    late: list[str] = []
+    receipt = Client(Home.default(), start=True, notify=late.append).ask(Submit(spec), Receipt)
+    for remark in (*late, *receipt.warnings):
+        try:
+            warnings.warn(remark, stacklevel=2)
+        except UserWarning as raised:
+            raised.add_note(f"it was submitted all the same, as job {receipt.id}")
+            raise
+    return receipt.id
+
+
+def show(job: int | str) -> JobRecord:
+    """One job, or one task of an array, as in `"12_3"`."""
+    records = _connect().ask(Show(str(job)), list[JobRecord])
+    if len(records) > 1:
+        raise InputError(f"job {job} is an array; name a task, such as '{records[0].label}'")
+    return records[0]
+
+
+def queue() -> list[JobRecord]:
+    """The running jobs, then the waiting ones in their order."""
+    return _connect().ask(ListQueue(), list[JobRecord]) if Home.default().used else []
+
+
+def watch(*jobs: int | str, every: float = 0.5) -> Iterator[JobRecord]:
+    """Each job as it is now, and again when its state, reason, size or nodes change, until it ends.
+
+    Looks `every` so many seconds; what came and went in between is in the next record's lists.
+    """
+    names, seen = list(dict.fromkeys(map(str, jobs))), dict[int, object]()
+    server = _connect() if names else None
+    while server and names:
+        for name in list(names):
+            try:
+                records = server.ask(Show(name), list[JobRecord])
+            except (NoServer, ServerGone):
+                break
+            for job in records:
+                aspect = job.state, job.reason, job.ranks, job.nodes, job.requeues, job.resize_count
+                if seen.get(job.id) != aspect:
+                    seen[job.id] = aspect
+                    yield job
+            if all(job.over for job in records):
+                names.remove(name)
+        if names:
+            server = Client(server.home)  # It must not undo a `marea server stop`.
+            time.sleep(every)
+
+
+def wait(*jobs: int | str, timeout: float | None = None) -> list[JobRecord]:
+    """The jobs, once all have ended, in whatever state. After `timeout` seconds, `TimeoutError`."""
+    names = tuple(map(str, jobs))
+    if not names:  # To the server that means every job, which `wait(*none_left)` does not.
+        return []
+    deadline = None if timeout is None else time.monotonic() + min(timeout, _FOR_EVER)
+    with suppress(TimeoutError):
+        return _connect(deadline).ask_patiently(Wait(names), list[JobRecord])
+    # A time too short for any answer does not show that they still run.
+    with suppress(NoServer, ServerGone):
+        server = Client(Home.default())
+        found = {job.id: job for name in names for job in server.ask(Show(name), list[JobRecord])}
+        if all(job.over for job in found.values()):
+            return list(found.values())
+    raise TimeoutError(f"not every job has ended after {timeout} s; they go on")
+
+
+def cancel(*jobs: int | str) -> list[int]:
+    """Returns the ids of those that it cancelled; one that has ended is left as it is."""
+    return _connect().ask(Cancel(tuple(map(str, jobs))), Outcome).changed if jobs else []
+
+
+def _connect(deadline: float | None = None) -> Client:
+    home = Home.default()
+    if not home.used:
+        raise InputError(f"there is no such job: none was ever submitted to {home.folder}")
+    return Client(home, start=True, deadline=deadline)
+
+
+def _flag(name: str, value: _Value) -> str | bool | None:
+    if name not in _OPTIONS:
+        raise TypeError(f"submit() has no option {name}; {suggest(name, _OPTIONS)}")
+    if value is None:
+        return None
+    switch = _OPTIONS[name].metavar is None
+    if switch != isinstance(value, bool):
+        raise TypeError(f"{name} takes {'True or False' if switch else 'a value'}, not {value!r}")
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, timedelta):
+        span = f"{math.ceil(value.total_seconds())}s"
+        return f"now+{span}" if _OPTIONS[name].metavar == "WHEN" else span
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if not isinstance(value, str | Real | os.PathLike):
+        raise TypeError(f"{name} takes text as on the command line, not {value!r}")
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)

@@ -1,0 +1,43 @@
+import shlex
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+def offers(queue, line):
+    """What a real bash would put on offer, where Tab is pressed at the end of `line`."""
+    words = line.split(" ")
+    script = f"""
+        eval "$(marea completion bash)"
+        compopt() {{ echo "(${{2}})"; }}
+        COMP_WORDS=({shlex.join(words)}) COMP_CWORD={len(words) - 1}
+        _marea_completion marea
+        echo "${{COMPREPLY[@]}}"
+    """
+    done = subprocess.run(["bash", "-c", script], env=queue.env, capture_output=True, text=True)
+    assert not done.stderr
+    return done.stdout.split()
+
+
+def test_commands_options_policies_and_files_are_offered_and_no_server_starts(queue):
+    assert offers(queue, "marea re") == ["release", "requeue", "resize", "resume"]
+    assert offers(queue, "marea submit --mall") == ["--malleable"]
+    assert offers(queue, "marea server start --policy e") == ["easy", "elastic", "equipartition"]
+    assert offers(queue, "marea simulate --placement en") == ["energy", "energy-share"]
+    assert offers(queue, "marea submit -n 2 jo") == ["(default)"]
+    assert offers(queue, "marea cancel ") == []
+    assert not queue.home.used
+
+
+def test_jobs_nodes_and_partitions_come_from_the_server(queue):
+    queue.start(
+        '[[nodes]]\nnames = "cn[1-2]"\ncores = 1\n[[partitions]]\nname = "day"\nnodes = "cn1"\n'
+    )
+    queue.run("cancel", queue.submit("--hold", "--wrap", "true"))
+    queue.submit("--hold", "--array", "5-6", "--wrap", "true")
+    assert offers(queue, "marea release ") == ["2_5", "2_6"]
+    assert offers(queue, "marea logs ") == ["2_5", "2_6", "1"]
+    assert offers(queue, "marea drain c") == offers(queue, "marea submit -w ") == ["cn1", "cn2"]
+    assert offers(queue, "marea submit -p ") == ["day"]

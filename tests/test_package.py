@@ -1,0 +1,65 @@
+"""The source package, and the wheel that is built from it, away from the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*words, **how):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **how)
+    assert done.returncode == 0, done
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_carries_every_file_of_the_package_and_the_examples(wheel):
+    kept = run("git", "ls-files", "src/marea", "examples", cwd=ROOT).split()
+    wanted = {name[4:] if name.startswith("src/") else f"marea/{name}" for name in kept}
+    with zipfile.ZipFile(wheel) as archive:
+        assert wanted <= set(archive.namelist())
+        assert not [name for name in archive.namelist() if name.endswith((".pyc", ".out"))]
+    assert {Path(name).suffix for name in wanted} >= {".c", ".f90", ".js", ".html", ".service"}
+
+
+def test_installed_from_the_wheel_it_runs_the_demo_and_hands_out_the_examples(wheel, tmp_path):
+    """The dependencies are borrowed from this environment, so that no network is needed."""
+    home = tmp_path / "environment"
+    run(sys.executable, "-m", "venv", "--without-pip", home)
+    python, marea = home / "bin" / "python", home / "bin" / "marea"
+    pip = sys.executable, "-m", "pip", "--python", python
+    run(*pip, "install", "--no-deps", "--no-index", "--no-compile", wheel)
+    packages = next(home.glob("lib/python*/site-packages"))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    for folder in ("bin", "lib"):
+        for part in Path(sys.prefix, folder).iterdir():
+            if part.name.startswith(("mpi", "hydra", "libmpi")):
+                (home / folder / part.name).symlink_to(part)
+    away = {"cwd": tmp_path, "env": {"PATH": os.defpath, "TMPDIR": str(tmp_path)}}
+    assert run(python, "-c", "import marea; print(marea.__file__)", **away).startswith(str(home))
+
+    run(marea, "examples", **away)
+    assert (tmp_path / "marea-examples" / "heat.f90").exists()
+
+    demo = packages / "marea" / "examples" / "demo.toml"
+    demo.write_text(demo.read_text().replace("--steps 40000", "--steps 400"))  # to be brief
+    results = json.loads(run(marea, "demo", "--json", **away))
+    assert [(result["policy"], result["jobs"]) for result in results] == [
+        ("easy", 5),
+        ("elastic", 5),
+    ]
