@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -57,9 +58,10 @@ def test_installed_from_the_wheel_it_runs_the_demo_and_hands_out_the_examples(wh
     assert (tmp_path / "marea-examples" / "heat.f90").exists()
 
     demo = packages / "marea" / "examples" / "demo.toml"
-    demo.write_text(demo.read_text().replace("--steps 40000", "--steps 400"))  # to be brief
+    demo.write_text(re.sub(r"--(size|steps) \d+", r"--\1 40", demo.read_text()))  # to be brief
     results = json.loads(run(marea, "demo", "--json", **away))
-    assert [(result["policy"], result["jobs"]) for result in results] == [
+    assert [(one["policy"], one["jobs"]) for one in results["policies"]] == [
         ("easy", 5),
         ("elastic", 5),
     ]
+    assert results["same_output"]

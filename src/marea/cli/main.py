@@ -83,7 +83,7 @@ def _harmless_usage_errors() -> Iterator[None]:
         yield
     except click.UsageError as error:
         if not isinstance(error, click.exceptions.NoArgsIsHelpError):
-            error.message = harmless(error.message)
+            error.message = harmless(error.message)  # type: ignore[misc]
         raise
 
 

@@ -1,0 +1,88 @@
+"""Taking over a job that already runs, after a restart or a change of cluster."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from marea.model.allocation import count_ranks
+from marea.model.errors import InputError
+from marea.model.job import JobState, Kind
+from marea.model.units import Seconds
+from marea.scheduling import events
+from marea.scheduling.job import Cohort, Job
+
+if TYPE_CHECKING:
+    from marea.scheduling.engine import Engine
+
+
+def adopt(engine: "Engine", event: events.Adopted, now: Seconds) -> None:
+    spec, ledger = event.spec, engine.ledger
+    try:
+        cohort = engine.cohorts.of(spec, spec.request, event.array)
+    except InputError:
+        cohort = _tolerated_cohort(engine, event) or engine.cohorts.stray(spec)
+    demand = cohort.demand
+    job = Job(event.job, spec, cohort, demand.sizes, demand.cores, event.submitted)
+    engine.jobs[job.id], engine.changed = job, True
+    job.started, job.paused = event.started, event.paused
+    job.gigahertz = event.gigahertz
+    if event.time_limit is not None and not event.gigahertz:  # else it is stretched already
+        job.cohort = replace(cohort, demand=replace(demand, time_limit=event.time_limit or None))
+    if spec.application:
+        engine.planning.adopt(job)
+    engine.quotas.count_queued(job, +1)
+    base = spot = ledger.spot_of(job, event.allocation)
+    floor = _granted(engine, job, event)
+    if demand.resizable:
+        engine.loans.enrol(job, min(floor, spot.ranks), now)
+        base = ledger.part(job, spot, min(floor, spot.ranks))
+    engine.dispatch.admit(job, base, engine.dispatch.limit_end(job, now))
+    ledger.hold(job, spot)
+    engine.dispatch.bill(job, now, jobs=1)
+    if job.id in engine.gates.watchers:
+        engine.gates.note(job.id, JobState.RUNNING, now)
+    if job.elastic:
+        job.elastic.resize_seconds = event.set_up
+        engine.loans.adopt(job, floor, event.resizing_to, event.unfit, now)
+    engine.next_wakeup = now
+
+
+def _tolerated_cohort(engine: "Engine", event: events.Adopted) -> Cohort | None:
+    """For a running job that can be resized, but that this cluster would refuse.
+
+    It is let off its partition, limits, account and named nodes, and keeps what a rank needs.
+    """
+    spec, asked = event.spec, event.spec.request
+    if asked.kind not in (Kind.MALLEABLE, Kind.EVOLVING):
+        return None
+    nodes = {share.node for share in event.allocation}
+    homes = [one.name for one in engine.cluster.all_partitions() if nodes <= set(one.nodes)]
+    known = engine.catalogue.index
+    for partition in sorted(homes, key=lambda name: name not in asked.partitions):
+        request = replace(
+            asked,
+            time_limit=None,
+            cpu_time_limit=None,
+            licenses=(),
+            partitions=(partition,),
+            only_nodes=tuple(node for node in asked.only_nodes if node in known),
+            excluded_nodes=tuple(node for node in asked.excluded_nodes if node in known),
+        )
+        for features in (asked.features, ()):
+            with suppress(InputError):
+                demand = engine.catalogue.resolve(replace(request, features=features))
+                stray = engine.cohorts.stray(spec)
+                held = replace(demand.request, licenses=stray.demand.request.licenses)
+                stray.demand = replace(demand, request=held, time_limit=stray.demand.time_limit)
+                return stray
+    return None
+
+
+def _granted(engine: "Engine", job: Job, event: events.Adopted) -> int:
+    """The ranks that an adopted job owns, as far as its size and its user's word show."""
+    ranks = count_ranks(event.resizing_to or event.allocation)
+    if not engine.policy.resizing.lends or job.spec.request.kind is Kind.EVOLVING:
+        return ranks
+    kept = next((size for size in job.sizes if size >= event.kept_at), ranks + 1)
+    return kept if kept <= ranks and not engine.quotas.obstacle(job, kept) else job.sizes[0]
