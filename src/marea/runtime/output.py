@@ -50,11 +50,10 @@ def files_open() -> list[str]:
 
 def opened_by_setup() -> list[str]:
     """Of `files_open`, those that a new generation would open again."""
-    redirected = set()
+    redirected = {os.path.realpath(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2)}
+    # A shared server's supervisor, which is a lone rank's parent, cannot be looked into.
     with suppress(OSError):
-        parent = f"/proc/{os.getppid()}/fd"
-        for link in ["/proc/self/fd/1", "/proc/self/fd/2", *os.scandir(parent)]:
-            redirected.add(os.path.realpath(link))
+        redirected.update(map(os.path.realpath, os.scandir(f"/proc/{os.getppid()}/fd")))
     temporary = os.path.join(tempfile.gettempdir(), tempfile.gettempprefix())
     return [
         path
