@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import secrets
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -18,6 +16,7 @@ from marea.model.allocation import Share
 from marea.model.job import JobSpec, JobState, Mechanism, Request
 from marea.model.units import GIB
 from marea.protocol import supervisor as say
+from tests.backends.cgroup import new_cgroup
 from tests.live import one_node, until
 
 LIMITS = ("memory.max", "memory.swap.max", "cpuset.cpus", "pids.max")
@@ -79,17 +78,8 @@ def test_neither_the_root_nor_a_missing_cgroup_is_taken(monkeypatch, caplog, nam
 
 @pytest.fixture
 def real():
-    """A new cgroup below the test's own, and its name."""
-    mounts = [one.mountpoint for one in psutil.disk_partitions(all=True) if one.fstype == "cgroup2"]
-    own = Path("/proc/self/cgroup").read_text().partition("0::")[2].strip()
-    name = f"{own.rstrip('/')}/marea-test-{secrets.token_hex(4)}"
-    try:
-        (cgroup := Cgroup(Path(mounts[0] + name))).path.mkdir()
-    except (OSError, IndexError):
-        pytest.skip("this user may make no version 2 cgroup")
-    yield cgroup, name
-    cgroup.kill()
-    until(lambda: cgroup.remove() or not cgroup.path.exists(), "the cgroup is empty")
+    with new_cgroup() as made:
+        yield made
 
 
 def start_within(cgroup, queue):

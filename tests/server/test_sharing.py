@@ -13,7 +13,7 @@ from marea.model.application import Application, Own
 from marea.model.job import Balance, Checkpoints, Kind, Request
 from marea.protocol import requests as ask
 from marea.protocol.home import SHARED_HOME
-from marea.protocol.records import Outcome, Status
+from marea.protocol.records import CheckpointOutcome, Outcome, Status
 from marea.server.permissions import RULES, Who
 from tests.live import until
 from tests.server.machine import CLUSTER_FILE, Machine
@@ -146,6 +146,20 @@ def test_only_an_administrator_favours_a_job(machine, alice):
     assert alice.wait(waiting)["state"] == "completed"
 
 
+def test_an_administrator_has_no_use_of_a_job_owners_rights(machine, alice):
+    carol, root = machine.carol, machine.root
+    waiting = alice.submit("true", launch={"output": "%x"}, hold=True)
+    assert "only they may rename it" in carol.refusal(ask.Update((waiting,), name=".profile"))
+    alice.ask(ask.Update((waiting,), name="mine"))
+    assert alice.show(waiting)["output"] == "/home/alice/mine"
+    roots, hers = root.submit("true"), alice.submit("true")
+    assert [root.wait(job)["uid"] for job in (roots, hers)] == [0, alice.uid]
+    assert "only root may have it run again" in carol.refusal(ask.Requeue((hers, roots)))
+    assert alice.show(hers)["requeues"] == 0
+    for person, job in ((carol, hers), (root, roots)):
+        assert person.ask(ask.Requeue((job,)), Outcome).changed == [int(job)]
+
+
 def test_an_administrator_changes_nodes_and_policy_but_has_root_read_no_file(machine):
     carol, root = machine.carol, machine.root
     carol.ask(ask.Drain(("node",)))
@@ -168,11 +182,14 @@ def test_no_reply_tells_a_user_anothers_command_paths_or_words(machine, alice, b
     failed = alice.submit("", launch=launch | {"script": None})
     assert SECRET in alice.wait(failed)["reason"]
     alice.wait(done)
-    alice.until(alice.submit(FOREVER, launch=launch, comment=SECRET), state="running")
-    alice.submit("true", launch=launch, hold=True)
-    for job in (done, failed):
+    running, waiting = (
+        alice.submit(FOREVER, Request(2, 2), launch, comment=SECRET, program=SECRET) for _ in "ab"
+    )
+    alice.until(running, state="running")
+    for job in (done, failed, running, waiting):
         for request in every_request(job, bob.spec("true", hold=True)):
-            if RULES[type(request)].who is Who.ANYONE:
+            blocks = job in (running, waiting) and isinstance(request, ask.Wait | ask.AwaitSize)
+            if RULES[type(request)].who is Who.ANYONE and not blocks:
                 said = repr(bob.ask(request))
                 assert SECRET not in said, request
                 assert "/home/alice" not in said, request
@@ -346,6 +363,21 @@ def test_an_mpi_job_makes_way_for_another_user_and_outlives_the_server(machine, 
     record = alice.wait(job)
     assert [(one["from_ranks"], one["to_ranks"]) for one in record["resizes"]] == [(2, 1), (1, 2)]
     assert record["state"] == "completed"
+    assert alice.output(job).endswith("right\n")
+
+
+def test_a_lone_rank_is_saved_and_resumes_with_its_owners_rights(machine, alice):
+    alice.file("stop").unlink(missing_ok=True)
+    launch = {"script": None, "command": ("python", str(COUNTER))}
+    job = alice.submit("", Request(1, 1, kind=Kind.MALLEABLE), launch)
+    until(lambda: alice.until(job, state="running")["step"], "it steps")
+    saved = machine.carol.ask(ask.Checkpoint(job, stop=True), CheckpointOutcome)
+    assert saved.failure is None
+    files = list(alice.file(f"marea-{job}.checkpoints").rglob("*"))
+    assert {path.stat().st_uid for path in files} == {alice.uid}
+    until(lambda: alice.show(job)["recoveries"], "it resumes")
+    alice.write("stop")
+    assert alice.wait(job)["state"] == "completed"
     assert alice.output(job).endswith("right\n")
 
 

@@ -46,7 +46,7 @@ def restore(file: Path, next_id: int | None, as_json: bool) -> None:
     """
     from marea.server.restore import restore
 
-    done = restore(Home.default(), file, next_id)
+    done = restore(file, next_id)
     if not done.ids_certain:
         warn(
             f"nothing here tells the last id that was given, so ids from {done.next_id} on may be "

@@ -61,8 +61,16 @@ class Home:
 
     def open_private(self, path: Path, flags: int = 0) -> int:
         """A descriptor for a file of this home, made, with the home, for its owner alone."""
+        if self.shared and os.geteuid() != 0:
+            raise InputError(f"only root can use the files of the shared server in {self.folder}")
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # As under `sudo -E`. Root would follow the user's links, and run the jobs left there.
+            if os.geteuid() == 0 and (uid := self.folder.stat().st_uid) != 0:
+                raise InputError(
+                    f"{self.folder} belongs to user {uid}, and root runs no server on another's "
+                    "files; do this as that user, or set MAREA_HOME to a new folder"
+                )
             return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
         except OSError as error:
             raise InputError(

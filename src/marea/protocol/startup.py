@@ -28,12 +28,10 @@ POLL_SECONDS = 0.01
 
 def start_server(home: Home, change: Reload | None = None, shared: bool = False) -> Status | None:
     """Return once a server serves: with its status if it is new, None if it was there."""
+    if (home.shared or not shared) and Client(home).serving():
+        return None
     if (shared or home.shared) and os.geteuid() != 0:
-        if home.shared and Client(home).serving():
-            return None
         raise InputError("only root can start a shared server, since it runs jobs as their owners")
-    if shared and home.folder.exists() and home.folder.stat().st_uid != 0:
-        raise InputError(f"{home.folder} is not root's; set MAREA_HOME to a new folder")
     if shared and not home.shared and Client(home).serving():
         raise InputError(f"a private server runs in {home.folder}; stop it first")
     with open(home.open_private(home.start_lock)) as lock:

@@ -159,7 +159,7 @@ class Api:
             case ask.GetStatus():
                 return self.status()
             case ask.Reload():
-                site = sharing.choose_site(self._home, request, queue.site)
+                site = sharing.choose_site(self._shared, request, queue.site)
                 if site.backend != queue.site.backend:
                     raise InputError(
                         f"the server runs on the {queue.site.backend} back end, and cannot change "

@@ -17,6 +17,8 @@ class Caller(Struct, frozen=True):
     name: str
     """For people, and for fair-share. The number, for a user who has no name."""
     administrator: bool = True
+    superuser: bool = True
+    """Has all the rights that the server has: root, or a private server's own user."""
 
 
 def of_private_server(uid: int) -> Caller:
@@ -38,7 +40,8 @@ def of_shared_server(uid: int, administrators: Collection[str]) -> Caller:
         ) from None
     named = uid == 0 or account.pw_name in administrators
     groups = (name[1:] for name in administrators if name.startswith("@"))
-    return Caller(uid, account.pw_name, named or any(_is_in(account, name) for name in groups))
+    administrator = named or any(_is_in(account, name) for name in groups)
+    return Caller(uid, account.pw_name, administrator, superuser=uid == 0)
 
 
 def _is_in(account: pwd.struct_passwd, group: str) -> bool:

@@ -36,26 +36,29 @@ log = logging.getLogger("marea")
 def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
     """Return when told to stop. Jobs go on, unless the server is private."""
     home = Home(Path(startup.home))
-    sharing.prepare(home, startup.shared)
+    if shared := startup.shared or home.shared:
+        sharing.prepare(home)
     start_logging(home)
     with holding(home) as claim:
         # A home gets a store only with a server that starts, since a store makes others start.
-        site = None if home.used else _choose_site(home, startup, None)
+        site = None if home.used else _choose_site(shared, startup, None)
         if site and site.backend != "local":
             claim.take()
         with closing(Store(home.store)) as store:
             if site is None:
                 last = store.note("site", Site)
-                site = _choose_site(home, startup, last)
+                site = _choose_site(shared, startup, last)
                 if last and last.backend != site.backend:
                     _check_nothing_runs(store, last.backend)
             if site.backend != "local":
                 claim.take()
+            if shared:
+                sharing.share(home, store)
             asyncio.run(_run(home, claim, store, site, startup.private, on_ready))
 
 
-def _choose_site(home: Home, startup: Startup, last: Site | None) -> Site:
-    site = sharing.choose_site(home, startup.change, last)
+def _choose_site(shared: bool, startup: Startup, last: Site | None) -> Site:
+    site = sharing.choose_site(shared, startup.change, last)
     build_engine(site.cluster)
     return site
 

@@ -1,6 +1,6 @@
 """Who may ask what of a shared server. Every request passes `check`, and has a line in `RULES`.
 
-On a private server every caller is an administrator, and no job has an owner.
+On a private server every caller may do everything, and no job has an owner.
 """
 
 from collections.abc import Iterator
@@ -73,19 +73,20 @@ async def check(queue: Queue, request: ask.Request, caller: Caller) -> None:
     if isinstance(request, ask.Reload) and _changes_file(queue, request):
         # The server would read it, and run the commands in it, as root.
         who, deed = Who.ROOT, "give the server another cluster file"
-    if who is Who.ROOT and caller.uid != 0:
+    if who is Who.ROOT and not caller.superuser:
         raise InputError(f"only root may {deed}")
-    if who is Who.ANYONE or caller.administrator:
-        return
-    if who is Who.ADMINISTRATOR:
+    if who is Who.ADMINISTRATOR and not caller.administrator:
         raise InputError(f"only an administrator may {deed}")
-    async for job in each(_named(queue, request)):
-        check_job(request, caller, job)
+    if who is Who.OWNER and not caller.superuser:
+        async for job in each(_named(queue, request)):
+            check_job(request, caller, job)
 
 
 def check_job(request: ask.Request, caller: Caller, job: Job) -> None:
     """For a request that only a job's owner may make."""
     if caller.administrator:
+        if not caller.superuser and job.spec.uid != caller.uid:
+            _check_meddling(job, request)
         return
     if job.spec.uid != caller.uid:
         raise InputError(
@@ -96,6 +97,18 @@ def check_job(request: ask.Request, caller: Caller, job: Job) -> None:
         _check_update(job, request)
     elif isinstance(request, ask.Release) and job.held_for_owner:
         raise InputError(f"an administrator has held job {job.label}, and must release it")
+
+
+def _check_meddling(job: Job, request: ask.Request) -> None:
+    """An administrator decides when and where others' jobs run, but has no use of their rights."""
+    if isinstance(request, ask.Update) and request.name is not None:
+        raise InputError(
+            f"job {job.label} is {job.spec.user}'s, and only they may rename it, "
+            "since its name can choose the files that it writes"
+        )
+    # One without an owner is from before the home was shared, and runs as root too.
+    if isinstance(request, ask.Requeue) and not job.spec.uid:
+        raise InputError(f"job {job.label} runs as root, and only root may have it run again")
 
 
 def _check_submission(spec: JobSpec, caller: Caller) -> None:

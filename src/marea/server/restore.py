@@ -5,6 +5,7 @@ and its supervisor's record. Of the other jobs nothing is known, so none may run
 """
 
 import shutil
+import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from marea.model.errors import InputError
 from marea.model.job import JobId, JobState
 from marea.protocol.home import Home
 from marea.protocol.supervisor import Record
+from marea.server import sharing
 from marea.server.backup import is_backup
 from marea.server.database import Damaged, Unwritable, examine, log_of
 from marea.server.job import Job, Resizing, Run
@@ -41,11 +43,17 @@ class Restored(msgspec.Struct):
     """The folder that now has the old store."""
 
 
-def restore(home: Home, backup: Path, next_id: JobId | None) -> Restored:
+def restore(backup: Path, next_id: JobId | None) -> Restored:
+    """Into the usual home. That of a shared server's backup is the machine's, even on a new one."""
     if not is_backup(backup):
         raise InputError(f"{backup} is not a readable file that `marea server backup` wrote")
+    home = Home.default()
     try:
         commits = examine(backup, len(MIGRATIONS), whole=True)
+        home = Home.default(shared := _is_of_shared_server(backup))
+        if shared or home.shared:
+            sharing.check_backup(backup, shared)
+            sharing.prepare(home)
         with holding(home), tempfile.TemporaryDirectory(dir=home.folder) as folder:
             draft, seal = Path(folder, home.store.name), read_seal(seal_of(home.store))
             draft.touch(0o600)
@@ -57,6 +65,8 @@ def restore(home: Home, backup: Path, next_id: JobId | None) -> Restored:
                 outcome = _square(home, store, outdated=commits != seal.commits)
                 outcome.ids_certain = bool(seal.commits or next_id)
                 store.set_note("restored", time.time())
+                if shared:
+                    sharing.share(home, store)
                 store.commit()
             if log_of(draft).exists():
                 raise Unwritable("the disk is full")
@@ -66,6 +76,14 @@ def restore(home: Home, backup: Path, next_id: JobId | None) -> Restored:
         raise InputError(f"the backup {backup} is damaged: {damage.fault}; try another") from None
     except (OSError, Unwritable) as error:
         raise InputError(f"cannot restore into {home.folder}: {error}") from None
+
+
+def _is_of_shared_server(backup: Path) -> bool:
+    with closing(sqlite3.connect(f"{backup.absolute().as_uri()}?immutable=1", uri=True)) as db:
+        try:
+            return bool(db.execute("SELECT 1 FROM notes WHERE key = ?", (sharing.NOTE,)).fetchall())
+        except sqlite3.DatabaseError as error:
+            raise Damaged(backup, error) from None
 
 
 def _square(home: Home, store: Store, outdated: bool) -> Restored:

@@ -10,12 +10,14 @@ from marea.model.errors import InputError
 from marea.protocol.home import Home
 from marea.protocol.requests import Reload
 from marea.server.site import Site, site_as_asked, site_as_it_was
+from marea.server.store import Store
+
+NOTE = "shared"
+"""In a shared server's store, and so in its backups."""
 
 
-def prepare(home: Home, asked: bool) -> None:
-    """For a server that is starting. A home that was shared once is shared for good."""
-    if not (asked or home.shared):
-        return
+def prepare(home: Home) -> None:
+    """Before the home's lock is taken. Raises InputError if it is no place for a shared server."""
     if os.geteuid() != 0:
         raise InputError("only root can start a shared server, since it runs jobs as their owners")
     for code in (sys.executable, sys.prefix, sys.base_prefix, marea.__file__):
@@ -29,6 +31,11 @@ def prepare(home: Home, asked: bool) -> None:
     home.folder.parent.mkdir(parents=True, exist_ok=True)
     # Whatever the server makes from here on is closed to users, unless it is opened on purpose.
     os.umask(0o077)
+
+
+def share(home: Home, store: Store) -> None:
+    """For good. Users' commands turn to it at once, so this comes after all that may be refused."""
+    store.set_note(NOTE, True)
     if not home.shared:
         for path in home.folder.glob("*"):
             path.chmod(path.stat().st_mode & 0o700)
@@ -36,13 +43,25 @@ def prepare(home: Home, asked: bool) -> None:
     home.folder.chmod(0o711)
 
 
-def choose_site(home: Home, change: Reload | None, last: Site | None) -> Site:
+def check_backup(backup: Path, of_shared: bool) -> None:
+    """For a shared home. A backup says whose each job is, and has the cluster's commands."""
+    if not of_shared:
+        raise InputError(
+            f"{backup} is of a private server, and a shared one would run its jobs as root; "
+            "have its user restore it in their own home"
+        )
+    if os.geteuid() != 0:
+        raise InputError(f"{backup} is of a shared server, which only root can restore")
+    _check_roots(backup.absolute(), "be restored from")
+
+
+def choose_site(shared: bool, change: Reload | None, last: Site | None) -> Site:
     """A cluster file may name commands, which a shared server would run as root."""
     kept = last.settings.cluster_file if last and not (change and change.defaults) else None
-    if home.shared and (path := (change and change.settings.cluster_file) or kept):
+    if shared and (path := (change and change.settings.cluster_file) or kept):
         _check_roots(Path(path), "read")
     site = site_as_asked(change, last) if change else site_as_it_was(last)
-    if home.shared and site.backend != "local":
+    if shared and site.backend != "local":
         raise InputError(
             "a shared server runs jobs on its own machine; on Slurm, each user starts their own"
         )
