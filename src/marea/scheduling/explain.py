@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from marea.model.errors import InputError
 from marea.model.job import Kind
 from marea.model.sizes import describe_sizes
 from marea.model.units import Seconds, format_bytes, format_duration, plural
@@ -209,7 +210,11 @@ def _running(engine: "Engine", forecast: Forecast | None, job: Job, now: Seconds
         pass  # the range that it is kept in says it all
     elif verdict := engine.policy.resizing.why_not_larger(job, engine.plan):
         yield f"It is not made larger, because {verdict}."
-    submitted = engine.catalogue.resolve(job.spec.request).sizes
+    try:
+        submitted = engine.catalogue.resolve(job.spec.request).sizes
+    except InputError:
+        submitted = job.cohort.demand.sizes
+        yield "It may run to its end, but the cluster has changed, and would no longer accept it."
     if len(state.options) < len(submitted):
         unfit = sorted(set(submitted) - set(state.options))
         yield f"Its program cannot run on {describe_sizes(unfit)} ranks; that is not tried again."
