@@ -8,10 +8,13 @@ scheduling and as set for the least delay. A job is `date`, and the clock starts
 that submits it does.
 """
 
+import compileall
 import statistics
 import sys
 from contextlib import closing
+from pathlib import Path
 
+import marea
 from benchmarks.figures import figure
 from tests.backends.slurm.cluster import Cluster, obstacle
 
@@ -50,6 +53,7 @@ def measure(cluster, submit):
 def main():
     if cause := obstacle():
         sys.exit(f"skipped: {cause}")
+    compileall.compile_dir(Path(marea.__file__).parent, quiet=2)  # as pip does
     slurm = {}
     for name, parameters in SETTINGS.items():
         lines = (*LEAN, f"SchedulerParameters={parameters}")
