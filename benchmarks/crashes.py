@@ -4,6 +4,7 @@ python -m benchmarks.crashes [FIRST SEED [KILLS]]
 """
 
 import os
+import shutil
 import sys
 import tempfile
 from collections import Counter
@@ -24,7 +25,7 @@ def main(seed=0, least=501):
         # Jobs are bound to real cores, and can name them; or more of them run, on six that are not.
         cores = 6 if seed % 2 else min(len(os.sched_getaffinity(0)), 4)
         with tempfile.TemporaryDirectory() as folder:
-            queue = LiveQueue(Path(folder))
+            queue, sound = LiveQueue(Path(folder)), False
             try:
                 with closing(Campaign(queue, seed, cores)) as campaign:
                     evidence = campaign.run(KILLS_A_QUEUE)
@@ -32,7 +33,13 @@ def main(seed=0, least=501):
                     faults[check] += len(found)
                     for fault in found:
                         print(f"seed {seed}, {check}: {fault}", flush=True)
+                sound = not any(judge(evidence).values())
             finally:
+                if not sound:
+                    kept = tempfile.mkdtemp(prefix=f"marea-crashes-{seed}-")
+                    ignored = shutil.ignore_patterns("control", "*.sock")
+                    shutil.copytree(folder, kept, ignore=ignored, dirs_exist_ok=True)
+                    print(f"seed {seed}: its home and journal are in {kept}", flush=True)
                 queue.close()
         kills += campaign.kills
         for job in evidence.records.values():

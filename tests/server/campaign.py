@@ -32,7 +32,8 @@ VICTIMS |= {"launcher": 1, "rank": 1.5, "script": 5}
 MOST_QUEUED = 12
 PROGRAM = str(Path(__file__).with_name("tide.py"))
 SCRIPT = """#!/bin/bash
-while read -r key value; do [ "$key" = Cpus_allowed_list: ] && span=$value; done < /proc/$$/status
+# In one read: the file changes between two, and `read` would lose its place.
+[[ $(< /proc/$$/status) =~ Cpus_allowed_list:.([0-9,-]+) ]] && span=${BASH_REMATCH[1]}
 for part in ${span//,/ }; do
   for ((cpu = ${part%-*}; cpu <= ${part#*-}; cpu++)); do cpus=${cpus:+$cpus,}$cpu; done
 done
