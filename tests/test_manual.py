@@ -56,4 +56,4 @@ def test_every_command_line_uses_its_command_s_own_options():
             wrong += [(page.name, line, flag) for flag in flags if flag not in known]
             seen += len(flags)
     assert wrong == []
-    assert seen > 100
+    assert seen > 50

@@ -1,9 +1,11 @@
 """`surface.txt` is what releases have promised. Names are added to it, and never taken out."""
 
+import pkgutil
 from pathlib import Path
 
 import pytest
 
+import marea
 from tests.surface import surface
 
 pytestmark = pytest.mark.slow
@@ -30,3 +32,7 @@ def test_no_promised_name_is_gone_and_no_argument_has_moved(promised):
 def test_nothing_becomes_public_unnoticed(promised):
     new = names(surface()) - names(promised)
     assert not new, "if these are meant to last, run python -m tests.surface > tests/surface.txt"
+
+
+def test_no_module_would_take_the_place_of_a_public_name_once_it_is_imported():
+    assert not {module.name for module in pkgutil.iter_modules(marea.__path__)} & {*marea.__all__}

@@ -17,7 +17,7 @@ from marea.model.cluster import Cluster
 from marea.model.errors import InputError, suggest
 from marea.model.workload import Workload
 from marea.policies.registry import build_policy
-from marea.report.exports import COLUMNS, job_rows
+from marea.reporting.exports import COLUMNS, job_rows
 from marea.scheduling.choices import Backfill, Order, Policy
 from marea.scheduling.job import Job
 from marea.scheduling.plan import Plan
@@ -120,7 +120,7 @@ def compare(
 
 def write_report(results: Result | Sequence[Result], path: str | os.PathLike[str]) -> None:
     """The HTML report on what one call of `simulate` or `compare` returned."""
-    from marea.report.page import render_report  # slow to load
+    from marea.reporting.page import render_report  # slow to load
 
     outcomes = [one._outcome for one in ([results] if isinstance(results, Result) else results)]
     if len({id(outcome.experiment) for outcome in outcomes}) != 1:

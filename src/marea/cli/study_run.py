@@ -100,7 +100,7 @@ def _write(
     swf_files: Sequence[str],
     progress: ProgressLine,
 ) -> None:
-    from marea.report.exports import write_jobs_csv, write_replayed_swf
+    from marea.reporting.exports import write_jobs_csv, write_replayed_swf
 
     if options.jobs_csv:
         progress.say(f"writing {options.jobs_csv}")
@@ -112,7 +112,7 @@ def _write(
             write_replayed_swf(outcome, out)
     if options.report:
         progress.say(f"writing {options.report}")
-        from marea.report.page import render_report
+        from marea.reporting.page import render_report
 
         page = render_report(outcomes, progress)
         with _opened(options.report) as out:

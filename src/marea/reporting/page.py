@@ -11,15 +11,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from marea.model.energy import format_joules
 from marea.model.errors import InputError
 from marea.model.units import format_duration, plural
-from marea.report import groups, words
-from marea.report.canvas import LOGGED_COLOUR, colour
-from marea.report.charts import load_charts, sweep_chart, wait_chart
-from marea.report.clock import Clock
-from marea.report.columns import columns_of, logged_load, simulated_load, step_edges
-from marea.report.gantt import choose_window, lay_out
-from marea.report.gantt_chart import PHASES, gantt_charts
-from marea.report.power import power_charts
-from marea.report.sweep import sweep
+from marea.reporting import groups, words
+from marea.reporting.canvas import LOGGED_COLOUR, colour
+from marea.reporting.charts import load_charts, sweep_chart, wait_chart
+from marea.reporting.clock import Clock
+from marea.reporting.columns import columns_of, logged_load, simulated_load, step_edges
+from marea.reporting.gantt import choose_window, lay_out
+from marea.reporting.gantt_chart import PHASES, gantt_charts
+from marea.reporting.power import power_charts
+from marea.reporting.sweep import sweep
 from marea.simulation.experiment import Outcome, Progress
 from marea.simulation.malleability import STRETCH
 
@@ -95,7 +95,7 @@ def _embedded(charts: dict[str, Any]) -> dict[str, object]:
 
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader("marea.report"),
+        loader=PackageLoader("marea.reporting"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -9,7 +9,7 @@ from typing import Any
 from bokeh.models import DatetimeTickFormatter, NumeralTickFormatter, PrintfTickFormatter
 from bokeh.plotting import figure
 
-from marea.report.clock import Clock
+from marea.reporting.clock import Clock
 
 LOGGED_COLOUR = "#8b949e"
 _COLOURS = ("#1f5fa8", "#e07b00", "#00916e", "#b5469b", "#56a8dc", "#c4372b", "#8a7500", "#4b3c9e")

@@ -8,9 +8,9 @@ from bokeh.models import HoverTool
 
 from marea.model.energy import PowerCap, format_joules
 from marea.model.units import DAY, HOUR, MINUTE, format_duration
-from marea.report.canvas import canvas, colour, time_canvas
-from marea.report.clock import Clock
-from marea.report.columns import Array
+from marea.reporting.canvas import canvas, colour, time_canvas
+from marea.reporting.clock import Clock
+from marea.reporting.columns import Array
 from marea.simulation.experiment import Outcome
 from marea.simulation.power import PowerTrace
 

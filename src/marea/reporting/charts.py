@@ -7,11 +7,11 @@ import numpy as np
 from bokeh.models import FixedTicker, HoverTool, NumeralTickFormatter, Range1d
 
 from marea.model.units import DAY, HOUR, MINUTE, format_duration
-from marea.report.canvas import LOGGED_COLOUR, canvas, colour, time_canvas
-from marea.report.clock import Clock
-from marea.report.columns import Array, Columns, Load
-from marea.report.groups import paired_waits
-from marea.report.sweep import Sweep
+from marea.reporting.canvas import LOGGED_COLOUR, canvas, colour, time_canvas
+from marea.reporting.clock import Clock
+from marea.reporting.columns import Array, Columns, Load
+from marea.reporting.groups import paired_waits
+from marea.reporting.sweep import Sweep
 
 _ROUND_WAITS = (1, 10, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY)
 

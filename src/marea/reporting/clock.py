@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from marea.model.units import DAY, HOUR, MINUTE, Seconds, format_duration
-from marea.report.columns import Array
+from marea.reporting.columns import Array
 
 _YEAR_3000 = 32_503_680_000
 

@@ -7,9 +7,9 @@ import numpy as np
 from bokeh.models import ColumnDataSource, CustomJSHover, HoverTool, LinearColorMapper, Range1d
 
 from marea.model.workload import Arrival
-from marea.report.canvas import time_canvas
-from marea.report.clock import Clock
-from marea.report.gantt import Gantt, Phase, Window
+from marea.reporting.canvas import time_canvas
+from marea.reporting.clock import Clock
+from marea.reporting.gantt import Gantt, Phase, Window
 
 PHASES = {
     Phase.RIGID: (("#c9d3de", "#b2bfcd", "#9cacbe"), "rigid job"),

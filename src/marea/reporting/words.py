@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from marea.model.units import format_duration, plural
 from marea.model.workload import GENERATED
-from marea.report.groups import Gains
+from marea.reporting.groups import Gains
 from marea.simulation.experiment import SITE, Candidate, Outcome
 
 TRUSTED_FACTOR = 1.25

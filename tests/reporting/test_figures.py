@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from marea.report import gantt, groups, sweep, words
-from marea.report.columns import columns_of, logged_load, simulated_load, step_edges
+from marea.reporting import gantt, groups, sweep, words
+from marea.reporting.columns import columns_of, logged_load, simulated_load, step_edges
 from marea.simulation.experiment import prepare
 from marea.simulation.generator import generate
 from marea.simulation.malleability import Malleability

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from marea.cli.main import main
-from marea.report.power import mean_watts
+from marea.reporting.power import mean_watts
 from tests.energy.sites import simulate, site
 from tests.scheduling.bench import spec
 

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from marea.model.units import MINUTE, Seconds
-from marea.report.columns import Array, Columns
+from marea.reporting.columns import Array, Columns
 
 LISTED_USERS = 15
 LISTED_EXTREMES = 5

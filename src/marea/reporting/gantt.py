@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from marea.model.units import Seconds
-from marea.report.columns import Columns
+from marea.reporting.columns import Columns
 from marea.simulation.results import Run
 
 WINDOW_JOBS = 4000
