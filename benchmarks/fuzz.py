@@ -1,4 +1,4 @@
-"""The long campaign of tests/fuzz: every reader, the server's socket and a supervisor's.
+"""The long campaign of tests/fuzz: every reader, a home's files, and every socket.
 
 `python -m benchmarks.fuzz [SEED]`. Another seed tries other inputs.
 """
@@ -6,10 +6,10 @@
 import sys
 
 from benchmarks.figures import figure
-from tests.fuzz import jobs, readers, sockets
+from tests.fuzz import homes, jobs, pages, readers, sockets, wardens
 from tests.fuzz.targets import TARGETS
 
-ROUNDS, BATCHES, JOBS = 40, 15, 5
+ROUNDS, HOMES, BATCHES, JOBS, LIARS, HTTP_REQUESTS = 40, 1300, 15, 5, 100, 5000
 
 
 def main(seed=0):
@@ -20,6 +20,11 @@ def main(seed=0):
     detail = f"{inputs:,} inputs, of which {accepted:,} were accepted"
     figure("crashes and hangs of readers", found, at_most=0, detail=detail)
 
+    served, finds = homes.campaign(range(HOMES), seed)
+    readers.print_finds("home", finds)
+    detail = f"{HOMES:,} damaged homes and backups, of which {served:,} were served"
+    figure("damage that was misread", len(finds), at_most=0, detail=detail)
+
     done, finds = sockets.campaign(sockets.fuzz_requests, range(BATCHES), seed)
     detail = f"{BATCHES * sockets.BATCH:,} requests, of which {done:,} were carried out"
     figure("failures of the server", len(finds), at_most=0, detail=detail)
@@ -27,6 +32,15 @@ def main(seed=0):
     resizes, finds = sockets.campaign(jobs.fuzz_job, range(JOBS), seed)
     detail = f"{JOBS * jobs.MESSAGES:,} messages, across {resizes} resizes"
     figure("failures by what a program says", len(finds), at_most=0, detail=detail)
+
+    readers.print_finds("warden", finds := wardens.campaign(range(LIARS), seed))
+    detail = f"{LIARS * wardens.CLAIMS:,} claims"
+    figure("failures by what a supervisor claims", len(finds), at_most=0, detail=detail)
+
+    answered, finds = pages.campaign(HTTP_REQUESTS, seed)
+    readers.print_finds("dashboard", finds)
+    detail = f"{HTTP_REQUESTS:,} requests, of which {answered:,} were answered"
+    figure("failures of the dashboard", len(finds), at_most=0, detail=detail)
 
 
 if __name__ == "__main__":

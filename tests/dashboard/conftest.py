@@ -8,8 +8,8 @@ import pytest
 class Dashboard:
     """The real command, beside the test's own queue."""
 
-    def __init__(self, queue, *options):
-        self.process = queue.spawn("dashboard", "--json", "--port", 0, *options)
+    def __init__(self, queue, *options, **popen):
+        self.process = queue.spawn("dashboard", "--json", "--port", 0, *options, **popen)
         self.printed = ""
         while not self.printed.endswith("}\n") and (line := self.process.stdout.readline()):
             self.printed += line

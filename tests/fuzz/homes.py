@@ -76,8 +76,9 @@ def attempt(root, expected, seed, number):
     whole = (root / name).read_bytes()
     data = _damaged_store(whole, rng) if name.endswith(".db") else _damaged_text(whole, rng)
     jobs, orders, hunted = outcome(root, name, data)
-    sound_jobs, sound_orders, sound_hunted = expected[name == "backup.db"]
-    assert hunted <= sound_hunted, "another job's processes would be killed"
+    sound_jobs, sound_orders, _ = expected[name == "backup.db"]
+    marks = {JobFolder(path).read_charter().mark for path in root.glob("home/jobs/*")}
+    assert hunted <= marks, "another job's processes would be killed"
     assert orders == sound_orders, f"other jobs were launched: {orders}"
     differing = [job for job in jobs + sound_jobs if (job in jobs) != (job in sound_jobs)]
     if "/jobs/" in name and differing:
@@ -98,8 +99,8 @@ def outcome(root, name, data):
         try:
             return stage.visit(home, partial(_look, Client(home)))
         except ServerError as error:
-            assert name != "backup.db", f"a damaged backup was restored: {error}"
-            assert "is damaged" in str(error), error
+            if name == "backup.db" or "is damaged" not in str(error):
+                raise
             raise InputError(error) from None
 
 

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from marea.backends.leased.lessor import SiteError
 from marea.backends.slurm import listings
 from marea.backends.standins import options as launchers
+from marea.backends.supervisor import ranks, rollback
 from marea.cli.main import main
 from marea.formats.site import read_site
 from marea.formats.submission import build_spec
@@ -40,7 +41,7 @@ from marea.selection.answer import Answer
 from marea.selection.choose import answer
 from tests.fuzz import seeds
 from tests.fuzz.messages import Maker
-from tests.fuzz.mutations import mutate_bytes
+from tests.fuzz.mutations import mutate, mutate_bytes
 
 NOW = 1_800_000_000.0
 POLICIES = ("elastic", "easy", "conservative", "throughput", "folding")
@@ -220,6 +221,19 @@ def checkpoint_index(text, rng):
         raise InputError(refusal) from None
 
 
+def bookmark(text, rng):
+    """It says how much of a job's output to cut, so it must be right or be passed over."""
+    written = rollback.Bookmark(1, "7", "out", 4096)
+    rollback.write(Path(), written)
+    if text != "any":
+        write("job.json", mutate(Path("job.json").read_text(), rng))
+    assert rollback.read(Path()) in (None, written)
+
+
+def roll(text, rng):
+    assert all(0 < pid < 1 << 31 for _, pid in ranks.read_roll(Path(write("roll", text))))
+
+
 _LOGS = [
     *(seeds.SWF, seeds.SACCT, seeds.SACCT_CSV, seeds.SACCT_FIXED, seeds.SACCT_JSON),
     *(seeds.BATSIM, seeds.HISTORY, seeds.WORKLOAD),
@@ -250,4 +264,6 @@ TARGETS = {
     "squeue": (squeue, [seeds.SQUEUE], 10),
     "launcher": (launcher, seeds.LAUNCHERS, 10),
     "checkpoint": (checkpoint_index, [seeds.CHECKPOINT_INDEX], 10),
+    "bookmark": (bookmark, ["any"], 5),
+    "roll": (roll, ["0 4001\n1 4002\n"], 5),
 }

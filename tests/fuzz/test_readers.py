@@ -22,6 +22,12 @@ def test_no_reader_crashes_or_hangs():
     assert done.stdout.count(" 0 finds") == len(TARGETS)
 
 
+def test_no_damage_to_a_home_or_a_backup_is_misread():
+    command = [sys.executable, "-m", "tests.fuzz.homes", "--inputs=39"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_the_seeds_reach_every_reader(tmp_path, monkeypatch):
     """So a new one needs a target, or a line in a seed."""
     monkeypatch.chdir(tmp_path)

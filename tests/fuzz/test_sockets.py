@@ -1,19 +1,27 @@
 import socket
+import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
 
+from marea.backends.base import Wish
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, Launch, Request
 from marea.protocol import requests as ask
 from marea.runtime import handover, sockets
 from marea.runtime.manifest import Manifest
+from marea.server.reports import on_report
+from tests.fuzz import pages
 from tests.fuzz.jobs import fuzz_job
 from tests.fuzz.sockets import campaign, fuzz_requests
+from tests.server.test_queue import bench  # noqa: F401
 
 pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[2]
 
 
 def test_no_request_fails_the_server_or_spoils_its_store():
@@ -24,6 +32,24 @@ def test_no_request_fails_the_server_or_spoils_its_store():
 
 def test_nothing_that_a_program_says_fails_its_supervisor_or_the_server():
     assert campaign(fuzz_job, range(1), seed=0)[1] == []
+
+
+def test_nothing_that_a_supervisor_claims_to_its_warden_fails_the_server():
+    command = [sys.executable, "-m", "tests.fuzz.wardens", "--jobs=3"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_no_http_request_fails_the_dashboard_and_its_labels_stay_text():
+    answered, finds = pages.campaign(150, seed=0)
+    assert not finds
+    assert answered > 15
+
+
+def test_a_request_for_a_size_that_has_no_number_is_passed_over(bench):  # noqa: F811
+    bench.submit()
+    bench.do(on_report, Wish(1, 0, 2))
+    assert (bench.queue.broken.done(), bench.running()) == (False, ["1"])
 
 
 def test_requests_that_once_failed_the_server_are_refused(queue):

@@ -89,6 +89,24 @@ def test_a_row_that_cannot_be_decoded_is_named(stopped, table, body):
     assert_refused(stopped, "(job|row) 1 .*cannot be read")
 
 
+@pytest.mark.parametrize("checked_bytes", [0, database.CHECKED_BYTES])
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"true", b"tree"), (b"x" * 200, b"y" * 200), (b"past_name", b"past_nome")]
+)
+def test_a_change_that_leaves_all_readable_is_noticed(
+    stopped, monkeypatch, checked_bytes, old, new
+):
+    monkeypatch.setattr(database, "CHECKED_BYTES", checked_bytes)
+    rewrite(stopped, lambda data: data.replace(old, new))
+    assert_refused(stopped, "checksum|its tables")
+
+
+def test_a_column_that_differs_from_its_index_is_noticed(stopped):
+    run(stopped, "UPDATE jobs SET name = 'heat', ended = 5 WHERE id = 1")
+    rewrite(stopped, lambda data: data.replace(b"heat", b"heap", 1))
+    assert_refused(stopped, "index")
+
+
 def test_what_a_killed_server_leaves_is_whole(killed):
     with closing(Store(killed)) as store:
         assert len(store.active()) == 102
@@ -123,7 +141,9 @@ def test_an_empty_file_alone_is_a_first_start_that_was_cut_off(tmp_path):
         assert store.last_id == 0
 
 
-@pytest.mark.parametrize("torn", [b"", b'{"version":1,"comm', bytes(128), b"\xff\xfe"])
+@pytest.mark.parametrize(
+    "torn", [b"", b'{"version":1,"comm', bytes(128), b"\xff\xfe", b'{"commits":99}']
+)
 def test_a_seal_that_a_power_cut_has_torn_counts_for_nothing(killed, torn):
     seal_of(killed).write_bytes(torn)
     with closing(Store(killed)) as store:

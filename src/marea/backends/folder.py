@@ -17,6 +17,7 @@ from msgspec.json import Decoder
 
 from marea.backends.base import Order
 from marea.model.errors import InputError
+from marea.protocol.checksums import json_is_sound, json_with_checksum
 from marea.protocol.supervisor import VERSION, Placement, Record
 
 T = TypeVar("T")
@@ -122,16 +123,21 @@ class JobFolder:
         except FileNotFoundError:
             return None
         try:
-            if _VERSION.decode(text).version <= VERSION:
-                return decoder.decode(text)
-        except UnicodeDecodeError as error:
+            # A later version may keep its checksum in another way.
+            if (sound := json_is_sound(text)) is not False:
+                if _VERSION.decode(text).version > VERSION:
+                    path = self.path / name
+                    raise InputError(f"{path} was written by a newer marea; upgrade this one")
+                if sound:
+                    return decoder.decode(text)
+        except (UnicodeDecodeError, RecursionError) as error:
             raise msgspec.DecodeError(str(error)) from None
-        raise InputError(f"{self.path / name} was written by a newer marea; upgrade this one")
+        raise msgspec.DecodeError("it fails its checksum")
 
     def _write(self, name: str, content: Struct, draft: str = "draft", sync: bool = False) -> None:
         # Not emptied first, which would give up its room.
         with open(os.open(self.path / draft, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            file.write(msgspec.json.encode(content))
+            file.write(json_with_checksum(msgspec.json.encode(content)))
             file.truncate()
             if sync:
                 os.fsync(file.fileno())

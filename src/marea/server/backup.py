@@ -76,7 +76,7 @@ def _copy_stopped(home: Home, draft: Path) -> None:
     if not home.used:
         raise nothing
     with holding(home):
-        if not vouch(home.store, len(MIGRATIONS)):
+        if not vouch(home.store, MIGRATIONS):
             raise nothing
         shutil.copyfile(home.store, draft)
         if log_of(home.store).exists():

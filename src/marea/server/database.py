@@ -14,6 +14,7 @@ from typing import Any
 from marea.model.errors import InputError
 from marea.model.job import JobId
 from marea.model.units import MIB
+from marea.protocol.checksums import checked
 from marea.protocol.client import ServerError
 from marea.server.seal import Seal, read_seal, seal_of, write_seal
 
@@ -24,6 +25,11 @@ CHECKED_BYTES = 32 * MIB
 _MERGE_AT_PAGES = 1000
 _DISK_TROUBLES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
 _COUNT = "SELECT commits FROM progress"
+_SCHEMA = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_stat%'"
+_WITH_BODIES = """
+    SELECT tbl_name FROM sqlite_master, pragma_table_info(tbl_name) AS columns
+    WHERE sqlite_master.type = 'table' AND columns.name = 'body'
+"""
 _LAST_ID = "SELECT last_id FROM progress UNION SELECT coalesce(max(id), 0) FROM jobs"
 
 
@@ -51,10 +57,7 @@ def log_of(store: Path) -> Path:
 
 def examine(path: Path, newest: int, *, whole: bool) -> int:
     """How many commits the file and its log hold. Neither is changed."""
-    # Without locks, since SQLite takes none that is exclusive on a file that it only reads.
-    address = f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none"
-    with _naming_damage(path), closing(sqlite3.connect(address, uri=True)) as db:
-        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    with _reading(path) as db:
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > newest:
             raise InputError(
@@ -67,12 +70,12 @@ def examine(path: Path, newest: int, *, whole: bool) -> int:
             raise Damaged(path, "it is cut short")
         if version == 0 and not db.execute("SELECT * FROM sqlite_master").fetchall():
             return 0
-        if whole and (fault := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise Damaged(path, fault.rpartition("\n")[2])
+        if whole and (fault := _first_fault(db)):
+            raise Damaged(path, fault)
         return sum(commits for (commits,) in db.execute(_COUNT))
 
 
-def vouch(path: Path, newest: int) -> int:
+def vouch(path: Path, migrations: Sequence[str]) -> int:
     """As `examine`, for a home's store, which must have all that its seal has seen. 0 if new."""
     seal, size = read_seal(seal_of(path)), _size(path)
     # SQLite would take an empty file for a new store, and delete its log.
@@ -84,7 +87,8 @@ def vouch(path: Path, newest: int) -> int:
     # Beside a rollback journal it was cut off while being made, which only a writer can undo.
     if not seal.commits and path.with_name(f"{path.name}-journal").exists():
         return 0
-    commits = examine(path, newest, whole=size <= CHECKED_BYTES)
+    commits = examine(path, len(migrations), whole=size <= CHECKED_BYTES)
+    _check_tables(path, migrations)
     if commits < seal.commits:
         raise Damaged(
             path,
@@ -98,7 +102,7 @@ class Database:
     def __init__(self, path: Path, migrations: Sequence[str]) -> None:
         """Makes the file, unless something shows that there was one. The caller holds the home."""
         self.path = path
-        self.commits = vouch(path, len(migrations))
+        self.commits = vouch(path, migrations)
         self._uncommitted: list[tuple[str, list[Sequence[object]]]] = []
         # Closing any descriptor of the file would drop SQLite's lock, so this one outlives it.
         self._file = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
@@ -188,6 +192,40 @@ class Database:
                 db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
         with suppress(OSError), log_of(self.path).open("r+b") as log:
             os.posix_fallocate(log.fileno(), 0, RESERVE_BYTES)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+    # Without locks, since SQLite takes none that is exclusive on a file that it only reads.
+    address = f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none"
+    with _naming_damage(path), closing(sqlite3.connect(address, uri=True)) as db:
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        yield db
+
+
+def _check_tables(path: Path, migrations: Sequence[str]) -> None:
+    with _reading(path) as db, closing(sqlite3.connect(":memory:")) as model:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        model.executescript("".join(migrations[:version]))
+        if _schema(db) != _schema(model):
+            raise Damaged(path, "its tables are not those of its version")
+
+
+def _schema(db: sqlite3.Connection) -> set[tuple[str, ...]]:
+    """Apart from its spacing."""
+    return {tuple(" ".join(map(str, row)).split()) for row in db.execute(_SCHEMA)}
+
+
+def _first_fault(db: sqlite3.Connection) -> str | None:
+    """Indexes vouch for the columns that they repeat, and checksums for the bodies."""
+    fault: str = db.execute("PRAGMA integrity_check(1)").fetchone()[0]
+    if fault != "ok":
+        return fault.rpartition("\n")[2]
+    for (table,) in db.execute(_WITH_BODIES).fetchall():
+        for row, body in db.execute(f"SELECT rowid, body FROM {table}"):
+            if checked(body) is None:
+                return f"row {row} of its {table} cannot be read (it fails its checksum)"
+    return None
 
 
 def _size(path: Path) -> int:

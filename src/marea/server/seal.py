@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from marea.model.job import JobId
+from marea.protocol.checksums import json_is_sound, json_with_checksum
 
 _LENGTH = 128
 
@@ -23,14 +24,15 @@ class Seal(msgspec.Struct, frozen=True):
 
 def read_seal(path: Path) -> Seal:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Seal)
+        text = path.read_bytes().rstrip()
+        return msgspec.json.decode(text, type=Seal) if json_is_sound(text) else Seal()
     except (OSError, ValueError, msgspec.DecodeError):
         return Seal()
 
 
 def write_seal(path: Path, seal: Seal) -> None:
     with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-        file.write(msgspec.json.encode(seal).ljust(_LENGTH - 1) + b"\n")
+        file.write(json_with_checksum(msgspec.json.encode(seal)).ljust(_LENGTH - 1) + b"\n")
 
 
 def seal_of(store: Path) -> Path:

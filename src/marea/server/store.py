@@ -1,6 +1,7 @@
 """The queue on disk, in SQLite. Only the server opens it, and nothing counts before `commit`.
 
 Bodies are MessagePack, since JSON would turn an infinite number into a null that cannot be read.
+Each begins with its checksum.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, json, msgpack, structs
 
 from marea.model.job import JobId, JobSpec, JobState, Launch
+from marea.protocol.checksums import checked, with_checksum
 from marea.protocol.records import Receipt
 from marea.protocol.requests import ListHistory
 from marea.server.database import Damaged, Database
@@ -25,7 +27,7 @@ MIGRATIONS = (
     CREATE TABLE progress (commits INTEGER NOT NULL, last_id INTEGER NOT NULL);
     INSERT INTO progress VALUES (0, 0);
     CREATE TABLE receipts (id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
-    CREATE TABLE notes (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE notes (key TEXT PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE launches (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
     CREATE TABLE specs (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE jobs (
@@ -79,11 +81,11 @@ class Store:
         self.last_id = max(self.last_id, job.id)
 
     def add_spec(self, spec: JobSpec) -> int:
-        return self._insert("INSERT INTO specs (body) VALUES (?)", msgpack.encode(spec))
+        return self._insert("INSERT INTO specs (body) VALUES (?)", _encode(spec))
 
     def add_launch(self, launch: Launch) -> int:
         """Keep the bulk of a launch, its environment and script, once for all that share it."""
-        body = msgpack.encode((launch.environment, launch.script))
+        body = _encode((launch.environment, launch.script))
         digest = hashlib.sha256(body).digest()
         known = self._value("SELECT id FROM launches WHERE digest = ?", digest)
         insert = "INSERT INTO launches (digest, body) VALUES (?, ?)"
@@ -160,7 +162,7 @@ class Store:
         return None if body is None else self._decode(body, Receipt, "a receipt")
 
     def add_receipt(self, key: str, receipt: Receipt) -> None:
-        body = msgpack.encode(receipt)
+        body = _encode(receipt)
         row = self._insert("INSERT INTO receipts (key, body) VALUES (?, ?)", key, body)
         self._db.execute("DELETE FROM receipts WHERE id <= ?", (row - KEPT_RECEIPTS,))
 
@@ -168,11 +170,11 @@ class Store:
         self._db.execute("DELETE FROM receipts WHERE key = ?", (key,))
 
     def note(self, key: str, kind: type[T]) -> T | None:
-        value = self._value("SELECT value FROM notes WHERE key = ?", key)
-        return None if value is None else self._decode(value, kind, f"its note {key!r}")
+        body = self._value("SELECT body FROM notes WHERE key = ?", key)
+        return None if body is None else self._decode(body, kind, f"its note {key!r}")
 
     def set_note(self, key: str, value: object) -> None:
-        self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, msgpack.encode(value)))
+        self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, _encode(value)))
 
     def _flush(self) -> None:
         if not self._unsaved:
@@ -182,7 +184,7 @@ class Store:
             (
                 (
                     *(job.id, job.array, job.index, job.state.value, job.spec.user, job.spec.name),
-                    *(job.ended, msgpack.encode(structs.replace(job, spec=NO_SPEC))),
+                    *(job.ended, _encode(structs.replace(job, spec=NO_SPEC))),
                 )
                 for job in self._unsaved.values()
             ),
@@ -201,7 +203,9 @@ class Store:
         body = self._value("SELECT body FROM specs WHERE id = ?", spec)
         return self._decode(body, JobSpec, f"row {spec} of its specs")
 
-    def _decode(self, body: bytes, kind: type[T], what: str) -> T:
+    def _decode(self, stored: object, kind: type[T], what: str) -> T:
+        if (body := checked(stored)) is None:
+            raise Damaged(self._db.path, f"{what} cannot be read (it fails its checksum)")
         try:
             decoded: T = _decoder(kind).decode(body)  # type: ignore[arg-type]
         except (DecodeError, TypeError, ValueError) as error:
@@ -215,3 +219,7 @@ class Store:
     def _insert(self, query: str, *values: object) -> int:
         self._db.execute(query, values)
         return int(self._value("SELECT last_insert_rowid()"))
+
+
+def _encode(value: object) -> bytes:
+    return with_checksum(msgpack.encode(value))

@@ -25,7 +25,7 @@ def on_wish(queue: "Queue", job: Job, run: Run, wish: Wish) -> None:
         job.requests = (*job.requests, record)[-REMEMBERED:]
         queue.tell(Requested(job.id, wish.ranks))
         queue.save(job)
-    else:
+    elif run.wishes:
         _reply(queue, job, run)  # The server before may have died between its commit and its reply.
 
 

@@ -42,3 +42,12 @@ def test_the_job_is_with_the_last_supervisor_that_took_it(
     ward = find_wards(folders, [ORDER])[1]
     assert (ward.home[1], ward.heir and ward.heir.home) == (home, expected_heir)
     assert find_wards(folders, [replace(ORDER, attempt=1)]) == {}
+
+
+def test_a_job_whose_record_is_damaged_is_not_taken_for_one_that_never_began(tmp_path):
+    folders = wire.Folders(tmp_path)
+    folder = JobFolder(folders.node("a", "cn1") / "jobs/1.0")
+    folder.path.mkdir(parents=True)
+    folder.write_charter(Charter(VERSION, ORDER, OLD, "", 0, ""))
+    (folder.path / "record.json").write_bytes(bytes(100))
+    assert find_wards(folders, [ORDER])[1].home == ("a", "cn1")

@@ -74,8 +74,11 @@ def find_wards(folders: wire.Folders, running: Collection[Order]) -> dict[JobId,
     for path in folders.root.glob("*/nodes/*/jobs/*"):
         with suppress(OSError, msgspec.DecodeError):
             if path.name in wanted and (charter := JobFolder(path).read_charter()):
-                home = path.parents[3].name, path.parents[1].name
-                found[charter.order.job].append((home, charter, JobFolder(path).read_record()))
+                home, record = (path.parents[3].name, path.parents[1].name), None
+                # Whatever became of its record, the job must not be launched again.
+                with suppress(OSError, msgspec.DecodeError):
+                    record = JobFolder(path).read_record()
+                found[charter.order.job].append((home, charter, record))
     return {job: _ward(supervisors) for job, supervisors in found.items()}
 
 

@@ -5,6 +5,7 @@ works alike under every launcher, and no launcher gets to read the program's arg
 """
 
 import os
+import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -83,11 +84,13 @@ def script(
 
 
 def read_roll(roll: Path) -> list[tuple[str, int]]:
+    """Whole lines only: on NFS, appends from several nodes may overlap or leave holes."""
     try:
-        lines = roll.read_text().splitlines()
+        text = roll.read_text(errors="replace")
     except FileNotFoundError:
         return []
-    return [(line.split()[0], int(line.split()[1])) for line in lines]
+    lines = re.findall(r"^(\S*) ([1-9][0-9]{0,6})\n", text, re.MULTILINE)
+    return [(rank, int(pid)) for rank, pid in lines]
 
 
 def _export(variables: Mapping[str, str]) -> str:

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from marea.backends.supervisor import streams
+from marea.protocol.checksums import json_is_sound, json_with_checksum
 
 VERSION = 1
 SAVED_BYTES = 1 << 20
@@ -34,18 +35,19 @@ def bookmark(job: str, stdout: int) -> Bookmark:
 
 def write(checkpoint: Path, mark: Bookmark) -> None:
     with open(checkpoint / _NAME, "wb") as file:
-        file.write(msgspec.json.encode(mark))
+        file.write(json_with_checksum(msgspec.json.encode(mark)))
         file.flush()
         os.fsync(file.fileno())
 
 
 def read(checkpoint: Path) -> Bookmark | None:
-    """None for a checkpoint from outside the queue."""
+    """None for a checkpoint from outside the queue, or if a damaged size would cut too much."""
     try:
-        mark = msgspec.json.decode((checkpoint / _NAME).read_bytes(), type=Bookmark)
-    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+        text = (checkpoint / _NAME).read_bytes()
+        mark = msgspec.json.decode(text, type=Bookmark) if json_is_sound(text) else None
+    except (OSError, msgspec.DecodeError):
         return None
-    return mark if mark.version <= VERSION else None
+    return mark if mark and mark.version <= VERSION else None
 
 
 def cut_back(stdout: int, mark: Bookmark) -> bytes:
