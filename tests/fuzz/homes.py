@@ -5,12 +5,14 @@ job whose own folder is damaged may end otherwise, and then with an unknown exit
 """
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 from random import Random
+from unittest import mock
 
 import psutil
 from msgspec.structs import astuple
@@ -24,9 +26,9 @@ from marea.protocol.home import Home
 from marea.protocol.records import JobRecord, Receipt
 from marea.protocol.startup import stop_server
 from marea.server.backup import back_up
-from marea.server.restore import restore
 from tests.fuzz import cage, readers, stage
 from tests.fuzz.mutations import mutate, mutate_bytes
+from tests.fuzz.targets import marea
 from tests.live import LiveQueue, until
 
 CLUSTER = '[[nodes]]\nnames = "n[1-2]"\ncores = 2\n[energy]\nmeter = "none"\n'
@@ -95,7 +97,8 @@ def outcome(root, name, data):
         shutil.copytree(root / "home", home.folder, ignore=shutil.ignore_patterns("control"))
         Path(folder, name).write_bytes(data)
         if name == "backup.db":
-            restore(home, Path(folder, name), None)
+            with mock.patch.dict(os.environ, MAREA_HOME=str(home.folder)):
+                marea("server", "restore", f"{folder}/{name}")
         try:
             return stage.visit(home, partial(_look, Client(home)))
         except ServerError as error:
