@@ -24,9 +24,12 @@ class Levels:
     """Of the model and the profiles, the plan believes the one that is less favourable."""
 
     def __init__(self, nodes: Sequence[Node], profiles: Profiles) -> None:
-        self._nodes, self._profiles = nodes, profiles
-        self._kinds = {node.kind_name: node for node in nodes if len(node.frequencies) > 1}
-        lower = {step for node in self._kinds.values() for step in node.frequencies[1:]}
+        self._profiles = profiles
+        # Nodes that share a kind's name need not share its frequencies, nor its watts.
+        self._makes = [(n.kind_name, n.frequencies, n.idle_watts, n.core_watts) for n in nodes]
+        pairs = zip(self._makes, nodes, strict=True)
+        self._tunable = {make: node for make, node in pairs if len(node.frequencies) > 1}
+        lower = {step for node in self._tunable.values() for step in node.frequencies[1:]}
         self._steps = sorted(lower, reverse=True)
         self.several = bool(self._steps)
         self.top = Level(None, np.array([node.core_watts for node in nodes]), 1.0)
@@ -43,7 +46,7 @@ class Levels:
             return [self.top]
         if asked is None:
             return [self.top, *(self.at(spec, step) for step in self._steps if may_lower)]
-        if all(node.frequency_for(asked) == node.top_frequency for node in self._kinds.values()):
+        if all(node.frequency_for(asked) == node.top_frequency for node in self._tunable.values()):
             return [self.top]
         return [self.at(spec, next((s for s in self._steps if s <= asked), self._steps[-1]))]
 
@@ -54,18 +57,20 @@ class Levels:
         if len(self._known) > 1000:
             self._known.clear()
         if (level := self._known.get((application, gigahertz))) is None:
-            effects = {kind: self._effect(application, kind, gigahertz) for kind in self._kinds}
-            factors = [effects.get(node.kind_name, (1, 1))[1] for node in self._nodes]
+            effects = {
+                make: self._effect(application, node, gigahertz)
+                for make, node in self._tunable.items()
+            }
+            factors = [effects.get(make, (1, 1))[1] for make in self._makes]
             stretch = max((time for time, _ in effects.values()), default=1.0)
             level = Level(gigahertz, self.top.core_watts * factors, stretch)
             self._known[application, gigahertz] = level
         return level
 
-    def _effect(self, application: str | None, kind: str, gigahertz: float) -> tuple[float, float]:
-        node = self._kinds[kind]
+    def _effect(self, application: str | None, node: Node, gigahertz: float) -> tuple[float, float]:
         step, top = node.frequency_for(gigahertz) or gigahertz, node.frequencies[0]
         time, power = modelled_effect(step, top)
-        if step < top and (seen := self._profiles.effect(application, kind, step, top)):
+        if step < top and (seen := self._profiles.effect(application, node.kind_name, step, top)):
             idle, added = node.floor_watts(False), node.core_watts * node.cores
             time = max(time, seen.time)
             if added:

@@ -112,9 +112,12 @@ class Experience(Learner):
         self._latest[job.spec.uid] = pace.cost, notice
         self.cost, self.notice = map(median_low, zip(*self._latest.values(), strict=True))
         if state.next.ranks < job.spot.ranks:
-            wasted = state.changed - pace.grown < SHORT_LOAN * pace.cost
+            kept = state.changed - pace.grown
+            wasted = kept < SHORT_LOAN * pace.cost or not kept
             pace.rest = min(2 * pace.rest or 1, LONGEST_REST) if wasted else 0
-            pace.rests_until = now + pace.rest * SHORT_LOAN * pace.cost
+            # Where a resize costs nothing, a loan could come and go for ever at one instant.
+            cost = pace.cost or float(pace.rest == LONGEST_REST)
+            pace.rests_until = now + pace.rest * SHORT_LOAN * cost
         pace.grown = now if state.next.ranks > job.spot.ranks else -math.inf
         pace.reports = []
         # Live, the answer comes once the pause is over; simulated, as it begins.

@@ -56,7 +56,7 @@ class Wattmeter:
         }
         self._unknown = {node.name for node in nodes if not node.has_watts}
         self._kinds = {node.name: node.kind_name for node in nodes}
-        self._alike = len({(n.kind_name, *self._cores[n.name]) for n in nodes}) == 1
+        self._alike = len({(n.kind_name, n.frequencies, self._cores[n.name]) for n in nodes}) == 1
         self._watts = sum(node.floor_watts(False) for node in nodes)
         cap = engine.cluster.energy.power_cap
         self.trace = PowerTrace(array("d", [start]), array("d", [self._watts]), cap)
