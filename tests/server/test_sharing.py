@@ -319,6 +319,26 @@ def test_bearing_a_jobs_mark_gets_no_process_of_another_user_signalled(machine, 
     assert bystander.returncode == 0
 
 
+def test_a_rank_knows_its_supervisor_where_proc_hides_that(machine, alice):
+    alice.write(
+        "kin.py",
+        "import sys\nfrom marea.runtime.memory import descends_from\n"
+        "print([descends_from(int(pid)) for pid in sys.argv[1:]])",
+    )
+    machine.root.run("mount", "-o", "remount,hidepid=1", "/proc")
+    try:
+        alice.wait(job := alice.submit("python kin.py $PPID 999999; cat /proc/$PPID/stat"))
+    finally:
+        machine.root.run("mount", "-o", "remount,hidepid=0", "/proc")
+    assert alice.output(job).startswith("[True, False]\ncat: ")
+
+
+def test_a_pattern_cannot_make_the_server_build_a_huge_path(alice):
+    job = alice.submit("true", launch={"output": "%x" * 2000}, name="n" * 1000)
+    record = alice.wait(job)
+    assert (record["state"], len(record["output"])) == ("failed", 4096)
+
+
 def test_a_shell_is_its_users(alice):
     assert alice.marea("shell", "--", "id", "-un").endswith("alice\n")
 

@@ -74,10 +74,14 @@ def test_jobs_outlive_the_servers_unit_and_are_requeued_when_their_own_is_stoppe
     systemctl(machine, "start", "marea")
     first = status()
     assert first.cgroup == "/sys/fs/cgroup/system.slice/marea-jobs.service"
-    line = "grep ^0:: /proc/self/cgroup; until [ -e go.$MAREA_JOB_ID ]; do sleep 0.05; done; exit 3"
+    line = """
+    own=/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup); [ -w $own/cgroup.procs ] || ls $own/*
+    until [ -e go.$MAREA_JOB_ID ]; do sleep 0.05; done; exit 3
+    """
     jobs = [alice.submit(line) for _ in range(2)]
     for job in jobs:
-        alice.until_said(job, f"0::/system.slice/marea-jobs.service/job-{job}.0-")
+        alice.until_said(job, "/cgroup.procs")
+        assert alice.output(job).startswith(f"{first.cgroup}/job-{job}.0-")
 
     machine.root.write("cluster.toml", '[[nodes]]\nnames = "node"\ncores = 3\n')
     systemctl(machine, "reload", "marea")

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -74,11 +75,18 @@ def let_descendants_read(pid: int) -> None:
 
     The MPI library may have opened it to the other ranks, which then remain among those allowed.
     """
-    if os.path.exists("/proc/sys/kernel/yama/ptrace_scope"):
-        import psutil
+    if os.path.exists("/proc/sys/kernel/yama/ptrace_scope") and descends_from(pid):
+        _libc.prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (pid, 0, 0, 0)))
 
-        if any(parent.pid == pid for parent in psutil.Process().parents()):
-            _libc.prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (pid, 0, 0, 0)))
+
+def descends_from(pid: int) -> bool:
+    """It looks at no process from `pid` upwards, which `hidepid` hides on a shared server."""
+    ancestor = os.getppid()
+    with suppress(OSError):
+        while ancestor not in (0, pid):
+            after_name = Path(f"/proc/{ancestor}/stat").read_bytes().rpartition(b")")[2]
+            ancestor = int(after_name.split()[1])
+    return ancestor == pid
 
 
 def pull(pid: int, address: int, strides: tuple[int, ...], target: Array) -> bool:

@@ -15,6 +15,8 @@ MAX_ENVIRONMENT_BYTES = 2 * MIB
 MAX_COMMAND_BYTES = 2 * MIB
 """Linux by default starts no program with more than this of both together."""
 
+MAX_PATH_CHARACTERS = 4096
+
 MAX_DEPENDENCIES = 20_000
 """Ids in one `--dependency`, where an array counts as one."""
 
@@ -48,6 +50,9 @@ def _check_spec(spec: JobSpec) -> None:
         _bytes("environment", variables, MAX_ENVIRONMENT_BYTES, "leave some out with --export")
         words = _exec_size(launch.command)
         _bytes("command", words, MAX_COMMAND_BYTES, "have it read its arguments from a file")
+        paths = launch.workdir, launch.submit_dir, launch.input, launch.output, launch.error
+        longest = max(len(path or "") for path in (*paths, launch.checkpoints.folder))
+        _count("a path has {} characters", longest, MAX_PATH_CHARACTERS, "shorten it")
 
 
 def _check_texts(holder: object, fields: Iterable[str]) -> None:

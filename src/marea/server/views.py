@@ -14,6 +14,7 @@ from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import ListHistory, ListQueue
 from marea.scheduling.outlook import Outlook
 from marea.server.job import Job
+from marea.server.limits import MAX_PATH_CHARACTERS
 from marea.server.lookup import load
 from marea.server.privacy import as_seen
 from marea.server.queue import Queue
@@ -196,4 +197,6 @@ def _reason(job: Job) -> str | None:
 def _path(job: Job, pattern: str) -> str:
     array = None if job.array is None or job.index is None else (job.array, job.index)
     allocation = job.run.allocation if job.run else ()
-    return expand(pattern, Order(job.id, job.attempt, job.spec, allocation, None, "", array))
+    path = expand(pattern, Order(job.id, job.attempt, job.spec, allocation, None, "", array))
+    # Each `%x` brings the name in again. A path that is cut here is too long to be opened anyway.
+    return path[:MAX_PATH_CHARACTERS]

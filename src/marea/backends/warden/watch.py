@@ -103,6 +103,7 @@ class Warden:
         if self._cgroup:
             Cgroup(self._cgroup.path.with_name(OWN_LEAF)).join()
             self._cgroup.path.mkdir(exist_ok=True)
+            self._cgroup.path.chmod(0o755)  # hwloc and Java read their limits there
             self._limit(self._cgroup)
         scratch, warden = JobFolder(self._charter.scratch), os.getpid()
         scratch.path.mkdir(mode=0o700)
