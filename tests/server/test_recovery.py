@@ -163,16 +163,17 @@ def test_a_restored_queue_gives_no_id_twice_and_runs_no_job_again(queue):
 
 def test_a_backup_is_of_one_moment_while_the_server_goes_on(queue, tmp_path):
     queue.start(1)
-    submit(queue, "true", environment={"BULK": "a" * (5 << 20)}, hold=True)
+    for letter in "abcde":
+        submit(queue, "true", environment={"BULK": letter * (1 << 20)}, hold=True)
     part = queue.client.ask(Backup(), BackupPart)
     data = part.data
     while part.token:
-        submit(queue, "true", environment={"BULK": str(len(data)) * (1 << 20)}, hold=True)
+        submit(queue, "true", environment={"BULK": str(len(data)) * (1 << 17)}, hold=True)
         token, part = part.token, queue.client.ask(Backup(part.token, len(data)), BackupPart)
         data += part.data
     (tmp_path / "copy.db").write_bytes(data)
     with closing(Store(tmp_path / "copy.db")) as store:
-        assert [job.id for job in store.active()] == [1]
+        assert [job.id for job in store.active()] == [1, 2, 3, 4, 5]
     with pytest.raises(ServerError, match="broken off"):
         queue.client.ask(Backup(token), BackupPart)
 

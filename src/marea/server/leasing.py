@@ -41,10 +41,9 @@ CLOSING_SECONDS = 20.0
 
 
 def stored_book(store: Store) -> Book | None:
-    book = store.note("leases", Book)
-    if book and book.version > VERSION:
+    if (store.note("leases", dict[str, Any]) or {}).get("version", 0) > VERSION:
         raise InputError("the stored leases were written by a newer marea; upgrade this one")
-    return book
+    return store.note("leases", Book)
 
 
 class Leasing:

@@ -53,7 +53,7 @@ MIGRATIONS = (
 KEPT_RECEIPTS = 50_000
 """Far more submissions than fit into the time for which a client repeats one."""
 
-_Bulk = tuple[dict[str, str], str | None]
+_BULK: type[tuple[dict[str, str], str | None]] = tuple[dict[str, str], str | None]
 ENDS = [state for state in JobState if state not in (JobState.PENDING, JobState.RUNNING)]
 
 _decoder = cache(msgpack.Decoder)
@@ -94,7 +94,7 @@ class Store:
     def whole_spec(self, job: Job) -> JobSpec:
         """With the environment and the script."""
         body = self._value("SELECT body FROM launches WHERE id = ?", job.launch_id)
-        environment, script = self._decode(body, _Bulk, f"the script of job {job.id}")
+        environment, script = self._decode(body, _BULK, f"the script of job {job.id}")
         assert job.spec.launch
         launch = structs.replace(job.spec.launch, environment=environment, script=script)
         return structs.replace(job.spec, launch=launch)
