@@ -9,6 +9,7 @@ from marea.backends.lessors import SITES
 from marea.backends.local.machine import discover
 from marea.backends.slurm.login import is_login_node
 from marea.formats.cluster_file import read_cluster
+from marea.formats.values import fold_hosts
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError, suggest
 from marea.model.units import plural
@@ -81,12 +82,8 @@ def _read(settings: Settings, last: Site | None) -> Site:
     if backend not in (known := ("local", *SITES)):
         raise InputError(f"there is no back end {backend[:60]!r}; {suggest(backend, known)}")
     if backend != "local":
-        if cluster.nodes != (machine,) or cluster.partitions:
-            remarks.append(
-                f"the nodes and partitions of {settings.cluster_file} are ignored, since those "
-                "come from Slurm; --backend local would use them"
-            )
-        cluster = SITES[backend].discover(cluster, remarks)
+        described = () if cluster.nodes == (machine,) else cluster.nodes
+        cluster = _leased(backend, structs.replace(cluster, nodes=described), settings, remarks)
     elif cluster.leasing:
         remarks.append(f"[slurm] in {settings.cluster_file} counts only with --backend slurm")
         cluster = structs.replace(cluster, leasing=None)
@@ -101,6 +98,21 @@ def _read(settings: Settings, last: Site | None) -> Site:
         )
     cluster = as_it_can_be_run(structs.replace(cluster, scheduler=scheduler), remarks)
     return Site(settings, cluster, socket.gethostname(), tuple(remarks), backend)
+
+
+def _leased(backend: str, written: Cluster, settings: Settings, remarks: list[str]) -> Cluster:
+    cluster, file = SITES[backend].discover(written, remarks), settings.cluster_file
+    if written.partitions:
+        remarks.append(f"the partitions of {file} are ignored, since those come from Slurm")
+    named = {node.name for node in written.nodes}
+    absent = named.difference(node.name for node in cluster.nodes)
+    # An allocation has only some of the nodes that its user has described.
+    if absent and (backend != "allocation" or absent == named):
+        remarks.append(
+            f"{file} describes {fold_hosts(sorted(absent)[:100])}, which cannot be leased from "
+            "Slurm and will run no job; --backend local would use the file's nodes"
+        )
+    return cluster
 
 
 def _given(settings: Settings, fields: tuple[str, ...]) -> dict[str, str]:

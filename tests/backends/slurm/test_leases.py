@@ -267,6 +267,16 @@ def test_a_program_that_saves_itself_is_resized_across_nodes_and_may_write(queue
     assert (queue.folder / "saved-1").read_text().endswith("3 2 ")
 
 
+def test_the_watts_in_the_file_choose_the_node_and_price_the_job(queue):
+    watts = {"cn[5,7-8]": 300, "cn6": 100, "cn66": 100}
+    table = '[[nodes]]\nnames = "{}"\ncores = 4\nidle_watts = 10\nbusy_watts = {}\n'
+    terms = "".join(table.format(*one) for one in watts.items())
+    started = queue.start(f'{terms}[scheduler]\nplacement = "energy"', partition="half")
+    assert "describes cn66, which cannot be leased" in started.stderr
+    done = queue.wait(queue.submit("-t", 1, "--", "true"))
+    assert (done["nodes"], done["energy"]["source"]) == (["cn6"], "estimated")
+
+
 def test_a_second_login_node_starts_no_second_server(queue):
     queue.start(partition="half")
     pid = queue.json("server", "status")["pid"]

@@ -47,6 +47,14 @@ def read(*lines):
     return listings.read_jobs("".join(lines), BAR, 5001, "marea-ab-", cluster())
 
 
+def test_a_file_adds_what_slurm_does_not_know_of_a_node():
+    more = {"speed": 2, "idle_watts": 50, "busy_watts": 90, "attributes": (("Arch", "X86_64"),)}
+    written = Cluster(nodes=(Node("cn1", 64, MIB, **more), Node("elsewhere", 1)))
+    first, *others = listings.cluster_of(NODES, written, Terms()).nodes
+    assert first == Node("cn1", 4, 8000 * MIB, **more)
+    assert tuple(others) == cluster().nodes[1:]
+
+
 def test_nodes_have_cores_not_threads_and_partitions_their_bounds():
     site = cluster()
     assert site.nodes == (

@@ -63,9 +63,12 @@ def _part(node: Node, cpus: int) -> Node:
         int(os.environ.get(f"SLURM_{name}", 0))
         for name in ("MEM_PER_NODE", "MEM_PER_CPU", "GPUS_ON_NODE")
     )
+    cores = min(cpus, node.cores)
     return replace(
         node,
-        cores=min(cpus, node.cores),
+        cores=cores,
+        idle_watts=node.idle_watts and node.idle_watts * cores / node.cores,
+        busy_watts=node.busy_watts and node.busy_watts * cores / node.cores,
         memory=(per_node or per_cpu * cpus) * MIB or node.memory,
         gpus=tuple((kind, min(count, gpus)) for kind, count in node.gpus[:1] if gpus),
     )

@@ -19,6 +19,8 @@ from marea.model.units import Seconds
 NODES = ("sinfo", "--noheader", "--Node", "--exact", "--format=%N|%P|%c|%z|%m|%l|%s|%a|%G|%f")
 IDLE_NODES = ("sinfo", "--noheader", "--Node", "--states=idle", "--format=%N|%T")
 
+_NOT_SLURMS = ("speed", "site", "kind", "attributes", "idle_watts", "busy_watts")
+"""What sinfo does not tell of a node, and the user may."""
 _JOB_FIELDS = "AUTPDNSelQrbnfj"
 _STATES = {
     "PENDING": LeaseState.PENDING,
@@ -70,6 +72,10 @@ def cluster_of(listing: str, settings: Cluster, terms: Terms) -> Cluster:
         raise InputError("sinfo lists no nodes that you may use")
     default = default if default and not terms.partitions else names[0]
     used = {node for name in names for node in members[name]}
+    for node in settings.nodes:
+        if node.name in nodes:
+            described = {field: getattr(node, field) for field in _NOT_SLURMS}
+            nodes[node.name] = replace(nodes[node.name], **described)
     return replace(
         settings,
         nodes=tuple(node for node in nodes.values() if node.name in used),
