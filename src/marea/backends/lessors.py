@@ -13,9 +13,14 @@ class Site(Struct, frozen=True):
     discover: Callable[[Cluster, list[str]], Cluster]
     """The user's settings, with the site's nodes, partitions and bounds. It may add warnings."""
     lessor: Callable[[Cluster], Lessor]
+    attached: Callable[[str, str, bool], tuple[list[str], dict[str, str]]]
+    """For `marea shell`: like `Lessor.shell`, with the caller's input and, if true, a terminal.
+
+    It gives the command, and the environment to run that in.
+    """
 
 
 SITES = {
-    "slurm": Site(lessor.discover, lessor.Slurm),
-    "allocation": Site(allocation.discover, allocation.Allocation),
+    "slurm": Site(lessor.discover, lessor.Slurm, lessor.attached),
+    "allocation": Site(allocation.discover, allocation.Allocation, lessor.attached),
 }

@@ -1,4 +1,4 @@
-"""The job's half of `marea shell`: `python -m marea.cli.shell_job DOOR COMMAND…`."""
+"""The job's half of `marea shell`: `python -m marea.cli.shell_job DOOR PATIENCE COMMAND…`."""
 
 import fcntl
 import os
@@ -8,13 +8,19 @@ import subprocess
 import sys
 import termios
 import threading
+import time
 
 from marea.protocol.client import peer
 
+KNOCK_SECONDS = 0.05
 
-def main(door: str, *command: str) -> int:
-    link = socket.socket(socket.AF_UNIX)
-    link.connect(f"\0{door}")
+
+def main(door: str, patience: str, *command: str) -> int:
+    link, deadline = socket.socket(socket.AF_UNIX), time.monotonic() + float(patience)
+    while link.connect_ex(f"\0{door}"):
+        if time.monotonic() > deadline:
+            return 1
+        time.sleep(KNOCK_SECONDS)
     # If `marea shell` was killed while the job waited, any user can have taken its name.
     if peer(link)[1] != os.getuid():
         return 1

@@ -199,7 +199,7 @@ class Shopping:
         most = min(max(lacking, fewest), room, bounds.max_nodes or room, len(nodes))
         if (most := min(most, int(left // need.min_time))) < fewest:
             return "max_node_hours"
-        whole = math.ceil(max(one.max_time for one in (need, *alike)) / MINUTE) * MINUTE
+        whole: Seconds = math.ceil(max(one.max_time for one in (need, *alike)) / MINUTE) * MINUTE
         wanted = max(whole, 0 if need.loan else min(LEAST_TIME, self._rules.usual(need.partition)))
         # Half of what is left is kept for the next lease, where this one can do with less.
         time = max(need.min_time, min(wanted, left / most / 2) // MINUTE * MINUTE)

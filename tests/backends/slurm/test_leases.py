@@ -5,6 +5,7 @@ outlives its partition's limit of a minute; the last test collects those.
 """
 
 import re
+import shlex
 
 import pytest
 
@@ -274,7 +275,19 @@ def test_the_watts_in_the_file_choose_the_node_and_price_the_job(queue):
     started = queue.start(f'{terms}[scheduler]\nplacement = "energy"', partition="half")
     assert "describes cn66, which cannot be leased" in started.stderr
     done = queue.wait(queue.submit("-t", 1, "--", "true"))
-    assert (done["nodes"], done["energy"]["source"]) == (["cn6"], "estimated")
+    assert (done["nodes"], done["energy_source"]) == (["cn6"], "estimated")
+
+
+def test_a_shell_is_on_a_leased_node_with_the_callers_pipes_or_terminal(queue):
+    queue.start(partition="half")
+    command = "marea shell -w cn6 -- sh -c '{}; hostname; exit 3'"
+    piped = queue.shell(command.format("tr a-z A-Z"), input="quiet\n", check=False)
+    assert (piped.returncode, piped.stdout) == (3, "QUIET\ncn6\n"), piped
+    terminal = shlex.join(["script", "-qec", command.format("tty"), "/dev/null"])
+    # Its input stays open, as a keyboard does.
+    shown = queue.shell(f"mkfifo keys; {terminal} <> keys", check=False)
+    assert shown.returncode == 3, shown
+    assert re.search(r"job 2 has 1 rank on cn6.*\n/dev/pts/\d+\s+cn6\s", shown.stdout)
 
 
 def test_a_second_login_node_starts_no_second_server(queue):

@@ -142,13 +142,17 @@ def _binds_tasks() -> bool:
     return bool(re.search(r"^TaskPlugin\s*=.*(affinity|cgroup)", configuration, re.MULTILINE))
 
 
-def step(id: str, node: str) -> list[str]:
+def attached(id: str, node: str, terminal: bool) -> tuple[list[str], dict[str, str]]:
+    return step(id, node, "--pty" if terminal else "--unbuffered"), commands.environment()
+
+
+def step(id: str, node: str, streams: str = "--input=none") -> list[str]:
     # A job's own SLURM_CONF leads nowhere, so that its scripts cannot reach the real Slurm.
     settings = [f"{name}={value}" for name, value in commands.configuration().items()]
     srun, unbound = next(iter(commands.copies("srun")), "srun"), _binds_tasks()
     return [
         *("/usr/bin/env", "-u", "SLURM_CONF", *settings, srun, *["--cpu-bind=none"] * unbound),
         *(f"--jobid={id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--overlap", "--whole"),
-        *("--mpi=none", "--input=none", "--export=ALL", "--quiet"),
+        *("--mpi=none", streams, "--export=ALL", "--quiet"),
         *("--job-name=marea", *SHELL, "-c", _WITHOUT_SLURM),
     ]
