@@ -61,3 +61,9 @@ def test_a_replay_takes_run_times_from_plans_and_skips_only_the_broken(tmp_path)
     assert (summary["jobs"], summary["skipped"]) == (1, 2)
     # 48,000 core-seconds of arithmetic on the 83.2 cores of speed 1 at the near sites.
     assert 48_000 / 83.2 < summary["makespan"] < 1.1 * 48_000 / 83.2
+
+
+def test_a_model_that_crashes_in_plan_is_not_referred_to_plan(tmp_path):
+    (tmp_path / "model.py").write_text("import os\ndef predict(c): os._exit(3)")
+    (tmp_path / "app.toml").write_text('[model]\nkind = "own"\nfile = "model.py"\n')
+    assert marea("plan", tmp_path / "app.toml", expect=2).stderr.endswith("(exit code 3)\n")

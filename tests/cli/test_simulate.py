@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from marea.cli import progress
-from marea.formats.swf import read_swf
+from marea.formats.logs import read_log
 from marea.simulation import replay
 from tests.studies import HOSTILE, THREE_JOBS, hostile_log, marea, marea_json, swf, toml
 
@@ -87,7 +87,7 @@ def test_compare_sets_policies_side_by_side_and_writes_the_files_of_each(log, tm
     assert list(rows[0])[:5] == ["job_id", "submit", "start", "end", "ranks"]
     for policy, starts in (("fcfs", [0, 100, 150]), ("easy", [0, 100, 20])):
         assert [int(row["start"]) for row in rows if row["policy"] == policy] == starts
-        exported = read_swf(tmp_path / f"out.{policy}.swf")
+        exported = read_log(tmp_path / f"out.{policy}.swf")
         assert [job.logged_start for job in exported.arrivals] == starts
 
 
@@ -98,7 +98,7 @@ def test_a_resized_job_is_exported_with_its_true_time_and_mean_size(tmp_path):
     ]
     files = "--jobs-csv", tmp_path / "jobs.csv", "--swf", tmp_path / "out.swf"
     marea("simulate", toml(tmp_path / "w.toml", jobs), "--efficiency", 1, *files)
-    row, job = rows_of(tmp_path / "jobs.csv")[0], read_swf(tmp_path / "out.swf").arrivals[0]
+    row, job = rows_of(tmp_path / "jobs.csv")[0], read_log(tmp_path / "out.swf").arrivals[0]
     assert int(row["resizes"]) > 0
     assert job.runtime == round(float(row["end"]))
     assert job.spec.request.min_ranks == round(float(row["core_seconds"]) / job.runtime)

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from marea.formats.swf import read_swf, write_swf
+from marea.formats.log_text import LogText
+from marea.formats.swf import parse_swf, write_swf
 from marea.model.errors import InputError
 from marea.model.job import JobSpec, Request
 from marea.model.workload import Arrival, Workload
@@ -20,7 +21,7 @@ def read(tmp_path):
     def read(content):
         path = tmp_path / "log.swf"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_swf(path)
+        return parse_swf(LogText(path))
 
     return read
 
@@ -142,7 +143,7 @@ def test_a_real_log_gives_exactly_the_jobs_of_the_reference(shared, name, monkey
     monkeypatch.setitem(sys.modules, "reference", reference)
     spec.loader.exec_module(reference)
     jobs, size = reference.read_swf(str(shared / "data/swf" / name))
-    workload = read_swf(shared / "data/swf" / name)
+    workload = parse_swf(LogText(shared / "data/swf" / name))
     assert workload.cores == size
     assert [job for job in facts(workload) if job[2] <= size] == [
         (job.id, job.submit, job.procs, job.run, job.limit) for job in jobs

@@ -19,9 +19,9 @@ from marea.backends.slurm import listings
 from marea.backends.standins import options as launchers
 from marea.backends.supervisor import ranks, rollback
 from marea.cli.main import main
+from marea.formats.logs import read_log
 from marea.formats.site import read_site
 from marea.formats.submission import build_spec
-from marea.formats.swf import read_swf
 from marea.formats.values import fold_hosts
 from marea.model.application import Own
 from marea.model.cluster import Cluster
@@ -98,7 +98,7 @@ def log(text, rng):
     outputs = ["--jobs-csv", "jobs.csv", "--swf", "out.swf", *rng.choice(([], ["--json"]))]
     policy = ["--policy", rng.choice(POLICIES), "--malleable", rng.choice("01")]
     marea("simulate", write("log.txt", text), *site, *policy, *outputs)
-    read_swf("out.swf")
+    read_log("out.swf")
 
 
 def report(text, rng):

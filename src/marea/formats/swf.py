@@ -7,7 +7,6 @@ that it asked for, else its run time, and it runs no longer than that. Fractions
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from pathlib import Path
 from typing import TextIO
 
 from marea.formats.log_text import LogText
@@ -25,10 +24,6 @@ _YEAR_1990 = 631_152_000
 """No log spans twenty years, so a first submit time past this one is an epoch time."""
 _REMEMBERED_ROWS = 1 << 15
 """Bounds the memory spent on recognising rows that give the same spec."""
-
-
-def read_swf(path: str | Path) -> Workload:
-    return parse_swf(LogText(path))
 
 
 def parse_swf(text: LogText) -> Workload:

@@ -41,7 +41,7 @@ class Search:
         quiet: bool = True,
     ) -> None:
         """With `owner`, the child is that user before it runs anything."""
-        self._application = question.application
+        self._application, self._quiet = question.application, quiet
         self.patience = question.application.timeout + START_UP
         command = [sys.executable, "-P", "-m", "marea.planner"]
         variables = {**(os.environ if environment is None else environment), **_ONE_THREAD}
@@ -100,4 +100,5 @@ class Search:
         if status == -signal.SIGALRM:
             return f"{what} took over {timeout}; make it quicker, or raise timeout"
         how = signal.strsignal(-status) if status < 0 else f"exit code {status}"
-        return f"{what} ended without an answer ({how}); `marea plan` shows what it prints"
+        cure = "; `marea plan` shows what it prints" if self._quiet else ""
+        return f"{what} ended without an answer ({how}){cure}"

@@ -41,9 +41,6 @@ class Grid:
         ranks = self.cores[members] if ranks is None else ranks
         return Group(members, ranks, self.speed[members], self.site[members], int(ranks.sum()))
 
-    def sites_of(self, group: "Group") -> Ints:
-        return np.bincount(group.site).nonzero()[0]
-
     def worst_link(self, group: "Group") -> tuple[float, float]:
         """The highest latency and the lowest bandwidth between two of its machines."""
         if len(group.members) == 1:
