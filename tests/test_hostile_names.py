@@ -79,7 +79,11 @@ def test_a_live_queue_prints_every_name_as_text_and_gives_it_back_whole(queue, h
         marea("update", 2, option, EVERYTHING, expect=None)
     marea("queue")
     marea("shares")
+    assert SHOWN in marea("server", "backup", FILE + ".db")
     marea("server", "stop")
+    assert SHOWN in marea("server", "restore", FILE + ".db")
+    marea("server", "backup", FILE + ".sh", expect=2)
+    marea("dashboard", "--token-file", FILE + ".sh/token", expect=2)
     assert SHOWN in queue.server_log()
     assert not obeyed(queue.server_log())
 

@@ -170,3 +170,16 @@ def test_a_small_workload_cannot_ask_for_more_jobs_than_memory_holds():
     text = '[[jobs]]\nruntime = 1\narray = "1-10000"\n' * 101
     with pytest.raises(InputError, match="line 303: array"):
         read_log(write("w.toml", text))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"), [(" ", "\xa0", "no-break"), ("JobID", "\x1b[1mJobID\x1b[0m", "colour")]
+)
+def test_a_table_that_pasting_has_spoilt_is_refused_for_that(old, new, cause):
+    with pytest.raises(InputError, match=f"line 1: .*{cause}"):
+        read_log(write("log", seeds.SACCT_FIXED.replace(old, new)))
+
+
+def test_a_timeline_whose_counts_have_got_a_point_reads_the_same():
+    text = seeds.TIMELINE.replace("1,2,2,", "1.0,2.0,2.00,")
+    assert marea("energy", "read", write("meter", text), "--json")["joules"] == 110.5

@@ -16,6 +16,7 @@ _SWF_ROW = r"^[ \t]*-?\d[\d.]*+([ \t]++-?\d[\d.]*+){3}"
 _TOML = r"""^[ \t]*(\[\[ *["']?jobs["']? *\]\]|jobs *=)"""
 _CLUSTER = r"^[ \t]*(\[\[ *nodes *\]\]|(NodeName|ClusterName|SlurmctldHost)=)"
 _JSON = r'^[ \t]*(\{\s*["}]|\[\s*[{\]])'
+_PASTED = {"\xa0": "no-break spaces", "\x1b": "a terminal's colour codes"}
 
 
 def read_log(path: str | Path) -> Workload:
@@ -37,7 +38,8 @@ def read_log(path: str | Path) -> Workload:
     from marea.formats.sacct.record import COMMAND
     from marea.formats.sacct.table import find_table, parse_table
 
-    if table := find_table(head):
+    # No-break spaces move the columns of a table of fixed width.
+    if not find("--\xa0+--") and (table := find_table(head)):
         return parse_table(text, *table)
     if start := find(_JSON):
         from marea.formats.json_logs import parse_json_log
@@ -45,6 +47,12 @@ def read_log(path: str | Path) -> Workload:
         return parse_json_log(text, start.start())
     if find(_SWF_HEADER) or find(_SWF_ROW):
         return parse_swf(text)
+    if odd := find("[\xa0\x1b]"):
+        what, line = _PASTED[odd[0]], head.count("\n", 0, odd.start()) + 1
+        raise InputError(
+            f"{path}, line {line}: it has {what}, and cannot be read as a log; save sacct's "
+            f"output straight to a file, with\n  {COMMAND}"
+        )
     if find(r"\A\d[^|\n]*\|"):
         raise InputError(
             f"{path}, line 1: this looks like sacct's output without its header, so its columns "

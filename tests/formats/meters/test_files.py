@@ -91,7 +91,13 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("text", EIGHTY_FIVE_IN_TWO)
 def test_every_joule_counts_once_however_the_file_was_saved(read, text):
-    for saved in (text, "\ufeff" + text.replace("\n", "\r\n"), f"Tuesday's run\n\n{text}\n\n"):
+    for saved in (
+        text,
+        "\ufeff" + text.replace("\n", "\r\n"),
+        f"Tuesday's run\n\n{text}\n\n",
+        text.replace(" ", "\xa0"),
+        text.replace("\n", "\x1b[0m\n\x1b[1;32m"),
+    ):
         reading = read(saved)
         assert (reading.joules, reading.seconds, reading.reason) == (85, 2, None)
 

@@ -1,5 +1,6 @@
 """Tells which meter wrote a file, and reads it."""
 
+import re
 from pathlib import Path
 
 from marea.formats.meters import nvidia, perf, perfctr, powermeter, slurm
@@ -11,11 +12,13 @@ from marea.model.units import MIB
 MAX_BYTES = 256 * MIB
 MAX_LINE = 100_000
 """Characters. A timeline of 1,000 threads has lines nearly this long."""
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
 
 
 def read_meter(path: Path) -> Reading:
     """Raises InputError if it is no meter's. A meter's failure is a reading without joules."""
-    text = read_text(path, str(path), MAX_BYTES)
+    # As it is when captured from a terminal, or pasted from a mail.
+    text = _COLOUR.sub("", read_text(path, str(path), MAX_BYTES)).replace("\xa0", " ")
     lines = text.split("\n")
     for at, line in enumerate(lines, 1):
         if len(line) > MAX_LINE:

@@ -31,6 +31,8 @@ _RUNTIME = re.compile(r"(?:runtime \(rdtsc\)|rdtsc runtime) \[s\]( stat)?")
 _TIMELINE_HEADER = re.compile(r'"?#\s*GID\W', re.IGNORECASE)
 _TIMELINE_ROW = re.compile(r"[0-9]{1,4}(?:([,;\t])(?: ?[0-9]{1,6}\1){2}|(?: [0-9]{1,6}){2} [0-9])")
 """With spaces between its cells, a row must look more like one, or it is the program's output."""
+_NOUGHTS = re.compile(r"\.0++(?![0-9eE])")
+"""A spreadsheet may write the counts as 2.0."""
 
 
 class _Region(Struct):
@@ -49,7 +51,7 @@ class Timeline:
         self._metrics: list[str] = []
 
     def feed(self, line: str, at: int) -> None:
-        line = line.replace('"', "")
+        line = _NOUGHTS.sub("", line.replace('"', ""))
         if _TIMELINE_HEADER.match(line):
             self._metrics = [name.strip().lower() for name in re.split("[|,;\t]", line)[4:]]
         elif self._metrics and (row := _TIMELINE_ROW.match(line)):
