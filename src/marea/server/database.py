@@ -20,7 +20,7 @@ from marea.server.seal import Seal, read_seal, seal_of, write_seal
 
 RESERVE_BYTES = 8 * MIB
 """Set aside for the write-ahead log, which is merged at half of this. So commits outlast space."""
-CHECKED_BYTES = 32 * MIB
+CHECKED_BYTES = 8 * MIB
 """A store up to this size is read whole at each start; damage to a larger one shows in use."""
 _MERGE_AT_PAGES = 1000
 _DISK_TROUBLES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
