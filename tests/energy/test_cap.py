@@ -4,6 +4,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from marea.energy.ledger import PowerLedger
 from marea.energy.power_profile import PowerProfile
 from marea.model.errors import InputError
 from marea.scheduling.events import Ended, Resizable, Resized, ResizeFailed
@@ -89,6 +90,18 @@ def test_a_job_moves_to_dearer_nodes_only_if_the_plan_has_their_power(cap, may):
     bench = cheap_and_dear(cap)
     job = bench.engine.jobs[bench.stepping((3, 4), 10_000)]
     assert bool(bench.engine.ledger.relocate(job, ["b1"])) == may
+
+
+def test_a_move_for_which_there_is_no_power_is_tried_ever_less_often(monkeypatch):
+    slow = nodes(1, 4, "a", idle_watts=0, busy_watts=40)
+    fast = nodes(1, 4, "b", idle_watts=0, busy_watts=160, speed=2)
+    tries, relocate = [], PowerLedger.relocate
+    monkeypatch.setattr(PowerLedger, "relocate", lambda *args: tries.append(1) or relocate(*args))
+    jobs = [(0, spec((3, 4), 2 * HOUR, malleable=True), HOUR)]
+    cluster = replace(site(1, cap=45), nodes=slow + fast)
+    result = simulate(cluster, jobs, "elastic", reschedule="opportunistic")
+    assert max(result.power.watts) == 40
+    assert 0 < len(tries) < 100
 
 
 def test_a_job_that_the_cap_keeps_small_is_told_so():

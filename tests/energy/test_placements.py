@@ -4,7 +4,7 @@ import pytest
 
 from marea.energy.messages import Profiled
 from marea.model.cluster import Cluster, Node
-from marea.model.energy import EnergySettings, Profile, Trial
+from marea.model.energy import EnergySettings, PowerCap, Profile, Trial
 from marea.scheduling.events import Drained, Narrowed
 from tests.energy.sites import PowerBench, simulate
 from tests.scheduling.bench import spec
@@ -63,6 +63,16 @@ def test_a_job_waits_for_the_frugal_kind_until_its_patience_ends():
     assert not bench.ranks(job)
     bench.advance(2)
     assert bench.where(job) == {"dear": 1}
+
+
+def test_a_job_whose_kind_has_cores_but_no_power_takes_any_once_its_patience_ends():
+    machines = node("dear", 0, 300, speed=4), node("cheap", 0, 100, cores=2)
+    bench = bench_of(*machines, power_cap=PowerCap(((0, 320),)))
+    bench.submit(1, 10_000, only_nodes=("cheap",))
+    job = bench.submit(1, 100)
+    assert "waits for nodes of the kind 'dear'" in bench.why(job)
+    bench.advance(100)
+    assert bench.where(job) == {"cheap": 1}
 
 
 def test_an_unknown_application_is_explored_and_then_its_profile_decides():

@@ -29,6 +29,14 @@ def test_an_unknown_application_is_taken_to_lie_between_the_known_ones():
     assert profiles.effect("new", "a", 2.0, 2.25) == pytest.approx((1.2, 0.4**0.5))
 
 
+def test_estimates_tell_what_a_frequency_does_to_time_but_not_to_power():
+    profiles = Profiles()
+    profiles.add("waits", "a", 2.25, run(100, 1000, "estimated"))
+    profiles.add("waits", "a", 2.0, run(110, 1100, "estimated"))
+    for name in ("waits", "new"):
+        assert profiles.effect(name, "a", 2.0, 2.25) == (pytest.approx(1.1), None)
+
+
 def test_runs_of_unlike_lengths_are_no_repeats():
     profiles = Profiles()
     for name, seconds in (("alike", 100), ("alike", 110), ("unlike", 100), ("unlike", 900)):

@@ -34,6 +34,9 @@ PAYBACK = 2
 NOTICEABLE = 1.1
 """A job's cores have changed speed once they differ by this ratio."""
 
+RETRY = 0.1
+"""A move that is blocked is tried again after this part of the time for which it has been."""
+
 
 class Verdict(Struct, frozen=True):
     move: Move | None
@@ -52,6 +55,8 @@ class Rescheduler(Rule):
         self._cluster, self._monitor, self._weather = cluster, monitor, weather
         self._mode, self._rebalance = cluster.scheduler.reschedule or "opportunistic", rebalance
         self._requests: set[JobId] = set()
+        self._blocked: dict[JobId, Seconds] = {}
+        """Since when each has had a move that cannot be made."""
         self._told: set[JobId] = set()
         """Those whose present load has had its decision to stay recorded."""
         self._speeds: dict[JobId, float] = {}
@@ -90,6 +95,7 @@ class Rescheduler(Rule):
     def leave(self, job: Job) -> None:
         self._requests.discard(job.id)
         self._told.discard(job.id)
+        self._blocked.pop(job.id, None)
         self._speeds.pop(job.id, None)
         self._weather.cores.pop(job.id, None)
 
@@ -118,11 +124,13 @@ class Rescheduler(Rule):
         if not (contract.step and (asked or hopeful)):
             return
         verdict = self._weigh(job, plan, plan.now)
+        since = self._blocked.pop(job.id, plan.now)
         if verdict.move:
             if not self._move(job, verdict.move, verdict.motive, plan):
-                self._monitor.news[job] = None  # another job's move is in the way
+                # Another job's move is in the way for a moment, or a power cap for hours.
+                self._monitor.news[job], self._blocked[job.id] = None, since
                 self._requests.add(job.id)
-                plan.wake_at(plan.now + 1)
+                plan.wake_at(plan.now + max(1, RETRY * (plan.now - since)))
         elif contract.violated:
             # The sensors may be a reading behind the monitor.
             if loaded or not self._weigh(job, plan, plan.now, hasty=True).move:

@@ -73,6 +73,6 @@ class Levels:
         if step < top and (seen := self._profiles.effect(application, node.kind_name, step, top)):
             idle, added = node.floor_watts(False), node.core_watts * node.cores
             time = max(time, seen.time)
-            if added:
+            if added and seen.power:
                 power = min(1.0, max(power, (seen.power * (idle + added) - idle) / added))
         return time, power

@@ -24,8 +24,9 @@ class Effect(NamedTuple):
     """Of a lower frequency, as ratios to the highest."""
 
     time: float
-    power: float
-    """Of all that the job is charged, its share of the node's idle power included."""
+    power: float | None
+    """Of all that the job is charged, its share of the node's idle power included. None without a
+    meter, since an estimate would only repeat the model and the job's use of its cores."""
 
 
 def application_of(spec: JobSpec) -> str | None:
@@ -91,9 +92,9 @@ class Profiles:
         key = (kind, gigahertz, top)
         if key not in self._defaults:
             every = [one for name in self._by_application if (one := self._own_effect(name, *key))]
-            # The middle of their range errs least at the worst, however many are alike.
-            middles = (math.sqrt(min(ratios) * max(ratios)) for ratios in zip(*every, strict=True))
-            self._defaults[key] = Effect(*middles) if every else None
+            time = _middle([one.time for one in every])
+            power = _middle([one.power for one in every if one.power])
+            self._defaults[key] = Effect(time, power) if time else None
         return self._defaults[key]
 
     def _own_effect(
@@ -103,4 +104,10 @@ class Profiles:
         if not (slow and fast and self.repeats_itself(application)):
             return None
         time = slow.core_seconds / fast.core_seconds
-        return Effect(time, slow.joules / fast.joules / time)
+        metered = all(one.trials[0].source != "estimated" for one in (slow, fast))
+        return Effect(time, slow.joules / fast.joules / time if metered else None)
+
+
+def _middle(ratios: list[float]) -> float | None:
+    """The middle of their range errs least at the worst, however many are alike."""
+    return math.sqrt(min(ratios) * max(ratios)) if ratios else None

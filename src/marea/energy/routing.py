@@ -89,6 +89,7 @@ class Router(Placement, Rule):
         self._serial = count()
         self._tried: set[tuple[str, Kind]] = set()
         self._leases = cluster.leasing is not None
+        self._capped = cluster.energy.power_cap is not None
         self._pack = Pack()
         self.reconsidered: list[Job] = []
         """Jobs to route again in the next pass, if they still wait."""
@@ -162,8 +163,8 @@ class Router(Placement, Rule):
     def route(self, job: Job, plan: Plan, hurry: bool = False) -> None:
         self.leave(job)
         plan.route(job, (), None)
-        # Nobody knows how soon Slurm will grant a lease of one kind, so a late job takes any.
-        options = [] if hurry and self._leases else self._options(job, plan.now)
+        # A kind's cores do not tell when there will be a lease or power, so a late job takes any.
+        options = [] if hurry and (self._leases or self._capped) else self._options(job, plan.now)
         ranked = soonest(options) if hurry else self.rank(job, options) if options else ()
         for option in ranked:
             if plan.route(job, option.kind.names, option.ranks if self.picks_size else None):
