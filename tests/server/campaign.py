@@ -222,7 +222,7 @@ class Campaign:
         pids, own = set(psutil.pids()), self.queue.env["STARTED_BY_TEST"]
         self._strangers &= pids
         for pid in pids - self._strangers:
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, ProcessLookupError):
                 process = psutil.Process(pid)
                 variables = process.environ()
                 if variables.get("STARTED_BY_TEST") != own:
