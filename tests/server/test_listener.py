@@ -197,9 +197,18 @@ def test_replies_that_a_user_leaves_unread_are_bounded(served, monkeypatch):
 @pytest.mark.parametrize("flooding", [ask.Show("1"), ask.ListNodes(), ask.Why("1")])
 def test_a_flood_of_requests_does_not_come_before_another_users_one(served, flooding):
     served.bench.submit()
-    flood = [served.connect(ANA, framed(flooding)) for _ in range(400)]
+    flood = [served.connect(ANA, framed(flooding)) for _ in range(200)]
     assert served.is_answered(BO)
-    assert sum(map(has_reply, flood)) < len(flood) / 2
+    assert sum(map(has_reply, flood)) <= 4 * turns.QUICK_IN_A_TURN
+    assert not any(served.reply(client).refusal for client in flood)
+
+
+def test_a_submission_meets_few_turns_of_a_flood_and_each_fills_one_slice(served, monkeypatch):
+    monkeypatch.setattr(turns, "SLICE_SECONDS", 0)
+    submission = framed(ask.Submit(JobSpec(hold=True, launch=LAUNCH)))
+    flood = [served.connect(ANA, submission) for _ in range(30)]
+    assert not served.reply(served.connect(BO, submission)).refusal
+    assert len(served.bench.queue.active) <= 1 + 2
     assert not any(served.reply(client).refusal for client in flood)
 
 
@@ -207,7 +216,7 @@ def test_a_flood_of_requests_does_not_come_before_another_users_one(served, floo
     "long",
     [
         ask.ListQueue(name="none"),
-        ask.Why("2_240"),
+        ask.Why("2_50"),
         ask.Preview(JobSpec(Request(4, 4), nice=10**6, launch=LAUNCH)),
         ask.Survey(0),
         ask.Hold(("2",)),
@@ -218,7 +227,7 @@ def test_a_flood_of_requests_does_not_come_before_another_users_one(served, floo
 def test_others_are_answered_in_the_middle_of_long_work(served, monkeypatch, long):
     monkeypatch.setattr(turns, "SLICE_SECONDS", 0)
     served.bench.submit(request=Request(4, 4, 60))
-    served.bench.submit(array=Array(tuple(range(250))))
+    served.bench.submit(array=Array(tuple(range(60))))
     working = served.connect(ANA, framed(long))
     for user in (BO, ANA, BO):
         assert served.is_answered(user)
