@@ -183,3 +183,8 @@ def test_a_table_that_pasting_has_spoilt_is_refused_for_that(old, new, cause):
 def test_a_timeline_whose_counts_have_got_a_point_reads_the_same():
     text = seeds.TIMELINE.replace("1,2,2,", "1.0,2.0,2.00,")
     assert marea("energy", "read", write("meter", text), "--json")["joules"] == 110.5
+
+
+@pytest.mark.parametrize("stray", ["a\rb\n", '"' + "a\n" * 200_000], ids=["return", "quote"])
+def test_a_stray_character_in_a_meters_table_is_named(stray):
+    assert "line 4" in read_meter(Path(write("meter", seeds.NVIDIA + stray))).reason

@@ -19,6 +19,7 @@ def read_meter(path: Path) -> Reading:
     """Raises InputError if it is no meter's. A meter's failure is a reading without joules."""
     # As it is when captured from a terminal, or pasted from a mail.
     text = _COLOUR.sub("", read_text(path, str(path), MAX_BYTES)).replace("\xa0", " ")
+    text = text.replace("\r", "\n")
     lines = text.split("\n")
     for at, line in enumerate(lines, 1):
         if len(line) > MAX_LINE:

@@ -16,7 +16,11 @@ _IDENTITIES = ("uuid", "index", "pci.bus_id", "serial")
 def parse(lines: list[str]) -> Reading:
     first = next(place for place, line in enumerate(lines) if SIGN.search(line))
     separator = next((one for one in ";\t" if one in lines[first]), ",")
-    table = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)
+    # Line by line, so that a stray quote does not swallow the rest.
+    table = (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        for line in lines[first:]
+    )
     header = [name.strip().lower() for name in next(table)]
     if "timestamp" not in header:
         raise UnknownEnergyError("it has watts but no times; add timestamp to --query-gpu")
