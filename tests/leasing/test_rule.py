@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from marea.leasing import notices
 from marea.model.errors import InputError
 from marea.model.job import Dependency
-from marea.model.leases import LeaseState, Rival, Sighting, Survey
+from marea.model.leases import UNCAPPED, LeaseState, Rival, Sighting, Survey
 from marea.model.units import GIB, HOUR, MINUTE
 from marea.scheduling import events
 from marea.scheduling.actions import Resize, Suspend
@@ -466,6 +466,19 @@ def test_a_job_that_will_be_done_in_time_is_left_on_its_lease():
     site.grant("n1", seconds=11 * MINUTE)
     site.wait(10 * MINUTE - 1)
     assert (job in site.held, len(site.asks), site.actions(Suspend)) == (True, 1, [])
+
+
+@pytest.mark.parametrize("limit", [10 * MINUTE, 10 * HOUR])
+def test_only_a_job_that_may_outlast_its_lease_is_said_to_move_on(limit):
+    site = Site()
+    job = site.submit(spec(1, limit, malleable=True))
+    site.grant("n1")
+    assert ("then it moves on" in site.why(job)) == (limit > HOUR)
+
+
+def test_no_cap_on_node_hours_is_named_where_there_is_none():
+    site = Site(max_node_hours=UNCAPPED)
+    assert "node-hours" not in site.why(site.submit(spec(1)))
 
 
 def test_a_server_that_stops_keeps_only_the_nodes_that_have_jobs():

@@ -36,9 +36,10 @@ def print_leases(leasing: LeasingStatus, ended_too: bool) -> None:
 
 def summary(leasing: LeasingStatus) -> str:
     held = sum(len(one.nodes) for one in leasing.leases if one.state is not LeaseState.ENDED)
+    cap = "" if leasing.max_node_hours is None else f" of {leasing.max_node_hours:,g}"
     return (
         f"{held:,} of at most {plural(leasing.max_nodes, 'node')} held, "
-        f"{leasing.node_hours:,.2f} of {leasing.max_node_hours:,g} node-hours spent"
+        f"{leasing.node_hours:,.2f}{cap} node-hours spent"
     )
 
 

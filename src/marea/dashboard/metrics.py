@@ -80,7 +80,8 @@ def _leases(leasing: LeasingStatus) -> Iterator[Metric]:
     counts = Counter(lease.state for lease in leasing.leases)
     live = {state.value: counts[state] for state in LeaseState if state is not LeaseState.ENDED}
     yield _gauges("leases", "Leases, by state.", "state", live)
-    spent, allowed = leasing.node_hours * HOUR, leasing.max_node_hours * HOUR
+    spent = leasing.node_hours * HOUR
+    allowed = leasing.max_node_hours and leasing.max_node_hours * HOUR
     yield _gauge("lease_spent_seconds", "Node time that leases have spent.", spent)
     yield _gauge("lease_limit_seconds", "Node time that leases may spend.", allowed)
 

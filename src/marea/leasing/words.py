@@ -8,6 +8,7 @@ from marea.leasing.holdings import nodes_of
 from marea.leasing.needs import can_go_on
 from marea.model.leases import Ask, Lease, LeaseState
 from marea.model.units import HOUR, Seconds, format_duration, plural
+from marea.scheduling.dispatch import Dispatch
 from marea.scheduling.job import Job
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ def explain(rule: "LeaseRule", job: Job, now: Seconds) -> Iterator[str]:
     if held:
         first = min(held, key=lambda lease: lease.expires or 0)
         ids = ", ".join(str(lease.id) for lease in held)
-        fate = ", and then it moves on" if can_go_on(job.spec) else ""
+        outlasts = Dispatch.limit_end(job, now) > (first.expires or now)
+        fate = ", and then it moves on" if outlasts and can_go_on(job.spec) else ""
         yield (
             f"It runs in Slurm's job{'s' * (len(held) > 1)} {ids}. Lease {first.id} ends in "
             f"{format_duration(max(0.0, (first.expires or now) - now))}{fate}."
@@ -45,7 +47,7 @@ def explain(rule: "LeaseRule", job: Job, now: Seconds) -> Iterator[str]:
             "No further lease is asked for, since too few node-hours are left; raise "
             "max_node_hours in the cluster file's [slurm], and run `marea server reload`."
         )
-    if held or awaited or obstacle:
+    if (held or awaited or obstacle) and terms.hours_cap is not None:
         hours = book.spent(now) / HOUR
         yield f"Leases have spent {hours:,.2f} of {terms.max_node_hours:,g} node-hours."
 

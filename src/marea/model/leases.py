@@ -9,6 +9,8 @@ from marea.model.units import Seconds
 TAG_PREFIX = "marea-"
 LOAN_SUFFIX = "-loan"
 """Ends the tag of a lease that is only for growth, so that no other marea makes way for it."""
+UNCAPPED = 1e12
+"""In node-hours: as good as no cap, and shown as none."""
 
 
 class Bounds(Struct, frozen=True):
@@ -40,6 +42,10 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     login_address: str | None = None
     bounds: dict[str, Bounds] = {}
     """By partition. These come from the site, not from the file."""
+
+    @property
+    def hours_cap(self) -> float | None:
+        return self.max_node_hours if self.max_node_hours < UNCAPPED else None
 
 
 class Ask(Struct, frozen=True, omit_defaults=True):

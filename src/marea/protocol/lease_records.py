@@ -30,7 +30,8 @@ class LeaseRecord(Struct, kw_only=True):
 
 class LeasingStatus(Struct, kw_only=True):
     max_nodes: int
-    max_node_hours: float
+    max_node_hours: float | None
+    """None inside an allocation."""
     node_hours: float
     may_shrink: bool
     polls: int

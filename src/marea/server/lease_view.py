@@ -20,7 +20,7 @@ def status(leasing: Leasing, now: Seconds) -> LeasingStatus:
     terms, book = leasing.rule.rules.terms, leasing.book
     return LeasingStatus(
         max_nodes=terms.max_nodes,
-        max_node_hours=terms.max_node_hours,
+        max_node_hours=terms.hours_cap,
         node_hours=book.spent(now) / HOUR,
         may_shrink=leasing.rule.may_shrink,
         polls=leasing.polls,

@@ -17,12 +17,10 @@ from marea.backends.slurm import commands, lessor
 from marea.formats.values import expand_hosts, fold_hosts
 from marea.model.cluster import Cluster, Node, Partition
 from marea.model.errors import InputError
-from marea.model.leases import Ask, Bounds, LeaseState, Sighting, Survey, Terms
+from marea.model.leases import UNCAPPED, Ask, Bounds, LeaseState, Sighting, Survey, Terms
 from marea.model.units import MIB, Seconds
 
 POLL_SECONDS = 5
-UNCAPPED = 1e12
-"""In node-hours: the allocation is paid for already."""
 
 
 def is_inside() -> bool:
@@ -47,7 +45,7 @@ def discover(settings: Cluster, remarks: list[str]) -> Cluster:
     given = settings.leasing or Terms()
     terms = Terms(
         max_nodes=len(names),
-        max_node_hours=UNCAPPED,
+        max_node_hours=UNCAPPED,  # The allocation is paid for already.
         poll_interval=POLL_SECONDS,
         give_back=False,
         network=given.network,

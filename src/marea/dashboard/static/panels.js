@@ -136,7 +136,7 @@ function showLeases(leasing) {
       cell("", text(lease.nodes || `${range(lease.min_nodes, lease.max_nodes)} asked for`)),
       cell("", lease.started ? when(lease.started) : when(lease.expected_start, "~")), cell("", when(lease.ended ?? lease.expires)),
       cell("number wide", lease.node_hours.toFixed(2)), cell("reason", text(lease.reason ?? "")))),
-    `${count(leasing.nodes)} of at most ${plural(leasing.max_nodes, "node")} held · ${leasing.node_hours.toFixed(2)} of ${leasing.max_node_hours.toLocaleString("en")} node-hours spent`,
+    `${count(leasing.nodes)} of at most ${plural(leasing.max_nodes, "node")} held · ${leasing.node_hours.toFixed(2)}${leasing.max_node_hours === null ? "" : ` of ${leasing.max_node_hours.toLocaleString("en")}`} node-hours spent`,
     "No lease is held. One is asked for when a job needs it.");
 }
 
