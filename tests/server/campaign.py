@@ -30,6 +30,8 @@ from tests.server.servers import Servers
 VICTIMS = {"server": 3, "server, in a submission": 2, "nursery": 2, "supervisor": 5}
 VICTIMS |= {"launcher": 1, "rank": 1.5, "script": 5}
 MOST_QUEUED = 12
+KILLS_A_TRUCE, TRUCE_SECONDS = 20, 45
+"""On a loaded machine no resize would outlast the kills, so they pause until one is made."""
 PROGRAM = str(Path(__file__).with_name("tide.py"))
 SCRIPT = """#!/bin/bash
 # In one read: the file changes between two, and `read` would lose its place.
@@ -55,6 +57,8 @@ class Campaign:
         self.kills = Counter()
         self._strangers = set()
         self._submitting, self._over = threading.Event(), threading.Event()
+        self._resized, self._resizes = threading.Event(), set()
+        self._truce, self._truces = queue.folder / "truce", 0
         queue.write("journal", "")
         queue.start(cores)
         stop_server(queue.home)
@@ -67,6 +71,8 @@ class Campaign:
         users.start()
         try:
             while self.kills.total() < kills and users.is_alive():
+                if self.kills.total() >= (self._truces + 0.5) * KILLS_A_TRUCE:
+                    self._await_resize()
                 time.sleep(chance.expovariate(1 / 0.2))
                 # Most kills meet a server that serves; the others one that is starting, or none.
                 if chance.random() < 0.7:
@@ -140,19 +146,34 @@ class Campaign:
         evidence.mishaps += [text for text in (complaints, queue.server_log()) if "Traceb" in text]
         return evidence
 
+    def _await_resize(self):
+        self._truces += 1
+        self._truce.touch()
+        self.await_server()
+        self._resized.clear()
+        self._resized.wait(TRUCE_SECONDS)
+        self._truce.unlink()
+
     def _use(self, chance):
         number = 0
         while not self._over.wait(chance.uniform(0.02, 0.2)):
             try:
                 jobs = self.client.ask(ListQueue(), list[JobRecord])
                 elastic = [job for job in jobs if job.request.kind is Kind.MALLEABLE]
+                if (
+                    new := {(job.id, len(job.resizes)) for job in elastic if job.resizes}
+                    - self._resizes
+                ):
+                    self._resizes |= new
+                    self._resized.set()
                 if elastic and chance.random() < 0.2:
                     ranks = chance.randint(1, elastic[0].request.max_ranks)
                     low = chance.choice([1, ranks])
                     self.client.ask(Narrow(elastic[0].label, low, ranks), JobRecord)
                 for job in jobs:
                     doomed = job.reason == "dependency never met"
-                    if doomed or chance.random() < (0.01 if job.started else 0.002):
+                    odds = 0 if self._truce.exists() else 0.01 if job.started else 0.002
+                    if doomed or chance.random() < odds:
                         self._cancel(job)
             except (ServerError, InputError):
                 continue

@@ -29,7 +29,7 @@ for step in state.steps(steps):
     state.u += 1
     say("beat" if comm.rank else "step", step)
     comm.barrier()
-    time.sleep(0.04)
+    time.sleep(0.2 if os.path.exists("truce") else 0.04)
 whole = comm.allreduce(state.u.sum()) == 12 * steps
 if comm.rank == 0:
     say("exit" if whole else "spoilt", code)
