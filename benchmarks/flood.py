@@ -15,23 +15,17 @@ import sys
 import time
 from contextlib import closing, contextmanager, suppress
 
-from msgspec import msgpack
-
 from benchmarks.figures import figure
 from marea.model.job import Array
 from marea.model.units import MIB
 from marea.protocol import requests as ask
 from marea.protocol.records import Status
 from tests.server.machine import Machine
+from tests.server.test_listener import framed
 
 WAITING = 10_000
 SECONDS = 4
 CLUSTER = 'nodes = [{ names = "node", cores = 1 }]'
-
-
-def framed(request):
-    body = msgpack.encode(request)
-    return ask.HEADER.pack(ask.VERSION, len(body)) + body
 
 
 def floods(alice):
