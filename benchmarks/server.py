@@ -116,7 +116,7 @@ class Server:
         return self.start()
 
     def occupy(self):
-        launch = Launch(str(self.folder), (), "#!/bin/sh\nsleep 1000\n", {"PATH": os.defpath})
+        launch = Launch(str(self.folder), (), "#!/bin/sh\nsleep 3600\n", {"PATH": os.defpath})
         for number in range(20):
             where = {
                 "min_nodes": 50,
@@ -308,6 +308,8 @@ def main():
         compare("the request, 1 client", empty, full, 1, requests, ROUNDS)
         compare(f"the whole command, {CLIENTS} clients", empty, full, CLIENTS, commands, 1)
         long_requests(full)
+        holder = full.client.ask(ask.Show(full.holders[0]), list[JobRecord])[0]
+        assert holder.ended is None, "the running jobs ended, so waiting ones may have started"
 
 
 if __name__ == "__main__":
