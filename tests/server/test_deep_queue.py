@@ -69,6 +69,25 @@ def test_show_in_a_deep_queue_makes_no_forecast_and_uses_the_one_in_store(deep, 
     assert first.expected_start == pytest.approx(deep.show(1).started + 600)
 
 
+def test_a_listing_that_comes_just_as_a_forecast_is_finished_starts_the_next(deep, monkeypatch):
+    ahead, renewals = deep.queue.forecasts, itertools.count()
+    renew = ahead._renew
+
+    def without_spinning():
+        assert next(renewals) < 10
+        return renew()
+
+    async def list_on_its_heels(live):
+        making = renew()
+        while not making.done():
+            await asyncio.sleep(0)
+        ahead.changes += 1
+        return await ahead.fresh()
+
+    monkeypatch.setattr(ahead, "_renew", without_spinning)
+    assert list(deep.do(list_on_its_heels)) == [2, 3, 4, 5, 6]
+
+
 @pytest.mark.slow
 def test_the_forecast_in_store_is_renewed_unasked_and_a_listing_never_waits_for_that(deep):
     job = deep.submit(request=Request(4, 4, 60)).id

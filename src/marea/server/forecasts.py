@@ -100,14 +100,16 @@ class Forecasts:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if self._task is None:
+        # Awaiting one that is done gives no turn to its callback, or to anyone else.
+        if self._task is None or self._task.done():
             # It serves everyone, so it takes nobody's turns and ends with nobody's connection.
             self._task = asyncio.create_task(self._make_aside(), context=Context())
             self._task.add_done_callback(self._renewed)
         return self._task
 
     def _renewed(self, task: asyncio.Task[None]) -> None:
-        self._task = None
+        if task is self._task:
+            self._task = None
         if task.cancelled():
             return
         if error := task.exception():
