@@ -23,6 +23,7 @@ from marea.protocol import runtime
         (ask.Submit(JobSpec(array=Array((3, -1, 4)))), "indices is -1"),
         (Request(4, 2), "min_ranks is above"),
         (Request(2, 2, min_nodes=3), "min_nodes is above"),
+        (Request(licenses=(("a", 1), ("a", 1))), "licence is named twice"),
         (Launch("relative"), "absolute"),
         (Launch("/", environment={"A=B": ""}), "variable"),
         (Launch("/", environment={"A": "\0"}), "environment holds a null"),

@@ -18,7 +18,7 @@ from marea.formats.meters import files as meter_files
 from marea.formats.slurm_conf import syntax
 from marea.model import sizes
 from marea.model.errors import InputError
-from marea.model.job import Array, Dependency, JobSpec, JobState, Launch
+from marea.model.job import Array, Dependency, JobSpec, JobState, Launch, Request
 from marea.model.units import DAY, GIB, MIB
 from marea.protocol import requests as ask
 from marea.server import admission, allowance, control, job, limits, listener, roster
@@ -79,6 +79,10 @@ def launching(**fields):
     return ask.Submit(replace(SPEC, launch=replace(SPEC.launch, **fields)))
 
 
+def requesting(**fields):
+    return ask.Preview(replace(SPEC, request=Request(**fields)))
+
+
 def depending(*terms, **fields):
     return ask.Preview(replace(SPEC, dependencies=terms, **fields))
 
@@ -94,6 +98,12 @@ def depending(*terms, **fields):
         (lambda n: ask.Submit(replace(SPEC, array=Array((0,) * n))), 100_000, "100,001 tasks"),
         (lambda n: depending(Dependency("after", (1,) * n)), 20_000, "20,001 jobs.*array"),
         (lambda n: depending(*[Dependency("after")] * n, any_dependency=True), 100, "101 altern"),
+        (lambda n: requesting(partitions=("a",) * n), 512, "--partition has 1,025"),
+        (lambda n: requesting(features=(("a",),) * n), 512, "--constraint has 1,025"),
+        (lambda n: requesting(features=((),) * n), 1025, "--constraint has 1,025"),
+        (lambda n: requesting(sizes="1" * n), 1024, "--sizes has 1,025"),
+        (lambda n: ask.Submit(replace(SPEC, program="x" * n)), 1024, "program has 1,025"),
+        (lambda n: ask.Update(("1",), partitions=("a",) * n), 512, "--partition has 1,025"),
         (lambda n: ask.Update(("1",), comment="x" * n), 1024, "comment has 1,025"),
         (lambda n: ask.Drain(("cn1",), reason="x" * n), 1024, "reason has 1,025"),
         (lambda n: ask.Cancel(("1",) * n), 500_000, "500,001 jobs"),
@@ -139,9 +149,9 @@ def test_arrays_in_a_dependency_count_by_their_tasks(bench, monkeypatch):  # noq
     for _ in range(2):
         bench.submit(array=Array((0, 1, 2)), hold=True)
     for kind in ("afterok", "aftercorr"):
-        with pytest.raises(InputError, match="wait for 6 jobs, and the limit is 5"):
+        with pytest.raises(InputError, match="at least 6 jobs, and the limit is 5"):
             bench.submit((kind, 1, 4), array=Array((0,)))
-    with pytest.raises(InputError, match="wait for 6 jobs"):
+    with pytest.raises(InputError, match="at least 6 jobs"):
         bench.submit(("afterok", 1), ("afterany", 4))
 
 
@@ -153,3 +163,28 @@ def test_a_long_dependency_is_shown_cut_short_and_kept_whole(bench):  # noqa: F8
     assert (len(bench.show(3).dependency), bench.show(3).state) == (1025, JobState.PENDING)
     bench.end(2)
     assert bench.running() == ["3"]
+
+
+@pytest.mark.parametrize("kind", ["afterok", "aftercorr"])
+def test_an_array_that_is_named_again_and_again_is_looked_up_a_few_times(bench, kind):  # noqa: F811
+    bench.submit(array=Array((0, 1)), hold=True)
+    queries = []
+    execute = bench.queue.store.file.execute
+    bench.queue.store.file.execute = lambda *query: queries.append(query) or execute(*query)
+    bench.submit((kind, *[1] * 200), *[(kind, 1)] * 200, *[(kind,)] * 200, array=Array((0, 1)))
+    assert len(queries) < 20
+    assert bench.show("3_1").reason == "dependency"
+
+
+def test_a_dependency_is_refused_as_soon_as_it_has_passed_the_limit(bench, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(admission, "MAX_AWAITED", 3)
+    bench.submit(array=Array((0, 1)), hold=True)
+    alternatives = ("aftercorr", 1), ("afterok", 1, 999)
+    with pytest.raises(InputError, match="at least 4 jobs"):
+        bench.submit(*alternatives, any_dependency=True, array=Array((0,)))
+
+
+def test_a_node_that_is_named_again_and_again_is_remembered_once(bench):  # noqa: F811
+    node = bench.queue.site.cluster.nodes[0].name
+    bench.submit(request=Request(only_nodes=(node,) * 100))
+    assert bench.show(1).request.only_nodes == (node,)

@@ -12,7 +12,7 @@ from marea.model.cluster import Cluster, Partition, UserLimits
 from marea.model.errors import InputError
 from marea.model.job import Array, Dependency, JobSpec, JobState, Kind, Launch, Mechanism, Request
 from marea.protocol.home import Home
-from marea.protocol.requests import ListHistory, ListQueue, Narrow, Settings, Submit, Update
+from marea.protocol.requests import Cancel, ListHistory, ListQueue, Narrow, Settings, Submit, Update
 from marea.server import admission, control, verdict, views
 from marea.server.api import Api
 from marea.server.caller import Caller
@@ -115,6 +115,16 @@ def test_an_array_over_the_limit_leaves_nothing_behind(bench):
         bench.submit(array=Array((0, 1, 2, 3)))
     assert bench.submit(array=Array((0, 1, 2))).id == 1
     assert len(bench.running()) == 3
+
+
+def test_requeuing_ended_jobs_is_no_way_past_a_users_limit(bench):
+    bench.boot(limits=UserLimits(queued_jobs=2))
+    for _ in range(3):
+        bench.end(bench.submit().id)
+    outcome = bench.do(control.requeue, ["1", "2", "3"])
+    assert (outcome.changed, bench.show(3).state) == ([1, 2], JobState.COMPLETED)
+    assert "ana may have 2 jobs in the queue" in outcome.refusals[0]
+    assert bench.do(control.requeue, ["1"]).changed == [1]
 
 
 def test_a_dependency_on_an_array_waits_for_all_its_tasks_across_a_restart(bench):
@@ -238,6 +248,20 @@ def test_a_write_that_fails_within_a_request_ends_the_server_too(bench):
             Api(bench.queue, bench.backend, Home(bench.path.parent)).answer(Submit(spec), ANA)
         )
     assert bench.queue.broken.done()
+
+
+def test_a_server_that_is_ending_acknowledges_no_change_since_it_stores_none(bench):
+    bench.submit(hold=True)
+
+    async def cancel_too_late():
+        api = Api(bench.queue, bench.backend, Home(bench.path.parent))
+        bench.queue.fail(OSError("the end"))
+        answer = asyncio.create_task(api.answer(Cancel(("1",)), ANA))
+        for _ in range(100):
+            await asyncio.sleep(0)
+        return answer.cancel()
+
+    assert bench.runner.run(cancel_too_late())
 
 
 def test_a_waiting_job_shows_its_partitions_default_limit_and_can_add_to_it(bench):

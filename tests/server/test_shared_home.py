@@ -71,3 +71,16 @@ def test_a_shared_queue_is_restored_on_a_new_machine_by_root_from_roots_file(mac
     alice.marea("release", job)
     assert alice.wait(job)["state"] == "completed"
     assert alice.output(job) == "alice\n"
+
+
+def test_no_way_to_roots_files_leads_through_a_place_of_a_users(machine):
+    root, bob = machine.root, machine.bob
+    root.write("cluster.toml", CLUSTER)
+    bob.run("ln", "-s", "/srv/cluster.toml", "hop")
+    root.run("ln", "-s", "../home/bob/hop", "linked.toml")
+    start = "server", "start", "--shared", "--backend", "local"
+    said = root.marea(*start, "--cluster", "linked.toml", expect=2)
+    assert "someone other than root can change /home/bob" in said
+    root.run("mkdir", "--mode=1777", "tmp")
+    said = root.marea(*start, PYTHONPATH="/srv/tmp/not/yet", expect=2)
+    assert "cannot import from /srv/tmp, since someone other than root" in said

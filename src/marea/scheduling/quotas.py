@@ -24,15 +24,18 @@ class Quotas:
 
     def accept(self, job: Job, known: bool) -> None:
         """Count the job in; or refuse one that its user may never run, or a new one too many."""
-        user = job.cohort.user
+        if not known:
+            self.check_room(job.cohort.user)
+        self.check_size(job)
+        self._queued[job.cohort.user] += 1
+
+    def check_room(self, user: str) -> None:
         most = self._special.get(user, self._default).queued_jobs
-        if most is not None and self._queued[user] >= most and not known:
+        if most is not None and self._queued[user] >= most:
             raise InputError(
                 f"{user} may have {plural(most, 'job')} in the queue; "
                 "wait for some to end, or cancel them"
             )
-        self.check_size(job)
-        self._queued[user] += 1
 
     def check_size(self, job: Job) -> None:
         limits = self._special.get(job.cohort.user, self._default)

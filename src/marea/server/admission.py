@@ -1,7 +1,7 @@
 """Taking a submission in: one job for each index of an array, with dependencies made plain."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeVar
 
 from msgspec import structs
 
@@ -17,6 +17,8 @@ from marea.server.queue import Queue
 from marea.server.roster import weigh
 from marea.server.turns import in_slices
 
+T = TypeVar("T")
+
 MAX_AWAITED = 200_000
 """Jobs that one job waits for, where each task of an array counts."""
 
@@ -24,6 +26,11 @@ MAX_DEPENDENCY_PAIRS = 2_000_000
 """Under `aftercorr`, where each task has dependencies of its own: the sum of their counts."""
 
 _FEW_TASKS = 100
+
+_PLAIN: dict[str, Literal["afterok", "afterany"]] = {
+    "aftercorr": "afterok",
+    "singleton": "afterany",
+}
 
 
 def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
@@ -74,35 +81,49 @@ def ended_dependencies(queue: Queue, jobs: Sequence[Job]) -> dict[JobId, JobStat
 def _resolved(queue: Queue, asked: JobSpec, caller: str) -> JobSpec:
     """The spec as the server keeps it, with the terms that are the same for every task."""
     user, array = asked.user or caller, asked.array
-    array = array and structs.replace(array, indices=tuple(dict.fromkeys(array.indices)))
-    terms: dict[object, tuple[Dependency, list[JobId]]] = {}
-    spans: list[Sequence[JobId]]
-    for place, term in enumerate(dict.fromkeys(asked.dependencies)):
-        plain = Dependency("afterok" if term.kind == "aftercorr" else term.kind)
+    array = array and structs.replace(array, indices=_distinct(array.indices))
+    dependencies, count = [], 0
+    for term in _terms(asked):
+        spans: Iterable[Sequence[JobId]] = (_awaited(queue, named) for named in term.jobs)
         if term.kind == "singleton":
             own = queue.roster.by_user[user].values()
-            namesakes = [job.id for job in own if job.spec.name == asked.name]
-            plain, spans = Dependency("afterany"), [namesakes]
+            spans = [[job.id for job in own if job.spec.name == asked.name]]
             array = array and structs.replace(array, throttle=1)
-        elif term.kind != "aftercorr" or not array:
-            spans = [_awaited(queue, named) for named in term.jobs]
-        else:
-            continue
-        _check_awaited(sum(map(len, [*spans, *(ids for _, ids in terms.values())])))
-        # Terms of a kind that must all be met are as good as one, and far cheaper to watch.
-        ids = terms.setdefault(place if asked.any_dependency else plain, (plain, []))[1]
-        ids += chain.from_iterable(spans)
-    dependencies = tuple(Dependency(plain.kind, tuple(ids)) for plain, ids in terms.values())
+        ids: list[JobId] = []
+        for span in spans:  # One by one, since each may be a large array to look up.
+            _check_awaited(count := count + len(span))
+            ids += span
+        if term.kind != "aftercorr" or not array:
+            dependencies.append(Dependency(_PLAIN.get(term.kind, term.kind), tuple(ids)))
+    request = structs.replace(
+        asked.request,
+        only_nodes=_distinct(asked.request.only_nodes),
+        excluded_nodes=_distinct(asked.request.excluded_nodes),
+    )
     launch = asked.launch and structs.replace(
         asked.launch, environment={}, script=asked.launch.script and ""
     )
-    return structs.replace(asked, user=user, array=array, dependencies=dependencies, launch=launch)
+    fields = {"request": request, "array": array, "dependencies": tuple(dependencies)}
+    return structs.replace(asked, user=user, launch=launch, **fields)
+
+
+def _terms(asked: JobSpec) -> list[Dependency]:
+    """Terms of a kind that must all be met are as good as one, and far cheaper to watch."""
+    merged: dict[object, tuple[Dependency, list[JobId]]] = {}
+    for term in asked.dependencies:
+        key = term if asked.any_dependency and term.kind != "singleton" else term.kind
+        merged.setdefault(key, (term, []))[1].extend(term.jobs)
+    return [Dependency(term.kind, _distinct(named)) for term, named in merged.values()]
+
+
+def _distinct(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))
 
 
 def _check_awaited(count: int) -> None:
     if count > MAX_AWAITED:
         raise InputError(
-            f"--dependency: the job would wait for {count:,} jobs, and the limit is "
+            f"--dependency: the job would wait for at least {count:,} jobs, and the limit is "
             f"{MAX_AWAITED:,}; let jobs in between each wait for some of them"
         )
 
@@ -124,7 +145,7 @@ def _expand(queue: Queue, asked: JobSpec, spec: JobSpec) -> list[Job]:
         Job(first + place, 0, 0, now, spec, array, index, written)
         for place, index in enumerate(indices)
     ]
-    for term in asked.dependencies:
+    for term in _terms(asked):
         if term.kind == "aftercorr" and spec.array:
             _pair_tasks(queue, jobs, term)
     return jobs
@@ -133,7 +154,6 @@ def _expand(queue: Queue, asked: JobSpec, spec: JobSpec) -> list[Job]:
 def _pair_tasks(queue: Queue, jobs: list[Job], term: Dependency) -> None:
     """A task without a counterpart waits for the whole of the other job."""
     wholes = [_awaited(queue, named) for named in term.jobs]
-    _check_awaited(sum(map(len, wholes)))
     others = list(zip(map(queue.store.tasks, term.jobs), wholes, strict=True))
     shared, pairs = sum(len(each.jobs) for each in jobs[0].spec.dependencies), 0
     shared += sum(len(each.jobs) for each in jobs[0].own_dependencies)

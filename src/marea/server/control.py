@@ -77,6 +77,7 @@ async def requeue(queue: Queue, names: Iterable[str]) -> Outcome:
             queue.after_commit(partial(queue.backend.cancel, job.id))
         else:
             queue.roster.check_room(job.spec.user, 1, job.weight)
+            queue.engine.quotas.check_room(job.spec.user)
             queue_again(queue, job)
 
     return await _for_each(queue, names, change)

@@ -29,6 +29,8 @@ _POINTER_BYTES = 8
 def check_request(request: ask.Request) -> None:
     if isinstance(request, ask.Submit | ask.Preview):
         _check_spec(request.spec)
+    elif isinstance(request, ask.Update):
+        _check_flag("--partition", ",".join(request.partitions or ()))
     # By the fields' names, so that a new kind of request is covered too.
     named = len(getattr(request, "jobs", ()))
     _count("the request names {} jobs", named, MAX_ACTIVE_JOBS, "name whole arrays, or fewer jobs")
@@ -36,7 +38,12 @@ def check_request(request: ask.Request) -> None:
 
 
 def _check_spec(spec: JobSpec) -> None:
-    _check_texts(spec, ("name", "comment", "account", "user"))
+    _check_texts(spec, ("name", "comment", "account", "user", "program"))
+    # The engine works through these in one piece, and remembers them, even for a preview.
+    _check_flag("--partition", ",".join(spec.request.partitions))
+    _check_flag("--constraint", "&".join(map("|".join, spec.request.features)))
+    _check_flag("--sizes", spec.request.sizes or "")
+    _check_flag("--gpus", spec.request.gpu_type or "")
     tasks = len(spec.array.indices) if spec.array else 0
     _count("the array has {} tasks", tasks, MAX_ARRAY_JOBS, "submit it as several")
     awaited = sum(len(term.jobs) or 1 for term in spec.dependencies)
@@ -59,6 +66,10 @@ def _check_texts(holder: object, fields: Iterable[str]) -> None:
     for field in fields:
         if isinstance(text := getattr(holder, field, None), str):
             _count(f"the {field} has {{}} characters", len(text), MAX_NAME_CHARACTERS, "shorten it")
+
+
+def _check_flag(flag: str, value: str) -> None:
+    _count(f"{flag} has {{}} characters", len(value), MAX_NAME_CHARACTERS, "shorten it")
 
 
 def _exec_size(words: Iterable[str]) -> int:

@@ -215,6 +215,8 @@ class Queue:
     def fail(self, error: BaseException) -> None:
         log.critical("ending, since memory and the store may now differ", exc_info=error)
         self._open = False
+        # A pass that never comes, so that no reply takes its change for stored.
+        self._pass = asyncio.Event()
         if not self.broken.done():
             self.broken.set_result(error)
 

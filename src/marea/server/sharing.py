@@ -23,8 +23,10 @@ def prepare(home: Home) -> None:
     for code in (sys.executable, sys.prefix, sys.base_prefix, marea.__file__):
         _check_roots(Path(code), "run marea from")
         _check_open(Path(code), "install marea and its Python where all users can read them")
-    for folder in sys.path:
-        _check_roots(Path(folder).absolute(), "import from")
+    for folder in (Path(entry).absolute() for entry in sys.path):
+        _check_roots(folder, "import from")
+        # One that is missing may be made later, by whoever can write where it would be.
+        _check_roots(next(filter(os.path.exists, (folder, *folder.parents))), "import from")
     _check_roots(home.folder, "keep its queue in")
     _check_open(home.folder.parent, "set MAREA_HOME to a folder that they can reach")
     os.umask(0o022)
@@ -69,10 +71,11 @@ def choose_site(shared: bool, change: Reload | None, last: Site | None) -> Site:
 
 
 def _check_roots(path: Path, use: str) -> None:
+    end = Path(os.path.realpath(path))
     for part, found in _way_to(path):
         writers = stat.S_IWOTH | (stat.S_IWGRP if found.st_gid else 0)
         # In a folder such as /tmp, nobody can replace what is root's.
-        guarded = stat.S_ISLNK(found.st_mode) or (found.st_mode & stat.S_ISVTX and part != path)
+        guarded = stat.S_ISLNK(found.st_mode) or (found.st_mode & stat.S_ISVTX and part != end)
         if found.st_uid != 0 or (found.st_mode & writers and not guarded):
             raise InputError(
                 f"a shared server cannot {use} {path}, since someone other than root can change "
@@ -87,7 +90,14 @@ def _check_open(path: Path, cure: str) -> None:
 
 
 def _way_to(path: Path) -> list[tuple[Path, os.stat_result]]:
-    """All that exists of it, as it is written and as its links lead."""
-    real = Path(os.path.realpath(path))
-    parts = dict.fromkeys((path, *path.parents, real, *real.parents))
-    return [(part, part.lstat()) for part in parts if os.path.lexists(part)]
+    """All that exists of it, as it is written and wherever each of its links leads in turn."""
+    way: dict[Path, os.stat_result] = {}
+    ahead = [path]
+    for leg in ahead:
+        for written in (leg, *leg.parents):
+            part = Path(os.path.normpath(Path(os.path.realpath(written.parent), written.name)))
+            if part not in way and os.path.lexists(part):
+                way[part] = part.lstat()
+                if part.is_symlink():
+                    ahead.append(part.parent / part.readlink())
+    return list(way.items())
