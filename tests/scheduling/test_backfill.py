@@ -4,6 +4,7 @@ import pytest
 
 from marea.model.cluster import Cluster, Partition
 from marea.model.errors import InputError
+from marea.model.job import JobState
 from marea.model.units import GIB, HOUR
 from marea.scheduling import events
 from tests.scheduling.bench import Bench, machine, nodes, spec
@@ -173,3 +174,16 @@ def test_a_flood_in_one_partition_leaves_the_first_job_of_another_protected():
     bench.submit(1, 100, partitions=("b",)), bench.submit(2, 100, partitions=("b",))
     assert bench.submit(1, 200, partitions=("b",)) not in bench.starts
     assert bench.submit(1, 100, partitions=("b",)) in bench.starts
+
+
+@either_ledger
+def test_conservative_starts_like_jobs_after_why_has_looked_at_the_line(cluster):
+    bench = Bench(cluster, "conservative", resizing="gain")
+    bench.submit(2, HOUR)
+    borrower, wide = bench.stepping((1, 6), HOUR), bench.submit(6, HOUR)
+    assert "not made larger" in bench.why(borrower)
+    for job in (borrower, wide):
+        bench.tell(events.Ended(job, JobState.CANCELLED))
+    twins = [bench.queue(spec(1, HOUR)) for _ in range(2)]
+    bench.run_pass()
+    assert {*twins} <= {*bench.starts}

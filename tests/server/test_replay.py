@@ -10,7 +10,7 @@ from marea.model.cluster import Cluster, Node, Partition
 from marea.model.job import Dependency, JobSpec, JobState, Kind, Request
 from marea.model.units import HOUR
 from marea.scheduling.actions import Resize, Start
-from marea.scheduling.events import Ended, Submitted
+from marea.scheduling.events import Ended, Narrowed, Submitted
 from marea.server.job import Job, Run
 from marea.server.replay import rebuild_engine
 from marea.server.store import Store
@@ -69,3 +69,15 @@ def test_a_running_job_that_the_cluster_would_now_refuse_still_gives_up_its_loan
     engine.handle(Submitted(2, JobSpec(Request(2, 2, HOUR))), 10.0)
     actions = [action for action in engine.schedule(10.0) if isinstance(action, Resize | Start)]
     assert [(type(action), action.job, action.ranks) for action in actions] == [(Resize, 1, 2)]
+
+
+def test_a_job_on_a_node_that_is_no_longer_listed_shrinks_only_once_there_is_room(rebuild):
+    running = job(1, JobSpec(Request(2, 4, HOUR, Kind.MALLEABLE)), ranks=4)
+    running.run.resizable = True
+    rivals = [job(number, JobSpec(Request(4, 4, HOUR))) for number in (2, 3)]
+    engine = rebuild(Cluster((Node("a", 4), Node("b", 4))), [running, *rivals], 10.0)
+    assert [type(action) for action in engine.schedule(10.0)] == [Start, Start]
+    engine.handle(Narrowed(1, 2, 2), 11.0)
+    assert engine.schedule(11.0) == []
+    engine.handle(Ended(2, JobState.COMPLETED), 12.0)
+    assert [(action.job, action.ranks) for action in engine.schedule(12.0)] == [(1, 2)]

@@ -371,10 +371,13 @@ class Loans:
         assert motive
         if job in self.promised and not self._ledger.is_vacant(job):
             return
+        spot = self._ledger.reshape(job, ranks)
+        if spot.ranks != ranks and spot.ranks not in job.sizes:
+            return  # it is on nodes that the cluster no longer has, and the others lack room
         if ranks < job.ranks:
             self._shrinking.add(job)
         job.elastic.target, job.elastic.motive = ranks, motive
-        self._dispatch.resize(job, self._ledger.reshape(job, ranks), motive)
+        self._dispatch.resize(job, spot, motive)
         self.watch(job, now)
 
     def _end_resize(self, job: Job) -> None:

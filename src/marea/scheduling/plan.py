@@ -56,7 +56,6 @@ class Plan:
         self.route: Callable[[Job, tuple[str, ...], int | None], bool]
         """Have a job in the queue wait for these nodes alone, or for any if none is named, and
         for this size at most. False, and nothing changes, if it could not run there."""
-        self._line: list[Job] = []
         self._key: Callable[[Job], Any] | None = None
         self._floors, self._stale = loans.floors, False
         self._timeline: Timeline | None = None
@@ -81,6 +80,7 @@ class Plan:
         """How many jobs were in the queue as the pass began."""
         self._kept_booked = False
         self._timeline = self._factors = self._hopes = None
+        self._line: list[Job] = []
         self._protected: list[Job] = []
         self._reserved = 0
 
