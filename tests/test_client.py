@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -105,12 +106,31 @@ def test_the_server_s_refusal_and_the_reader_s_warning_reach_the_caller(served):
         client.submit("true", ntasks=3)
     with pytest.warns(UserWarning, match="mail-type is ignored"):
         client.submit("true", mail_type="END", hold=True)
+    with pytest.warns(UserWarning, match="'>' as an argument"):
+        client.submit("echo '|' 'a < b' > out", hold=True)
+
+
+@pytest.mark.slow
+def test_jobs_are_named_by_lists_and_records_too_and_an_empty_list_names_none(served):
+    array = client.submit("true", array="0-1", hold=True)
+    other = client.submit("true", hold=True)
+    task = client.show(f"{array}_0")
+    assert client.show(task).array_index == 0
+    assert client.wait([]) == client.cancel([]) == list(client.watch([])) == []
+    assert client.cancel(task) == [array]
+    assert client.cancel(client.queue()) == [array + 1, other]
+    assert len(client.wait([array, other])) == 3
 
 
 @pytest.mark.parametrize(
     ("command", "options", "error", "words"),
     [
         ("true", {"ntask": 2}, TypeError, "did you mean ntasks"),
+        ("true", {"n": 2}, TypeError, "did you mean ntasks"),
+        ("true", {"env": {}}, TypeError, "did you mean export"),
+        ("true", {"xyzzy": 1}, TypeError, "submit --help"),
+        ((), {"script": "#!/bin/sh\ntrue"}, client.InputError, "as wrap"),
+        (Path("no such"), {}, client.InputError, "'no such' is not found"),
         ("true", {"hold": "no"}, TypeError, "True or False"),
         ("true", {"ntasks": True}, TypeError, "a value"),
         ("true", {"ntasks": (1, 4)}, TypeError, "as on the command line"),

@@ -12,16 +12,17 @@ import os
 import shlex
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from difflib import get_close_matches
 from numbers import Real
 from pathlib import Path
 
 from marea.formats.here import check_launch, spec_of
 from marea.formats.options import OPTIONS
 from marea.formats.other_options import OTHER_OPTIONS
-from marea.model.errors import InputError, suggest
+from marea.model.errors import InputError
 from marea.protocol.client import Client, NoServer, ServerError, ServerGone
 from marea.protocol.home import Home
 from marea.protocol.records import JobRecord, Outcome, Receipt
@@ -41,14 +42,27 @@ __all__ = [
 
 _Word = str | int | float | os.PathLike[str]
 _Value = _Word | timedelta | datetime | None
+_Job = int | str | JobRecord
+_Jobs = _Job | Iterable[_Job]
 
 _FOR_EVER = 1e9
 """Seconds; a socket takes no infinite timeout."""
 _OPTIONS = {option.long.replace("-", "_"): option for option in (*OTHER_OPTIONS, *OPTIONS)}
+_HABITS = {
+    **{option.short: name for name, option in _OPTIONS.items() if option.short},
+    "env": "export",
+    "cwd": "chdir",
+    "shell": "wrap",
+    "stdout": "output",
+    "stderr": "error",
+    "wait": "client.wait(job)",
+}
+"""From the command line and from `subprocess`."""
+_SHELL_OPERATORS = frozenset(("<", ">", ">>", "2>", "2>&1", "&>", "|", "&", "&&", "||", ";"))
 
 
 def submit(
-    command: str | Sequence[_Word] = (),
+    command: str | os.PathLike[str] | Sequence[_Word] = (),
     *,
     script: str | os.PathLike[str] | None = None,
     **options: _Value,
@@ -58,11 +72,10 @@ def submit(
     `options` are those of `marea submit`, with underscores for dashes.
     """
     flags = {name: _flag(name, value) for name, value in options.items()}
-    try:
-        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
-    except ValueError as error:
-        raise InputError(f"cannot split the command into words: {error}; give a list") from None
+    if isinstance(script, str) and "\n" in script:
+        raise InputError("script takes a file's name; give the text of one as wrap")
     remarks: list[str] = []
+    words = _words(command, remarks.append)
     spec = spec_of(flags, words, None if script is None else Path(script), remarks.append)
     check_launch(spec, remarks.append)
     # Before it is sent: where warnings are errors, no job may be left that nobody has the id of.
@@ -79,9 +92,9 @@ def submit(
     return receipt.id
 
 
-def show(job: int | str) -> JobRecord:
+def show(job: _Job) -> JobRecord:
     """One job, or one task of an array, as in `"12_3"`."""
-    records = _connect().ask(Show(str(job)), list[JobRecord])
+    records = _connect().ask(Show(_name(job)), list[JobRecord])
     if len(records) > 1:
         raise InputError(f"job {job} is an array; name a task, such as '{records[0].label}'")
     return records[0]
@@ -92,12 +105,12 @@ def queue() -> list[JobRecord]:
     return _connect().ask(ListQueue(), list[JobRecord]) if Home.default().used else []
 
 
-def watch(*jobs: int | str, every: float = 0.5) -> Iterator[JobRecord]:
+def watch(*jobs: _Jobs, every: float = 0.5) -> Iterator[JobRecord]:
     """Each job as it is now, and again when its state, reason, size or nodes change, until it ends.
 
     Looks `every` so many seconds; what came and went in between is in the next record's lists.
     """
-    names, seen = list(dict.fromkeys(map(str, jobs))), dict[int, object]()
+    names, seen = list(dict.fromkeys(_names(jobs))), dict[int, object]()
     server = _connect() if names else None
     while server and names:
         for name in list(names):
@@ -117,9 +130,9 @@ def watch(*jobs: int | str, every: float = 0.5) -> Iterator[JobRecord]:
             time.sleep(every)
 
 
-def wait(*jobs: int | str, timeout: float | None = None) -> list[JobRecord]:
+def wait(*jobs: _Jobs, timeout: float | None = None) -> list[JobRecord]:
     """The jobs, once all have ended, in whatever state. After `timeout` seconds, `TimeoutError`."""
-    names = tuple(map(str, jobs))
+    names = _names(jobs)
     if not names:  # To the server that means every job, which `wait(*none_left)` does not.
         return []
     deadline = None if timeout is None else time.monotonic() + min(timeout, _FOR_EVER)
@@ -134,9 +147,41 @@ def wait(*jobs: int | str, timeout: float | None = None) -> list[JobRecord]:
     raise TimeoutError(f"not every job has ended after {timeout} s; they go on")
 
 
-def cancel(*jobs: int | str) -> list[int]:
+def cancel(*jobs: _Jobs) -> list[int]:
     """Returns the ids of those that it cancelled; one that has ended is left as it is."""
-    return _connect().ask(Cancel(tuple(map(str, jobs))), Outcome).changed if jobs else []
+    names = _names(jobs)
+    return _connect().ask(Cancel(names), Outcome).changed if names else []
+
+
+def _name(job: object) -> str:
+    return job.label if isinstance(job, JobRecord) else str(job)
+
+
+def _names(jobs: Iterable[_Jobs]) -> tuple[str, ...]:
+    groups = (
+        job if isinstance(job, Iterable) and not isinstance(job, str | bytes) else [job]
+        for job in jobs
+    )
+    return tuple(_name(job) for group in groups for job in group)
+
+
+def _words(
+    command: str | os.PathLike[str] | Sequence[_Word], warn: Callable[[str], None]
+) -> list[str]:
+    if isinstance(command, os.PathLike):
+        return [os.fspath(command)]
+    if not isinstance(command, str):
+        return list(map(str, command))
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"cannot split the command into words: {error}; give a list") from None
+    if operators := _SHELL_OPERATORS.intersection(words, command.split()):
+        warn(
+            f"no shell reads the command, so the program gets {min(operators)!r} as an argument; "
+            "give a shell line as wrap"
+        )
+    return words
 
 
 def _connect(deadline: float | None = None) -> Client:
@@ -148,7 +193,9 @@ def _connect(deadline: float | None = None) -> Client:
 
 def _flag(name: str, value: _Value) -> str | bool | None:
     if name not in _OPTIONS:
-        raise TypeError(f"submit() has no option {name}; {suggest(name, _OPTIONS)}")
+        meant = _HABITS.get(name) or next(iter(get_close_matches(name, _OPTIONS, n=1)), None)
+        cure = f"did you mean {meant}?" if meant else "`marea submit --help` lists the options"
+        raise TypeError(f"submit() has no option {name}; {cure}")
     if value is None:
         return None
     switch = _OPTIONS[name].metavar is None
