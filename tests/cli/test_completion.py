@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -41,3 +42,14 @@ def test_jobs_nodes_and_partitions_come_from_the_server(queue):
     assert offers(queue, "marea logs ") == ["2_5", "2_6", "1"]
     assert offers(queue, "marea drain c") == offers(queue, "marea submit -w ") == ["cn1", "cn2"]
     assert offers(queue, "marea submit -p ") == ["day"]
+
+
+@pytest.mark.skipif(not shutil.which("zsh"), reason="needs the system package zsh")
+def test_the_script_serves_a_zsh_that_has_no_completion_yet(queue):
+    rc = queue.write(".zshrc", "alias q='marea queue' # and no line end")
+    rc.write_text(rc.read_text() + queue.run("completion", "zsh").stdout)
+    # The system's own functions alone, which compinit trusts whoever runs the test.
+    line = "fpath=(${(M)fpath:#/usr/share/*}); source $ZDOTDIR/.zshrc; echo $_comps[marea]"
+    env = queue.env | {"ZDOTDIR": str(queue.folder)}
+    done = subprocess.run(["zsh", "-fc", line], env=env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("_marea_completion\n", "")

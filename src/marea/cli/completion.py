@@ -25,6 +25,9 @@ MOST_JOBS = 200
 _PLAIN = re.compile(r"[\w.:+@-]+")
 """Bash puts an offer on the command line as it is."""
 
+_ZSH_SETUP = "\n(( $+functions[compdef] )) || { autoload -Uz compinit && compinit }"
+"""A new user's zsh has not loaded its completion system."""
+
 _LOOK_BACK = ("show", "why", "logs", "requeue")
 """The commands that are also for jobs that have ended."""
 
@@ -44,6 +47,8 @@ def completion(ctx: click.Context, shell: str) -> None:
     """
     script = get_completion_class(shell)
     assert script
+    # The empty line is for a start-up file whose last line has no end.
+    click.echo(_ZSH_SETUP if shell == "zsh" else "")
     click.echo(script(ctx.find_root().command, {}, "marea", "_MAREA_COMPLETE").source())
 
 
