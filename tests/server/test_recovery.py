@@ -146,6 +146,7 @@ def test_a_restored_queue_gives_no_id_twice_and_runs_no_job_again(queue):
     assert "queue.db is damaged" in queue.run("queue", expect=1).stderr
     restored = queue.json("server", "restore", "queue.bak")
     assert restored.items() >= {"next_id": last + 1, "ids_certain": True}.items()
+    assert restored["lost_from"] == unheard_of
     lists = [restored[name] for name in ("adopted", "unknown", "held")]
     assert lists == [[goes_on, unheard_of], [ends], [runs_since]]
     assert (queue.home.folder / restored["replaced"] / "queue.db").read_bytes() == b"rubble"
@@ -186,6 +187,9 @@ def test_a_killed_servers_backup_brings_its_queue_to_a_new_home(queue):
     queue.write("notes", "mine")
     for target in ("notes", queue.home.store):
         assert "no backup" in queue.refusal("server", "backup", target)
+    assert "is a folder" in queue.refusal("server", "backup", ".")
+    assert "no folder gone" in queue.refusal("server", "backup", "gone/queue.bak")
+    assert "cannot find" in queue.refusal("server", "restore", "queue.bak")
     assert "server backup" in queue.refusal("server", "restore", "notes")
     queue.run("server", "backup", "queue.bak")
     shutil.rmtree(queue.home.folder)

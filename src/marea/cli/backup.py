@@ -59,7 +59,13 @@ def restore(file: Path, next_id: int | None, as_json: bool) -> None:
     if done.replaced:
         lines.append(f"The old store is in {done.replaced}.")
     if done.adopted:
-        lines.append(f"Found running, or ended with a record: {plural(len(done.adopted), 'job')}.")
+        jobs = plural(len(done.adopted), "job")
+        lines.append(f"Adopted {jobs}, running now or ended while no server ran.")
+    if done.lost_from:
+        unless = ", unless adopted" if done.adopted and done.adopted[-1] >= done.lost_from else ""
+        lines.append(
+            f"Jobs from number {done.lost_from} on came after the backup, and are lost{unless}."
+        )
     if done.unknown:
         lines.append(f"Ended since, with exit codes unknown: {' '.join(map(str, done.unknown))}")
     if done.held:

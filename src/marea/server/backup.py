@@ -23,6 +23,10 @@ from marea.server.store import MIGRATIONS
 
 def back_up(home: Home, target: Path) -> int:
     """Returns its size. An earlier backup of that name is replaced only by a sound one."""
+    if os.path.isdir(target):
+        raise InputError(f"{target} is a folder; name a file, such as {target / 'marea.db'}")
+    if not os.path.isdir(target.parent):
+        raise InputError(f"there is no folder {target.parent} for the backup; make it first")
     if os.path.lexists(target) and not is_backup(target):
         raise InputError(f"{target} exists and is no backup of marea's; name another file")
     try:

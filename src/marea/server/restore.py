@@ -4,6 +4,7 @@ Three things outlast a store: its seal has the last id, and each running job's f
 and its supervisor's record. Of the other jobs nothing is known, so none may run again unasked.
 """
 
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -39,12 +40,16 @@ class Restored(msgspec.Struct):
     held: list[JobId] = []
     """An array is named once, by its id."""
     unknown: list[JobId] = []
+    lost_from: JobId | None = None
+    """The first id that was given after the backup, if any is known to have been."""
     replaced: str | None = None
     """The folder that now has the old store."""
 
 
 def restore(backup: Path, next_id: JobId | None) -> Restored:
     """Into the usual home. That of a shared server's backup is the machine's, even on a new one."""
+    if not os.path.exists(backup):
+        raise InputError(f"cannot find the backup {backup}")
     if not is_backup(backup):
         raise InputError(f"{backup} is not a readable file that `marea server backup` wrote")
     home = Home.default()
@@ -59,10 +64,12 @@ def restore(backup: Path, next_id: JobId | None) -> Restored:
             draft.touch(0o600)
             shutil.copyfile(backup, draft)
             with closing(Store(draft)) as store:
+                lost_from = store.last_id + 1 if seal.last_id > store.last_id else None
                 store.last_id = max(store.last_id, seal.last_id, (next_id or 1) - 1)
                 # The count goes on too, so that no earlier backup can pass for the present.
                 store.file.commits = max(commits, seal.commits)
                 outcome = _square(home, store, outdated=commits != seal.commits)
+                outcome.lost_from = lost_from
                 outcome.ids_certain = bool(seal.commits or next_id)
                 store.set_note("restored", time.time())
                 if shared:
