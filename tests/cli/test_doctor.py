@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -17,4 +20,4 @@ def test_the_doctor_names_a_launcher_that_starts_worlds_of_one_rank(queue):
     queue.write("mpiexec", f'#!/bin/sh\n[ "$1" = --version ] && exit\n{line}\n').chmod(0o755)
     path = {"PATH": f"{queue.folder}:{queue.env['PATH']}"}
     printed = queue.run("doctor", "--backend", "local", env=path, expect=1).stdout
-    assert "first on PATH" in printed
+    assert f"put {Path(sys.executable).parent} first on PATH" in printed

@@ -1,6 +1,7 @@
 """The job of `marea doctor`: two ranks on a private server, by the way that any job would take."""
 
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -86,8 +87,18 @@ def _judge(job: JobRecord, printed: str) -> Finding:
         return Finding("MPI", "ok", f"{worlds[0][1]} ran two ranks as one world, on {where}")
     if "working folder" in (job.reason or ""):
         return Finding("Folder", "failed", str(job.reason), "submit from one that all nodes share")
+    cure = _mpi_cure()
     if len(worlds) > 1:
-        return Finding("MPI", "failed", "the launcher started each rank as a world of its own", MPI)
+        return Finding(
+            "MPI", "failed", "the launcher started each rank as a world of its own", cure
+        )
     said = [line for line in printed.splitlines() if "rror" in line or "cannot" in line]
     detail = "; ".join(dict.fromkeys(filter(None, [job.reason, *said[-1:]])))
-    return Finding("MPI", "failed", detail or "the trial job printed nothing", MPI)
+    return Finding("MPI", "failed", detail or "the trial job printed nothing", cure)
+
+
+def _mpi_cure() -> str:
+    own, first = Path(sys.executable).with_name("mpiexec"), shutil.which("mpiexec")
+    if sys.prefix != sys.base_prefix and own.exists() and first and not own.samefile(first):
+        return f"put {own.parent} first on PATH, since it has this Python's own mpiexec"
+    return MPI
