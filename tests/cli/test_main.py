@@ -11,6 +11,7 @@ from marea.cli.main import main
         ("scancel", "`marea cancel`"),
         ("sinfo", "`marea nodes`"),
         ("status", "`marea server status`"),
+        ("version", "`marea --version`"),
         ("xyzzy", "lists them"),
     ],
 )

@@ -56,7 +56,8 @@ def cancel(
         found = client.ask(query, list[JobRecord]) if client else []
         jobs = tuple(job.label for job in found if user or job.uid in (None, os.getuid()))
         if not jobs:
-            warn("there is no such job in the queue")
+            others = "you have no such job in the queue; --user chooses among another's"
+            warn(others if found else "there is no such job in the queue")
             return
     for refusal in connect_to_jobs().ask(ask.Cancel(jobs), Outcome).refusals:
         warn(refusal)

@@ -69,6 +69,8 @@ GUESSES = {
     **dict.fromkeys(("qstat", "ls", "list", "jobs"), "queue"),
     **dict.fromkeys(("qdel", "kill"), "cancel"),
     **dict.fromkeys(("sinfo", "info"), "nodes"),
+    "help": "--help",
+    "version": "--version",
     "salloc": "shell",
     "sacct": "history",
     "sprio": "why",
