@@ -158,3 +158,19 @@ def test_shares_are_of_the_whole_cluster_with_few_labels_that_stay_text(monkeypa
     figures = scrape(watched(monkeypatch, overview(NOW, shares=lines)))
     assert figures["marea_share_ratio", odd, odd] == 0.25
     assert sum(key[0] == "marea_usage_ratio" for key in figures) == 50
+
+
+def test_an_answer_that_comes_after_the_dashboard_s_end_raises_nothing(monkeypatch):
+    raised, threads, asked, ended = [], [], threading.Event(), threading.Event()
+    monkeypatch.setattr(threading, "excepthook", raised.append)
+
+    def ask():
+        threads.append(threading.current_thread())
+        asked.set()
+        ended.wait()
+
+    asyncio.run(module.Paced(ask, lambda answer: None, 0).refresh(patience=0.001))
+    asked.wait()
+    ended.set()
+    threads[0].join()
+    assert raised == []

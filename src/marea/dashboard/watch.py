@@ -54,6 +54,8 @@ class Paced(Generic[T]):
 
     async def _put(self) -> None:
         began, answer = self._began, Future[T]()
+        # Else the dashboard's end would cancel it, and the thread could not give its answer.
+        answer.set_running_or_notify_cancel()
 
         def ask() -> None:
             try:
