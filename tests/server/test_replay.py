@@ -5,8 +5,10 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
+from marea.contracts.messages import MoveAsked
 from marea.model.allocation import Share
 from marea.model.cluster import Cluster, Node, Partition
+from marea.model.errors import InputError
 from marea.model.job import Dependency, JobSpec, JobState, Kind, Request
 from marea.model.units import HOUR
 from marea.scheduling.actions import Resize, Start
@@ -77,7 +79,16 @@ def test_a_job_on_a_node_that_is_no_longer_listed_shrinks_only_once_there_is_roo
     rivals = [job(number, JobSpec(Request(4, 4, HOUR))) for number in (2, 3)]
     engine = rebuild(Cluster((Node("a", 4), Node("b", 4))), [running, *rivals], 10.0)
     assert [type(action) for action in engine.schedule(10.0)] == [Start, Start]
+    assert engine.jobs[1].base.ranks == 2
     engine.handle(Narrowed(1, 2, 2), 11.0)
     assert engine.schedule(11.0) == []
     engine.handle(Ended(2, JobState.COMPLETED), 12.0)
     assert [(action.job, action.ranks) for action in engine.schedule(12.0)] == [(1, 2)]
+
+
+def test_a_move_off_a_renamed_machine_is_refused_in_words(rebuild):
+    running = job(1, JobSpec(Request(2, 4, HOUR, Kind.MALLEABLE)), ranks=4)
+    running.run.resizable = True
+    engine = rebuild(Cluster((Node("renamed", 4),)), [running], 10.0)
+    with pytest.raises(InputError, match="needs room for 2 ranks"):
+        engine.handle(MoveAsked(1, ("renamed",), None), 10.0)

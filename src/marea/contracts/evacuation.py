@@ -85,7 +85,7 @@ class Evacuation(Rule):
         if named and {*own} <= {*named}:
             raise InputError(f"job {job.id} is on {listed(own)} already; name other nodes")
         targets = list(named) or [name for name in known if name not in own]
-        if not (targets and room.floor_fits(plan, job, targets)):
+        if plan.ledger.only_cores or not (targets and room.floor_fits(plan, job, targets)):
             nodes = self._cluster.nodes
             hosts = {nodes[at].name for _, _, members in job.base.shape.hosts for at in members}
             if unfit := [name for name in named if name not in hosts]:

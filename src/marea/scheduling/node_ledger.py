@@ -285,11 +285,15 @@ class NodeLedger:
         nodes, more = fill(room - counts, order, ranks - int(counts.sum()))
         counts[nodes] += more
         nodes = counts.nonzero()[0]
-        return self.table.spot(spot.shape, nodes, counts[nodes], use)
+        part = self.table.spot(spot.shape, nodes, counts[nodes], use)
+        part.ranks = ranks  # with any on nodes that the cluster no longer has
+        return part
 
     def join(self, job: Job, extra: Spot) -> Spot:
         (counts, use), (more, more_use) = self.table.unfold(job.base), self.table.unfold(extra)
-        return self.table.fold(extra.shape, counts + more, use + more_use)
+        joined = self.table.fold(extra.shape, counts + more, use + more_use)
+        joined.ranks = extra.ranks + (job.base.ranks if job.base else 0)
+        return joined
 
     def spot_of(self, job: Job, allocation: Allocation) -> Spot:
         shapes = job.cohort.demand.shapes
