@@ -71,7 +71,8 @@ def draws(page, lanes):
 
 
 def test_a_live_resize_is_drawn_while_the_reader_keeps_their_place(queue, dashboard, tab):
-    queue.start(CLUSTER, "elastic")
+    # Not by gain, which may learn that the counter is no faster on two ranks, and not regrow it.
+    queue.start(CLUSTER, "equipartition")
     options = "-n", "1-2", "--malleable", "--balance", "off", "-t", "60"
     job = queue.submit(*options, "-J", "counter", "--", "python", COUNTER)
     served = dashboard()
@@ -90,6 +91,7 @@ def test_a_live_resize_is_drawn_while_the_reader_keeps_their_place(queue, dashbo
     queue.submit_gated("go", "-J", MARKUP, "-t", "10")
     shows(page, "#running .ranks", "1of 1–2")
     shows(page, "#running", MARKUP)
+    assert page.eval_on_selector("#running .scroll", "box => box.scrollWidth <= box.clientWidth")
     draws(page, "1,12")
     queue.submit("-J", "later", "--begin", "now+5hours", "--wrap", "true")
     shows(page, "#waiting tbody tr", "begin timein ~5 h")
