@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from marea.backends.base import Committed, Stepping
 from marea.model.allocation import Share
-from marea.model.job import Array, JobSpec, JobState, Launch, Mechanism, Request
+from marea.model.job import ENDS, Array, JobSpec, JobState, Launch, Mechanism, Request
 from marea.protocol.requests import ListHistory, ListQueue, Narrow
 from marea.server import admission, control, forecasts, pacing, views
 from marea.server import job as kept
 from marea.server.caller import Caller
 from marea.server.job import Job
 from marea.server.reports import on_report
-from marea.server.store import ENDS, Store
+from marea.server.store import Store
 from tests.server.test_queue import MALLEABLE, bench  # noqa: F401
 
 SPEC = JobSpec(launch=Launch("/", ("true",)))

@@ -8,14 +8,13 @@ from prometheus_client.registry import Collector
 
 from marea.dashboard import figures
 from marea.dashboard.watch import Watch
-from marea.model.job import JobState
+from marea.model.job import ENDS
 from marea.model.leases import LeaseState
 from marea.model.units import HOUR
 from marea.protocol.lease_records import LeasingStatus
 from marea.protocol.survey import Overview
 
 NODE_STATES = ("idle", "mixed", "allocated", "draining", "drained", "asleep", "booting")
-ENDINGS = (JobState.COMPLETED, JobState.FAILED, JobState.CANCELLED, JobState.TIMEOUT)
 
 
 class Metrics(Collector):
@@ -60,7 +59,7 @@ def _jobs(seen: Overview) -> Iterator[Metric]:
     yield _gauges("pending_jobs", "Waiting jobs, by reason.", "reason", seen.reasons)
     longest = seen.time - (seen.oldest_submitted or seen.time)
     yield _gauge("longest_wait_seconds", "How long the oldest waiting job has waited.", longest)
-    endings = {state.value: seen.endings.get(state, 0) for state in ENDINGS}
+    endings = {state.value: seen.endings.get(state, 0) for state in ENDS}
     yield _counters("jobs_ended", "Jobs that have ended, by state.", "state", endings)
     resizes = dict.fromkeys(("grow", "shrink", "move"), 0) | seen.resizes
     yield _counters("resizes", "Resizes that were carried out.", "change", resizes)

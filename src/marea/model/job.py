@@ -49,6 +49,9 @@ class JobState(StrEnum):
     TIMEOUT = "timeout"
 
 
+ENDS = (JobState.COMPLETED, JobState.FAILED, JobState.CANCELLED, JobState.TIMEOUT)
+
+
 class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """The resources that a job asks for. Jobs with equal requests are planned as one."""
 

@@ -15,6 +15,8 @@ from marea.model.units import Bytes, Seconds
 
 VERSION = 1
 
+SUPERVISOR_DIED = "its supervisor died, so its processes were ended; the exit code is unknown"
+
 
 class Host(Struct, frozen=True):
     """A node that is a machine of its own."""

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from msgspec import DecodeError, json, msgpack, structs
 
-from marea.model.job import JobId, JobSpec, JobState, Launch
+from marea.model.job import ENDS, JobId, JobSpec, JobState, Launch
 from marea.protocol.checksums import checked, with_checksum
 from marea.protocol.records import Receipt
 from marea.protocol.requests import ListHistory
@@ -54,7 +54,6 @@ KEPT_RECEIPTS = 50_000
 """Far more submissions than fit into the time for which a client repeats one."""
 
 _BULK: type[tuple[dict[str, str], str | None]] = tuple[dict[str, str], str | None]
-ENDS = [state for state in JobState if state not in (JobState.PENDING, JobState.RUNNING)]
 
 _decoder = cache(msgpack.Decoder)
 
@@ -147,7 +146,10 @@ class Store:
             f"WHERE {''.join(f'{field} = ? AND ' for field in fields)}state = ? "
             "AND ended >= ? AND ended <= ? AND (ended < ? OR id < ?)"
         )
-        states, (until, job) = [query.state] if query.state else ENDS, query.before or (math.inf, 0)
+        states, (until, job) = (
+            (query.state,) if query.state else ENDS,
+            query.before or (math.inf, 0),
+        )
         named = [getattr(query, field) for field in fields]
         span = query.since or 0, until, until, min(job, self.last_id + 1)
         page = " UNION ALL ".join([one_state] * len(states)) + " ORDER BY 1 DESC, 2 DESC LIMIT ?"

@@ -7,7 +7,7 @@ import msgspec
 
 from marea.energy.accounts import draw
 from marea.energy.profiles import modelled_effect
-from marea.model.job import Kind
+from marea.model.job import ENDS, Kind
 from marea.model.units import Seconds
 from marea.protocol.records import Status
 from marea.protocol.requests import ListHistory
@@ -15,8 +15,7 @@ from marea.protocol.survey import JobLine, MeterReading, Overview, Power, Trace
 from marea.server import overview, views
 from marea.server.job import Job
 from marea.server.queue import Queue
-from marea.server.store import ENDS
-from marea.server.turns import each, pause
+from marea.server.turns import each, uncut
 
 LINES = 100
 """Of running jobs and of waiting ones; and as many again of the caller's own."""
@@ -28,9 +27,9 @@ MOST_NODE_SHARES = 100_000
 
 async def survey(queue: Queue, since: Seconds, status: Status, user: str) -> Overview:
     waiting, reasons = await _waiting(queue, user)
-    await pause()
+    async with uncut():
+        traces, traced_since = _traces(queue, since)
     now, running = queue.now(), queue.running()
-    traces, traced_since = _traces(queue, since)
     submitted = (job.requeued or job.submitted for job in queue.active.values() if not job.run)
     return Overview(
         time=now,

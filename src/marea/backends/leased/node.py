@@ -9,7 +9,8 @@ import msgspec
 from marea.backends.base import Order
 from marea.backends.folder import JobFolder
 from marea.backends.leased import wire
-from marea.backends.local.backend import LocalBackend, _Job
+from marea.backends.local.backend import LocalBackend
+from marea.backends.local.followed import Followed
 from marea.model.allocation import Allocation
 from marea.model.cluster import Cluster
 from marea.model.job import JobId
@@ -71,9 +72,9 @@ class NodeBackend(LocalBackend):
             ):
                 self.checkpoint(id, 1 + (record.saved.number if record.saved else 0), True)
 
-    def _place(self, job: _Job, allocation: Allocation) -> Placement:
+    def _place(self, job: Followed, allocation: Allocation) -> Placement:
         return self._given[job.order.job]
 
 
-def _leases(job: _Job) -> set[str]:
+def _leases(job: Followed) -> set[str]:
     return {host.lease for placement in job.held() for host in placement.hosts}

@@ -9,7 +9,6 @@ import shutil
 import time
 from collections.abc import Collection, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -17,18 +16,13 @@ import psutil
 from msgspec.structs import replace
 
 from marea.backends import processes
-from marea.backends.base import (
-    Exited,
-    Listener,
-    Order,
-    Report,
-    Stepping,
-)
+from marea.backends.base import Exited, Listener, Order, Report
 from marea.backends.boot import this_boot
 from marea.backends.cgroups import Cgroup
 from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
 from marea.backends.local.devices import Devices
+from marea.backends.local.followed import Followed
 from marea.backends.local.machine import find_gpus
 from marea.backends.local.nursery import Nursery
 from marea.backends.local.sensors import Tenant
@@ -49,38 +43,6 @@ ROOM_SECONDS = 1.0
 _DECODER: "msgspec.json.Decoder[FromSupervisor]" = msgspec.json.Decoder(FromSupervisor)
 
 
-@dataclass
-class _Job:
-    order: Order
-    folder: JobFolder
-    charter: Charter | None = None
-    record: Record | None = None
-    """The last one that was reported."""
-    requested: protocol.Resize | None = None
-    """A resize that the supervisor has not yet recorded."""
-    checkpoint: protocol.Checkpoint | None = None
-    reply: protocol.Reply | None = None
-    channel: Channel[FromSupervisor] | None = None
-    greeted: asyncio.Event = field(default_factory=asyncio.Event)
-    seats: tuple[int, ...] = ()
-    """The cores that it is moving to."""
-    forks: int = 0
-    cancelled: bool = False
-
-    def held(self) -> list[Placement]:
-        first = self.record or self.charter
-        held = [
-            first.placement if first else None,
-            self.record.also_held if self.record else None,
-            self.requested.placement if self.requested else None,
-        ]
-        return [placement for placement in held if placement]
-
-    def send(self, request: protocol.ToSupervisor) -> None:
-        if self.channel:
-            self.channel.send(request)
-
-
 class LocalBackend:
     _expects_jobs = True
 
@@ -89,8 +51,8 @@ class LocalBackend:
         self._home = home.absolute()
         self.cgroup = cgroup
         self._boot = this_boot().id
-        self._running: dict[JobId, _Job] = {}
-        self._ended: dict[JobId, _Job] = {}
+        self._running: dict[JobId, Followed] = {}
+        self._ended: dict[JobId, Followed] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self.reconfigure(cluster)
 
@@ -110,7 +72,7 @@ class LocalBackend:
         install(self._home / "bin")
         (self._home / "scratch").mkdir(exist_ok=True)
         (self._home / "scratch").chmod(0o711)
-        jobs = [_Job(order, self._folder(order)) for order in running]
+        jobs = [Followed(order, self._folder(order)) for order in running]
         self._remove_folders_but({job.folder.path for job in jobs})
         # All that is held must be known before a job that never started is placed.
         for job in jobs:
@@ -137,7 +99,7 @@ class LocalBackend:
         if order.job in self._running or (ended and ended.order.attempt >= order.attempt):
             return
         self.forget(order.job)
-        job = self._running[order.job] = _Job(order, self._folder(order))
+        job = self._running[order.job] = Followed(order, self._folder(order))
         self._launch(job)
 
     def resize(
@@ -227,7 +189,7 @@ class LocalBackend:
             else:
                 shutil.rmtree(path, ignore_errors=True)
 
-    def _place(self, job: _Job, allocation: Allocation) -> Placement:
+    def _place(self, job: Followed, allocation: Allocation) -> Placement:
         others = [p for other in self._running.values() if other is not job for p in other.held()]
         own = next(iter(job.held()), None)
         if own and job.seats:
@@ -244,7 +206,7 @@ class LocalBackend:
         ]
         return self._devices.place(allocation, others, own)
 
-    def _launch(self, job: _Job) -> None:
+    def _launch(self, job: Followed) -> None:
         job.forks += 1
         placement = self._place(job, job.order.allocation)
         mark = processes.new_mark()
@@ -267,7 +229,7 @@ class LocalBackend:
             else:
                 self._fail(job, f"cannot start its supervisor: {error}")
 
-    async def _await_room(self, job: _Job) -> None:
+    async def _await_room(self, job: Followed) -> None:
         await asyncio.sleep(ROOM_SECONDS)
         self._follow(job)
 
@@ -275,7 +237,7 @@ class LocalBackend:
         self._chores.add(task := asyncio.create_task(work))
         task.add_done_callback(self._chores.discard)
 
-    def _connect(self, job: _Job) -> bool:
+    def _connect(self, job: Followed) -> bool:
         if (peer := job.folder.connect()) is None:
             return False
         job.channel = Channel(
@@ -284,17 +246,10 @@ class LocalBackend:
             lambda message: self._hear(job, message),
             lambda: self._follow(job),
         )
-        if job.reply:
-            job.send(job.reply)
-        if job.requested:
-            job.send(job.requested)
-        if job.checkpoint:
-            job.send(job.checkpoint)
-        if job.cancelled:
-            job.send(protocol.Cancel())
+        job.repeat_requests()
         return True
 
-    def _load(self, job: _Job) -> bool:
+    def _load(self, job: Followed) -> bool:
         """Report what the job's folder says. False if its record is damaged."""
         with suppress(msgspec.DecodeError, OSError):
             job.charter = job.charter or job.folder.read_charter()
@@ -306,7 +261,7 @@ class LocalBackend:
             self._accept(job, record)
         return True
 
-    def _follow(self, job: _Job) -> None:
+    def _follow(self, job: Followed) -> None:
         """Listen to the job's supervisor or, if it has none, settle what became of the job."""
         if self._running.get(job.order.job) is not job or self._connect(job):
             return
@@ -332,7 +287,7 @@ class LocalBackend:
         else:
             self._fail(job, f"its supervisor does not start; see {self._home / 'supervisors.log'}")
 
-    async def _bury(self, job: _Job) -> None:
+    async def _bury(self, job: Followed) -> None:
         wait, charter, uid = 0.01, job.charter, job.order.spec.uid
         cgroup = Cgroup(Path(charter.cgroup)) if charter and charter.cgroup else None
         # One look can miss a process whose parent forks it, and exits, while the look goes on.
@@ -348,41 +303,25 @@ class LocalBackend:
                 wait = min(2 * wait, 10)
         if cgroup:
             cgroup.remove()
-        self._fail(
-            job, "its supervisor died, so its processes were ended; the exit code is unknown"
-        )
+        self._fail(job, protocol.SUPERVISOR_DIED)
 
-    def _hear(self, job: _Job, message: FromSupervisor) -> None:
+    def _hear(self, job: Followed, message: FromSupervisor) -> None:
         job.greeted.set()
         if isinstance(message, Record):
             self._accept(job, message)
         else:
             self._report(message)
 
-    def _accept(self, job: _Job, record: Record) -> None:
-        before, job.record = job.record, record
-        if job.requested and job.requested.generation <= record.last_requested:
-            job.requested = None
-        if record.outcome and (before is None or record.outcome != before.outcome):
-            job.seats = ()
-            self._report(record.outcome)
-        if record.wish and (before is None or record.wish != before.wish):
-            self._report(record.wish)
-        if record.saved and (before is None or record.saved != before.saved):
-            self._report(record.saved)
-        for recovery in record.recoveries[len(before.recoveries) if before else 0 :]:
-            self._report(recovery)
+    def _accept(self, job: Followed, record: Record) -> None:
+        for report in job.enter(record):
+            self._report(report)
         if record.end:
             self._end(job, record.end)
-        elif record.has_stepped and not (
-            before and before.has_stepped and before.blocked_by == record.blocked_by
-        ):
-            self._report(Stepping(job.order.job, record.blocked_by))
 
-    def _fail(self, job: _Job, reason: str) -> None:
+    def _fail(self, job: Followed, reason: str) -> None:
         self._end(job, Exited(job.order.job, time.time(), JobState.FAILED, None, reason))
 
-    def _end(self, job: _Job, end: Exited) -> None:
+    def _end(self, job: Followed, end: Exited) -> None:
         if job.channel:
             job.channel.close()
         job.greeted.set()

@@ -189,8 +189,7 @@ class Warden:
     def _ending(self) -> Exited:
         end = self.account.end
         if end is None:
-            died = "its supervisor died, so its processes were ended; the exit code is unknown"
-            state, reason = self._verdict or (JobState.FAILED, died)
+            state, reason = self._verdict or (JobState.FAILED, protocol.SUPERVISOR_DIED)
             end = Exited(self._charter.order.job, 0.0, state, None, reason)
         if end.state is JobState.FAILED and self._cgroup and self._cgroup.ran_out_of_memory():
             most = self._memory()
