@@ -55,7 +55,7 @@ def test_installed_from_the_wheel_it_runs_the_demo_and_hands_out_the_examples(wh
     assert run(python, "-c", "import marea; print(marea.__file__)", **away).startswith(str(home))
 
     run(marea, "examples", **away)
-    assert (tmp_path / "marea-examples" / "heat.f90").exists()
+    assert (tmp_path / "examples" / "heat.f90").exists()
 
     demo = packages / "marea" / "examples" / "demo.toml"
     demo.write_text(re.sub(r"--(size|steps) \d+", r"--\1 40", demo.read_text()))  # to be brief

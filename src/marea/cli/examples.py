@@ -36,11 +36,11 @@ def demo(ctx: click.Context, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("folder", default="marea-examples", type=click.Path(path_type=Path))
+@click.argument("folder", default="examples", type=click.Path(path_type=Path))
 def examples(folder: Path) -> None:
     """Copy the example programs and files into a new folder.
 
-    By default that is marea-examples, here.
+    By default that is examples, here, which is where the manual looks for them.
     """
     try:
         shutil.copytree(

@@ -59,7 +59,7 @@ def run(
 
     \b
     Try:  marea examples
-          marea run marea-examples/demo.toml --policy easy --policy elastic
+          marea run examples/demo.toml --policy easy --policy elastic
     """
     # Imported here, so that `marea --help` need not load Rich.
     from marea.backends.slurm import allocation
