@@ -112,7 +112,7 @@ def test_changing_only_the_directives_keeps_the_program(tmp_path):
         (b"\x7fELF\0\0", "to run a program, put -- before it"),
         (b"import numpy\n", "line 1: a batch script starts with"),
         (b"#!/bin/sh\n# caf\xe9\n", "line 2: this is not UTF-8"),
-        (b"#!/bin/sh\n" + b"#" * MAX_SCRIPT_BYTES, "limit of 4M"),
+        (b"#!/bin/sh\n" + b"#" * MAX_SCRIPT_BYTES, "limit of 4M; keep its data in files"),
         (b"#!/bin/sh\n#SBATCH -J " + b"x" * 200_000, "line 2: the directives have over"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

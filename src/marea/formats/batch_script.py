@@ -32,7 +32,8 @@ class BatchScript(NamedTuple):
 
 def read_script(path: Path, name: str, warnings: list[str]) -> BatchScript:
     """`name` is the path as the user wrote it."""
-    text = read_text(path, name, MAX_SCRIPT_BYTES, "; to run a program, put -- before it")
+    if_binary, if_large = "; to run a program, put -- before it", "; keep its data in files"
+    text = read_text(path, name, MAX_SCRIPT_BYTES, if_binary, if_large)
     lines = text.split("\n")
     first_command = next(
         (i for i, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")),

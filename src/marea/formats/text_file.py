@@ -6,8 +6,8 @@ from marea.model.errors import InputError
 from marea.model.units import Bytes, format_bytes
 
 
-def read_text(path: Path, name: str, limit: Bytes, if_binary: str = "") -> str:
-    """The file with Unix line ends. Messages call it `name`; `if_binary` adds to the cure."""
+def read_text(path: Path, name: str, limit: Bytes, if_binary: str = "", if_large: str = "") -> str:
+    """The file with Unix line ends. Messages call it `name`, and the last two add their cures."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -16,7 +16,7 @@ def read_text(path: Path, name: str, limit: Bytes, if_binary: str = "") -> str:
     if b"\0" in data:
         raise InputError(f"{name} is not a text file in UTF-8; save it as one{if_binary}")
     if len(data) > limit:
-        raise InputError(f"{name} is larger than the limit of {format_bytes(limit)}; split it")
+        raise InputError(f"{name} is larger than the limit of {format_bytes(limit)}{if_large}")
     try:
         text = data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
