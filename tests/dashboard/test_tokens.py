@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from marea.dashboard.tokens import kept_token
@@ -40,3 +42,10 @@ def test_a_file_that_cannot_keep_a_secret_is_refused(tmp_path):
     }.items():
         with pytest.raises(InputError, match=cause):
             kept_token(path)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_file_that_another_user_has_put_there_is_refused(tmp_path):
+    os.chown(saved(tmp_path / "token", TOKEN.encode(), 0o600), 65534, -1)
+    with pytest.raises(InputError, match="another user's"):
+        kept_token(tmp_path / "token")

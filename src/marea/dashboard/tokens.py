@@ -32,9 +32,12 @@ def kept_token(path: Path) -> str:
 
 
 def _read(path: Path) -> str:
-    mode = path.stat().st_mode
+    found = path.stat()
+    mode = found.st_mode
     if not stat.S_ISREG(mode):
         raise InputError(f"--token-file {path} is not a plain file; name another")
+    if found.st_uid not in (0, os.geteuid()):
+        raise InputError(f"{path} is another user's, who would know the token; name another file")
     if mode & (stat.S_IROTH | stat.S_IWOTH):
         raise InputError(f"every user can read or change the token in {path}; chmod o-rw it")
     with path.open("rb") as file:
