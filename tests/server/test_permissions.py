@@ -1,8 +1,12 @@
 from typing import get_args
 
+from msgspec.structs import replace
+
 from marea.protocol import requests as ask
-from marea.protocol.records import JobRecord
+from marea.protocol.records import DecisionRecord, JobRecord
+from marea.server.job import NO_SPEC, Job
 from marea.server.permissions import RULES, Who
+from marea.server.privacy import as_seen
 
 
 def test_every_request_has_a_rule():
@@ -23,10 +27,17 @@ def test_every_field_of_a_job_is_known_to_be_for_all_eyes_or_to_be_hidden():
         begin dependency requeues request step total_steps step_seconds core_seconds cpu_seconds
         peak_memory memory_byte_seconds gpu_seconds license_seconds energy_joules energy_source
         energy_detail gigahertz resizes allocations requests finish_by contract seconds_left
-        sent_bytes_per_step decisions resize_count failed_resize_count earlier_allocations
+        sent_bytes_per_step resize_count failed_resize_count earlier_allocations
     """
     hidden = """
         reason comment command script workdir output error failed_resizes checkpoint recoveries
-        values flops_per_second
+        values flops_per_second decisions
     """
     assert set(JobRecord.__struct_fields__) == {*public.split(), *hidden.split()}
+
+
+def test_why_a_job_was_requeued_is_for_its_owner_since_it_may_name_a_path():
+    said = DecisionRecord(0.0, "it was requeued: it saved itself in /home/alice/secret")
+    job = Job(1, 0, 0, 0.0, replace(NO_SPEC, uid=1001), decisions=(said,))
+    assert "secret" in repr(job)
+    assert "secret" not in repr(as_seen(job))

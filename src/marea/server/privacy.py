@@ -41,6 +41,7 @@ def as_seen(job: Job) -> Job:
         run=run,
         reason=None,
         checkpoint=None,
+        decisions=(),
         recoveries=tuple(replace(one, reason=HIDDEN) for one in job.recoveries),
         failed_resizes=tuple(replace(one, reason=HIDDEN) for one in job.failed_resizes),
     )
