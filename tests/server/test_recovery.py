@@ -160,6 +160,9 @@ def test_a_restored_queue_gives_no_id_twice_and_runs_no_job_again(queue):
     queue.wait(new)
     assert queue.show(runs_since)["reason"] == "held"
     assert ran(queue) == [goes_on, ends, runs_since, unheard_of, new]
+    assert "may have run since" in queue.run("why", runs_since).stdout
+    queue.run("release", runs_since)
+    assert queue.wait(runs_since)["reason"] is None
 
 
 def test_a_backup_is_of_one_moment_while_the_server_goes_on(queue, tmp_path):

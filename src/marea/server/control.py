@@ -56,7 +56,7 @@ async def hold(
             queue.save(job)
         if job.spec.hold != held:
             queue.tell(Held(job.id) if held else Released(job.id))
-            job.released = None if held else queue.now()
+            job.released, job.reason = None if held else queue.now(), None
             queue.respecify(job, structs.replace(job.spec, hold=held))
 
     return await _for_each(queue, names, change, from_the_back=held)

@@ -141,6 +141,7 @@ class Job(Struct, omit_defaults=True, gc=False):
     ended: Seconds | None = None
     exit_code: int | None = None
     reason: str | None = None
+    """Why it ended; or, while it waits, why a restore has held it."""
     requests: tuple[RequestRecord, ...] = ()
     tally: Tally | None = None
     energy: Bill | None = None

@@ -30,6 +30,7 @@ from marea.server.seal import read_seal, seal_of
 from marea.server.store import MIGRATIONS, Store
 
 ENDED_SINCE = "it ended after the backup that the queue was restored from; the exit code is unknown"
+MAY_HAVE_RUN = "it waited in the backup that the queue was restored from, and may have run since"
 
 
 class Restored(msgspec.Struct):
@@ -110,7 +111,7 @@ def _square(home: Home, store: Store, outdated: bool) -> Restored:
         else:
             if job.spec_id not in holds:
                 holds[job.spec_id] = store.add_spec(replace(job.spec, hold=True))
-            job.spec_id = holds[job.spec_id]
+            job.spec_id, job.reason = holds[job.spec_id], MAY_HAVE_RUN
             held.add(job.array or job.id)
         store.save(job)
     return Restored(store.last_id + 1, True, sorted(adopted), sorted(held), sorted(unknown))

@@ -30,6 +30,8 @@ async def explain(queue: Queue, job: Job) -> Verdict:
         # In a command, the first task's id would name the whole array.
         sentences = [one.replace(f" {job.id}`", f" {job.label}`") for one in sentences]
         sentences.insert(0, f"Task {job.label} is job {job.id}.")
+    if job.ended is None and job.reason:
+        sentences.append(f"It was held because {job.reason}.")
     if job.ended is None and job.run and job.run.blocked_by:
         sentences.append(f"It cannot be resized now: {job.run.blocked_by}.")
     outlook = present.outlook and queue.forecasts.amend(job.id, present.outlook)
