@@ -172,6 +172,7 @@ def test_an_administrator_changes_nodes_and_policy_but_has_root_read_no_file(mac
     for request in (own, ask.Reload(defaults=True), ask.Backup()):
         assert "only root may" in carol.refusal(request)
     assert "someone other than root can change it" in root.refusal(own)
+    assert "on its own machine" in carol.refusal(ask.Reload(ask.Settings(backend="slurm")))
     assert root.ask(ask.GetStatus(), Status).settings.cluster_file == CLUSTER_FILE
 
 

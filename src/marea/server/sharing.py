@@ -62,12 +62,19 @@ def choose_site(shared: bool, change: Reload | None, last: Site | None) -> Site:
     kept = last.settings.cluster_file if last and not (change and change.defaults) else None
     if shared and (path := (change and change.settings.cluster_file) or kept):
         _check_roots(Path(path), "read")
+    if shared and change:  # before Slurm is asked anything with root's rights
+        _check_local(change.settings.backend)
     site = site_as_asked(change, last) if change else site_as_it_was(last)
-    if shared and site.backend != "local":
+    if shared:
+        _check_local(site.backend)
+    return site
+
+
+def _check_local(backend: str | None) -> None:
+    if backend not in (None, "local"):
         raise InputError(
             "a shared server runs jobs on its own machine; on Slurm, each user starts their own"
         )
-    return site
 
 
 def _check_roots(path: Path, use: str) -> None:
