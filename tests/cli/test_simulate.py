@@ -246,3 +246,12 @@ def test_a_cluster_given_as_the_log_is_called_one(tmp_path, text):
 def test_a_dash_reads_the_log_from_a_pipe(log):
     command = [sys.executable, "-m", "marea", "simulate", "-", "--policy", "easy", "--json"]
     assert '"jobs": 3' in subprocess.check_output(command, input=log.read_text(), text=True)
+
+
+def test_compare_says_how_the_energy_differs_where_the_nodes_have_watts(log, tmp_path):
+    cluster = tmp_path / "cluster.toml"
+    cluster.write_text('[[nodes]]\nnames = "n"\ncores = 4\nidle_watts = 100\nbusy_watts = 100\n')
+    policies = "--policy", "fcfs", "--policy", "easy"
+    assert "energy" not in marea("compare", log, *policies).stdout.rpartition("resizes")[2]
+    out = marea("compare", log, "--cluster", cluster, *policies).stdout
+    assert "Simulated energy is 17% lower under easy than under fcfs." in out  # 150 s against 180

@@ -41,15 +41,19 @@ def print_measures(
 
 
 def contrast(summaries: Sequence[tuple[str, Summary]]) -> list[str]:
-    """A sentence on each policy's turnaround against the first's."""
+    """A sentence on each policy's turnaround against the first's, and one on its energy."""
     (first, baseline), *others = summaries
     lines = []
     for name, summary in others:
-        before, after = baseline.mean_turnaround, summary.mean_turnaround
-        if before and after:
-            change = f"{abs(after / before - 1):.0%}"
-            words = f"{change} {'lower' if after < before else 'higher'} under {name} than"
-            if change == "0%":
-                words = f"about the same under {name} as"
-            lines.append(f"Mean turnaround is {words} under {first}.")
+        measures = [("Mean turnaround", baseline.mean_turnaround, summary.mean_turnaround)]
+        if (source := summary.energy_source) and source == baseline.energy_source:
+            energy = f"{source.capitalize()} energy"
+            measures.append((energy, baseline.energy_joules, summary.energy_joules))
+        for measure, before, after in measures:
+            if before and after:
+                change = f"{abs(after / before - 1):.0%}"
+                words = f"{change} {'lower' if after < before else 'higher'} under {name} than"
+                if change == "0%":
+                    words = f"about the same under {name} as"
+                lines.append(f"{measure} is {words} under {first}.")
     return lines
