@@ -204,3 +204,9 @@ def test_a_killed_servers_backup_brings_its_queue_to_a_new_home(queue):
     queue.run("release", job)
     assert queue.wait(job)["state"] == "completed"
     assert submit(queue, "true", hold=True) == 1000
+
+
+def test_a_backup_may_have_as_long_a_name_as_a_file_can(queue):
+    queue.start(1)
+    queue.run("server", "backup", name := "b" * 255)
+    assert (queue.folder / name).stat().st_size

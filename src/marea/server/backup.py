@@ -30,7 +30,7 @@ def back_up(home: Home, target: Path) -> int:
     if os.path.lexists(target) and not is_backup(target):
         raise InputError(f"{target} exists and is no backup of marea's; name another file")
     try:
-        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=".marea-", dir=target.parent) as folder:
             draft = Path(folder, "queue.db")
             draft.touch(0o600)
             try:
