@@ -48,3 +48,9 @@ def test_a_job_is_measured_only_if_its_gpus_were_throughout(gpu_seconds, source,
 def test_an_estimate_says_why_the_meter_failed():
     job = job_of(1, tally=Tally(fault="cannot read it"))
     assert bill(job, RATED, 50, None).detail.endswith("the cores held; cannot read it")
+
+
+@pytest.mark.parametrize("nodes", [BARE, RATED])
+def test_a_job_that_slept_while_others_moved_the_counters_is_not_billed_their_joules(nodes):
+    energy = bill(job_of(1, tally=Tally(0, 50, meter="RAPL", moved=True)), nodes, 50, None)
+    assert (energy.joules, energy.source) == (0, "measured")

@@ -71,7 +71,7 @@ def test_every_joule_that_was_read_is_in_the_whole_after_a_requeue_and_a_crash(q
     queue.run("queue")
     set_counter(package, 730)
     queue.open_gate("go")
-    assert all(queue.wait(job)["energy_joules"] for job in (first, second))
+    assert all(queue.wait(job)["energy_source"] == "partly measured" for job in (first, second))
     report = queue.json("energy", "report")
     assert report["total_joules"] == pytest.approx(130)
     assert report["unknown_seconds"] > 0

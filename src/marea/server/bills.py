@@ -16,7 +16,8 @@ def bill(job: Job, nodes: Mapping[str, Node], now: Seconds, fault: str | None) -
     """`fault` is why there is no meter, if there is none. No joule that was read is left out."""
     tally = job.tally or Tally()
     seconds = sum((now if held.end is None else held.end) - held.start for held in job.holdings)
-    metered = _covered(tally.seconds if tally.joules else 0, seconds)
+    moved = tally.moved or tally.joules > 0
+    metered = _covered(tally.seconds if moved else 0, seconds)
     gpus_metered = _covered(tally.gpu_seconds if tally.gpu_joules else 0, seconds)
     has_gap = 0 < metered < 1 or 0 < gpus_metered < 1
     joules = tally.joules + tally.gpu_joules
@@ -30,7 +31,7 @@ def bill(job: Job, nodes: Mapping[str, Node], now: Seconds, fault: str | None) -
             return Bill(joules, "measured", said)
         lack = "" if gpus_metered else "; its GPUs were not measured"
         return Bill(joules, "partly measured", said + lack, has_gap=has_gap)
-    stood_still = tally.seconds and not tally.joules and f"the {tally.meter} counters stood still"
+    stood_still = tally.seconds and not moved and f"the {tally.meter} counters stood still"
     failure = tally.fault or stood_still
     if (modelled := estimate(job, nodes, now)) is None:
         cause = failure or fault or "no server ran to read the meter"

@@ -63,6 +63,8 @@ class Tally(Struct, omit_defaults=True):
     cpu_seconds: Seconds = 0.0
     meter: str = ""
     fault: str | None = None
+    moved: bool = False
+    """The counters rose in its time, even if all of that was owed to others."""
 
 
 class Bill(Struct, frozen=True):

@@ -267,6 +267,7 @@ class Metering:
             for job, part in zip(jobs, parts, strict=True):
                 assert job.tally
                 job.tally.joules += part
+                job.tally.moved |= sample.joules > 0
         if sample.gpu_joules is not None and meters.gpus:
             left = dict(enumerate(sample.gpu_joules))
             for job in jobs:
