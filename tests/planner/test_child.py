@@ -1,13 +1,16 @@
+import marshal
 import os
 import pwd
 import shutil
 import subprocess
+import sys
 
 import psutil
 import pytest
 
 from marea.model.application import Application, Own, Question, Vacancy
 from marea.model.cluster import Cluster
+from marea.planner import as_owner
 from marea.planner.child import Search
 from tests.live import until
 from tests.selection.grids import FAR, machines
@@ -90,16 +93,15 @@ def test_a_model_that_hangs_is_ended(tmp_path):
     assert "mine.py took over 0.2 s" in answer.error
 
 
-def test_the_child_becomes_the_owner_before_it_starts(monkeypatch, tmp_path):
-    asked = {}
-
-    def refuse(command, **options):
-        asked.update(options)
-        raise PermissionError
-
-    monkeypatch.setattr(subprocess, "Popen", refuse)
-    owner = pwd.getpwuid(os.getuid())
-    with pytest.raises(PermissionError):
-        Search(question(tmp_path / "mine.py"), owner=owner)
-    assert (asked["user"], asked["group"]) == (owner.pw_uid, owner.pw_gid)
-    assert owner.pw_gid in asked["extra_groups"]
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_the_child_has_its_owners_ids_and_variables_and_no_group_of_roots(tmp_path):
+    owner = pwd.getpwnam("nobody")
+    (tmp_path / "variables").write_bytes(marshal.dumps({"WORD": "theirs"}))
+    with (tmp_path / "variables").open("rb") as file:
+        who = map(str, (owner.pw_uid, owner.pw_gid, owner.pw_name, file.fileno()))
+        said = subprocess.check_output(
+            [sys.executable, as_owner.__file__, *who, "/bin/sh", "-c", "id -ru; id -G; echo $WORD"],
+            pass_fds=[file.fileno()],
+            extra_groups=[0, 1],
+        )
+    assert said.decode().split() == [str(owner.pw_uid), str(owner.pw_gid), "theirs"]
