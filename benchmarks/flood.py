@@ -3,7 +3,8 @@
 Usage: python -m benchmarks.flood
 
 A shared server has real users, in a namespace of its own, and 10,000 of alice's jobs wait. While
-her clients misbehave in one way after another, bob submits a job and shows it, every 20 ms.
+her clients misbehave in one way after another, bob submits a job and shows it, every 20 ms. Times
+are means, so that his rare long waits count, each against a calm spell just before.
 """
 
 import asyncio
@@ -105,13 +106,13 @@ def main():
         alice, bob = machine.alice, machine.bob
         alice.marea("submit", "--hold", "-a", f"1-{WAITING}", "--", "true")
         bobs_milliseconds(bob)
-        calm = statistics.median(timings := bobs_milliseconds(bob))
-        figure("a calm server", calm, " ms", detail=f"at worst {max(timings):.0f} ms")
         for what, how in floods(alice).items():
+            calm = statistics.mean(bobs_milliseconds(bob))
             with flooding(alice, *how):
-                median = statistics.median(timings := bobs_milliseconds(bob))
-            detail = f"{median:.1f} ms, at worst {max(timings):.0f}"
-            figure(f"{what}, against the calm", median / calm, "×", detail=detail)
+                mean = statistics.mean(timings := bobs_milliseconds(bob))
+            detail = f"{mean:.1f} ms against {calm:.1f}; at worst {max(timings):.0f}"
+            figure(f"{what}, against the calm", mean / calm, "×", detail=detail)
+            alice.show(alice.submit("true", hold=True))  # behind all that her flood has left
         figure("the server's peak memory", peak_megabytes(machine), " MB")
 
 
