@@ -17,6 +17,7 @@ def test_it_gives_figures_only_on_loopback_to_the_token_and_starts_no_server(que
         assert served.ask(f"{path}?token={served.token}", Authorization="").status == 401
     for path in ("/", "/metrics", "/state", "/why/1"):
         assert served.ask(path, Host="localhost:1").status == 200
+        assert served.ask(path, Host=f"localhost:{'9' * 5000}").status == 200
         assert served.ask(path, Host=f"localhost.example:{served.port}").status == 403
         assert served.ask(path, "POST").status == 405
         assert "default-src 'none'" in served.ask(path).headers["Content-Security-Policy"]

@@ -11,6 +11,7 @@ import logging
 import mimetypes
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
@@ -149,6 +150,8 @@ async def serve(
     client: Client, listener: socket.socket, token: str, ready: Callable[[], None]
 ) -> None:
     """Until SIGINT or SIGTERM."""
+    # Tornado reads a header's number with `int`, and logs a traceback if that refuses its length.
+    sys.set_int_max_str_digits(MOST_REQUEST_BYTES)
     watch, registry = Watch(client), CollectorRegistry()
     registry.register(Metrics(watch))
     application = Application(
