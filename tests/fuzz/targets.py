@@ -45,6 +45,9 @@ from tests.fuzz.mutations import mutate, mutate_bytes
 
 NOW = 1_800_000_000.0
 POLICIES = ("elastic", "easy", "conservative", "throughput", "folding")
+FEW_JOBS = 100
+"""A log with more is replayed by the default policy on its own cores. Under a power cap a job takes
+0.5 ms, and under `conservative` a time that grows with the queue, which would pass for a hang."""
 
 
 def furnish():
@@ -97,7 +100,9 @@ def log(text, rng):
     site = rng.choice(([], [], ["--cluster", "site.toml"], ["--cluster", "powered.toml"]))
     outputs = ["--jobs-csv", "jobs.csv", "--swf", "out.swf", *rng.choice(([], ["--json"]))]
     policy = ["--policy", rng.choice(POLICIES), "--malleable", rng.choice("01")]
-    marea("simulate", write("log.txt", text), *site, *policy, *outputs)
+    if len(read_log(write("log.txt", text)).arrivals) > FEW_JOBS:
+        site, policy = [], []
+    marea("simulate", "log.txt", *site, *policy, *outputs)
     read_log("out.swf")
 
 

@@ -13,13 +13,15 @@ from marea.formats.site import read_site
 from marea.formats.values import expand_hosts, fold_hosts
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
-from marea.model.job import JobSpec, Request
+from marea.model.job import Array, JobSpec, Request
 from marea.model.leases import Terms
 from marea.policies.registry import build_policy
 from marea.scheduling.engine import Engine
 from marea.scheduling.events import Submitted
+from marea.scheduling.plan import Plan
 from tests.fuzz import seeds, targets
 from tests.fuzz.targets import marea, write
+from tests.scheduling.bench import Bench, spec
 
 NODE = '[[nodes]]\nnames = "a"\ncores = 1\n'
 DAILY_CAP = 'idle_watts = 1\nbusy_watts = 2\n[energy]\npower_cap = { "1:00" = 2, "2:00" = 3 }\n'
@@ -188,3 +190,13 @@ def test_a_timeline_whose_counts_have_got_a_point_reads_the_same():
 @pytest.mark.parametrize("stray", ["a\rb\n", '"' + "a\n" * 200_000], ids=["return", "quote"])
 def test_a_stray_character_in_a_meters_table_is_named(stray):
     assert "line 4" in read_meter(Path(write("meter", seeds.NVIDIA + stray))).reason
+
+
+def test_conservative_seeks_no_room_for_the_tasks_that_a_throttle_holds_back(monkeypatch):
+    bench, tried, try_start = Bench(8, "conservative"), [], Plan.try_start
+    monkeypatch.setattr(Plan, "try_start", lambda *both: tried.append(both) or try_start(*both))
+    tasks = spec(array=Array(tuple(range(100)), throttle=2))
+    for _ in range(100):
+        bench.queue(tasks, array=1)
+    bench.run_pass()
+    assert len(tried) == len(bench.starts) == 2

@@ -163,5 +163,5 @@ class Conservative(Backfill):
             plan.honour()
         if len(plan.kept) < plan.queue.length:
             for job in plan.in_order([job for job in plan.queue if not job.reservation]):
-                if not plan.try_start(job) and plan.may_run(job):
+                if plan.may_run(job) and not plan.try_start(job):
                     plan.keep(job)
