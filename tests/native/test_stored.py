@@ -1,12 +1,15 @@
 """The checkpoints of `tests/stored`. Python's are here too, beside the library that C's need."""
 
 import json
+import os
 import shutil
 import sys
 import zlib
+from random import Random
 
 import pytest
 
+from tests.fuzz.mutations import mutate_bytes
 from tests.native.toolchains import BIN, run
 from tests.stored.test_v1 import NEWER, V1
 
@@ -43,3 +46,29 @@ def test_a_newer_checkpoint_is_refused_and_left_as_it_is(resume, tmp_path):
     assert done.returncode
     assert "newer marea" in done.stderr or "another version" in done.stderr
     assert index.read_bytes() == newer
+
+
+def test_a_size_that_has_changed_in_the_journal_cuts_no_file(resume, tmp_path):
+    journal, late = tmp_path / "saved/step-3/appended", tmp_path / "late.txt"
+    before, noted = late.read_text(), journal.read_bytes()
+    journal.write_bytes(noted[:8] + noted[8:].replace(b"-1 ", b"01 "))
+    assert journal.read_bytes() != noted
+    assert resume().returncode == 0
+    assert late.read_text() == before + "3\n4\n"
+
+
+def test_a_checkpoint_that_is_damaged_at_random_is_refused(resume, tmp_path):
+    """MAREA_TEST_SEEDS runs more. No damage may crash the program, or reach its state."""
+    files = [tmp_path / "saved/step-3" / name for name in ("index", "rank-0", "rank-1")]
+    for seed in range(int(os.environ.get("MAREA_TEST_SEEDS", 4))):
+        file = (rng := Random(seed)).choice(files)
+        sound = file.read_bytes()
+        while (damaged := mutate_bytes(sound, rng)) == sound:
+            pass
+        file.write_bytes(damaged)
+        done = resume()
+        assert done.returncode in (1, 2), seed
+        assert str(file.relative_to(tmp_path)) in done.stderr, seed
+        assert "remove it to begin again" in done.stderr, seed
+        file.write_bytes(sound)
+    assert resume().returncode == 0

@@ -6,12 +6,14 @@ is removed, so no failure costs the last good one.
 
 A checkpoint knows the sizes of the files that were opened before it. Of a file that is first opened
 later, to append or with "x", the program notes the size in `appended`, in the newest checkpoint or,
-while there is none, beside them: a size (-1 if there was no file), a space, the path and a NUL.
+while there is none, beside them. An entry is a size (-1 if there was no file), a space and the
+path, between their CRC-32 in eight hex digits and a NUL. One that fails its checksum cuts no file.
 """
 
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -46,7 +48,7 @@ class Shelf:
         """Does nothing for a job that keeps no checkpoints, and so has no such folder."""
         size = os.path.getsize(path) if os.path.exists(path) else -1
         with suppress(OSError), open(self._journal(), "ab", buffering=0) as journal:
-            journal.write(b"%d %b\0" % (size, os.fsencode(path)))
+            journal.write(_with_checksum(b"%d %b" % (size, os.fsencode(path))) + b"\0")
 
     def undo_appends(self, locate: Callable[[str], str] = str) -> None:
         """Put those files back as they were at the newest checkpoint.
@@ -55,9 +57,9 @@ class Shelf:
         """
         with suppress(OSError, ValueError):
             for entry in reversed(self._journal().read_bytes().split(b"\0")[:-1]):
-                size, _, noted = entry.partition(b" ")
+                size, _, noted = entry[8:].partition(b" ")
                 path = locate(os.fsdecode(noted))
-                if not os.path.isfile(path):
+                if entry != _with_checksum(entry[8:]) or not os.path.isfile(path):
                     continue
                 if int(size) < 0:
                     os.remove(path)
@@ -116,3 +118,7 @@ class Shelf:
             return os.listdir(self.folder)
         except (FileNotFoundError, NotADirectoryError):
             return []
+
+
+def _with_checksum(entry: bytes) -> bytes:
+    return b"%08x%b" % (zlib.crc32(entry), entry)

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* False for a run that keeps no checkpoints. */
@@ -20,17 +21,27 @@ static bool find_journal(char path[PATH_MAX])
     return true;
 }
 
+enum { CHECKSUM_DIGITS = 8 };
+
+static const char *checksum_of(const char *noted)
+{
+    static char digits[CHECKSUM_DIGITS + 1];
+    sprintf(digits, "%08" PRIx32, mra_crc(0, noted, strlen(noted)));
+    return digits;
+}
+
 void mra_note_append(const char *path)
 {
-    char name[PATH_MAX], buffer[2 * PATH_MAX];
+    char name[PATH_MAX], noted[PATH_MAX + 32], buffer[2 * PATH_MAX];
     struct stat status;
     FILE *journal = find_journal(name) ? fopen(name, "ae") : NULL;
     if (!journal)
         return;
     /* One write, since ranks share the file. */
     setvbuf(journal, buffer, _IOFBF, sizeof buffer);
-    fprintf(journal, "%lld %s%c", stat(path, &status) == 0 ? (long long)status.st_size : -1, path,
-            0);
+    long long size = stat(path, &status) == 0 ? (long long)status.st_size : -1;
+    snprintf(noted, sizeof noted, "%lld %s", size, path);
+    fprintf(journal, "%s%s%c", checksum_of(noted), noted, 0);
     fclose(journal);
 }
 
@@ -56,7 +67,10 @@ void mra_undo_appends(const char *before)
     if (!journal)
         return;
     for (ssize_t got; (got = getdelim(&entry, &room, 0, journal)) > 0 && !entry[got - 1];) {
-        long long size = strtoll(entry, &noted, 10);
+        if (got <= CHECKSUM_DIGITS ||
+            memcmp(entry, checksum_of(entry + CHECKSUM_DIGITS), CHECKSUM_DIGITS) != 0)
+            continue;
+        long long size = strtoll(entry + CHECKSUM_DIGITS, &noted, 10);
         const char *path = *noted == ' ' ? mra_moved(before, noted + 1) : "";
         if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
             continue;
