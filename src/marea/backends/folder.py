@@ -67,6 +67,11 @@ class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    @property
+    def launched(self) -> bool:
+        """However damaged its files are, the job must not be launched again."""
+        return os.path.lexists(self.path / "record.json")
+
     def read_charter(self) -> Charter | None:
         return self._read("charter.json", _CHARTER)
 

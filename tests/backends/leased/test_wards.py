@@ -27,8 +27,9 @@ ASIDE = Exited(1, 0, JobState.RUNNING, None)
     ],
     ids=["under way", "taken over", "handed over", "given up"],
 )
+@pytest.mark.parametrize("damaged", ["", "a", "b", "ab"])
 def test_the_job_is_with_the_last_supervisor_that_took_it(
-    tmp_path, elder, heir, home, expected_heir
+    tmp_path, elder, heir, home, expected_heir, damaged
 ):
     folders = wire.Folders(tmp_path)
     for seat, order, placement, record in (
@@ -39,9 +40,17 @@ def test_the_job_is_with_the_last_supervisor_that_took_it(
         folder.path.mkdir(parents=True)
         folder.write_charter(Charter(VERSION, order, placement, "", 0, ""))
         folder.write_record(record)
+        if seat[0] in damaged:
+            (folder.path / "charter.json").write_bytes(bytes(100))
     ward = find_wards(folders, [ORDER])[1]
     assert (ward.home[1], ward.heir and ward.heir.home) == (home, expected_heir)
     assert find_wards(folders, [replace(ORDER, attempt=1)]) == {}
+    heard = [
+        sender[1]
+        for sender, since in ((("a", "cn1"), 0), (("b", "cn2"), 3))
+        if ward.is_from(wire.Told((0, since), b""), sender, ward.home, ward.order)
+    ]
+    assert heard == [home]
 
 
 def test_a_job_whose_record_is_damaged_is_not_taken_for_one_that_never_began(tmp_path):

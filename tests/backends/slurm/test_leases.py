@@ -6,9 +6,12 @@ outlives its partition's limit of a minute; the last test collects those.
 
 import re
 import shlex
+from contextlib import suppress
 
+import psutil
 import pytest
 
+from marea.backends.folder import JobFolder
 from tests.backends.slurm.cluster import HEAT, MPIS, PACED, undisturbed
 from tests.live import until
 
@@ -181,9 +184,42 @@ def test_jobs_outlive_a_logout_and_idle_leases_then_free_themselves(cluster, que
     queue.open_gate("go")
     until(lambda: not queue.in_slurm(), queue.in_slurm)
 
-    queue.run("wait", lasting, brief)
+    (record,) = queue.home.folder.glob(f"**/{brief}.0/record.json")
+    record.write_bytes(bytes(100))
+    queue.run("wait", lasting)
+    assert "record is damaged" in str(queue.wait(brief)["reason"])
     assert sorted(queue.output(lasting).split()) == nodes
     assert queue.show(lasting)["requeues"] == queue.show(brief)["requeues"] == 0
+
+
+@pytest.mark.parametrize("names", ["charter", "charter record"])
+def test_no_job_runs_again_because_its_folder_is_damaged(cluster, queue, names):
+    """Both jobs end while no server listens. One's keeper lives on, and the other's is replaced."""
+    queue.start(partition="half", max_nodes=2)
+    queue.wait(queue.submit("-n", 2, "-c", 4, "--", "true"))
+    ending = "echo ran >> runs; exit 3"
+    jobs = [queue.submit_gated("go", "-c", 4, then=ending) for _ in range(2)]
+
+    def records():
+        return [path for job in jobs for path in queue.home.folder.glob(f"**/{job}.0/record.json")]
+
+    until(lambda: len(records()) == 2, records)
+    (lease,) = queue.leases()
+    queue.log_out()
+    queue.open_gate("go")
+    until(lambda: all(JobFolder(path.parent).read_record().end for path in records()), records)
+    for path in records():
+        for name in names.split():
+            path.with_stem(name).write_bytes(bytes(100))
+    for process in cluster.processes(lease.nodes[1]):  # The first has the batch script.
+        with suppress(psutil.Error):
+            if f"{queue.root}/home" in process.cmdline():
+                process.kill()
+
+    queue.run("queue")
+    codes = {queue.wait(job)["exit_code"] for job in jobs}
+    assert (queue.folder / "runs").read_text().split() == ["ran", "ran"]
+    assert codes == ({3, None} if "record" in names else {3})
 
 
 def test_a_lease_lost_without_warning_costs_the_work_since_a_checkpoint(cluster, queue):

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import reduce
 from operator import or_
 from typing import Any, Protocol
@@ -31,7 +30,7 @@ from marea.model.cluster import Cluster
 from marea.model.job import JobId, JobState, Mechanism
 from marea.model.units import Seconds
 from marea.protocol.home import Home
-from marea.protocol.supervisor import Host, Placement, Record, Will
+from marea.protocol.supervisor import Host, Placement, Will
 
 DOUBT_SECONDS = 1.0
 """A job may die of a lease's end just before that lease's keepers do."""
@@ -177,11 +176,12 @@ class LeasedBackend:
             self._believe_failures()
             return
         report = self._decoder.decode(message.report)
-        job = self._jobs.get(report.job)
-        if job and message.supervisor == (job.order.attempt, job.order.since):
+        job, sender = self._jobs.get(report.job), (keeper.hello.tag, keeper.hello.node)
+        heir = job.heir if job else None
+        if job and job.is_from(message, sender, job.home, job.order):
             self._accept(job, report)
-        elif job and job.heir and message.supervisor == (job.order.attempt, job.heir.since):
-            job.heir.reports.append(report)
+        elif job and heir and job.is_from(message, sender, heir.home, heir.launch.order):
+            heir.reports.append(report)
             if isinstance(report, Committed):
                 self._crown(job)
         elif isinstance(report, Exited) and report.job not in self._ended:
@@ -193,6 +193,7 @@ class LeasedBackend:
         placement = replace(job.coming[1], by_heir=False)
         launch = wire.Launch(replace(job.order, will=will), placement)
         job.heir = Heir((placement.hosts[0].lease, placement.allocation[0].node), launch)
+        job.uncharted.discard(job.heir.home)
         if keeper := self.keepers.present.get(job.heir.home):
             keeper.channel.send(launch)
 
@@ -246,9 +247,11 @@ class LeasedBackend:
     def _last_words(self, job: Ward) -> Exited | None:
         """Report what a supervisor that is gone left in its folder."""
         name = f"jobs/{job.order.job}.{job.order.attempt}"
-        record: Record | None = None
-        with suppress(OSError, msgspec.DecodeError):
+        try:
             record = JobFolder(self.keepers.folders.node(*job.home) / name).read_record()
+        except (OSError, msgspec.DecodeError):
+            reason = "its record is damaged, so the exit code is unknown"
+            return Exited(job.order.job, time.time(), JobState.FAILED, None, reason)
         if record is None:
             return None
         for report in (record.outcome, record.saved, *record.recoveries):

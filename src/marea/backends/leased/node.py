@@ -27,6 +27,8 @@ class NodeBackend(LocalBackend):
     def __init__(self, home: Path) -> None:
         super().__init__(home, Cluster(nodes=()))
         self._given: dict[JobId, Placement] = {}
+        self._unclaimed: set[Path] = set()
+        """The folders of launched jobs with no sound charter. The server repeats their orders."""
 
     def found(self) -> Iterator[Order]:
         """The jobs that an earlier keeper on this node left."""
@@ -35,6 +37,9 @@ class NodeBackend(LocalBackend):
                 if charter := JobFolder(path).read_charter():
                     self._given[charter.order.job] = charter.placement
                     yield charter.order
+                    continue
+            if JobFolder(path).launched:
+                self._unclaimed.add(path.absolute())
 
     def obey(self, message: wire.Launch | wire.Move | wire.Call) -> None:
         match message:
@@ -71,6 +76,16 @@ class NodeBackend(LocalBackend):
                 and not (record.saved and record.saved.failure)
             ):
                 self.checkpoint(id, 1 + (record.saved.number if record.saved else 0), True)
+
+    def _remove_folders_but(self, wanted: set[Path]) -> None:
+        super()._remove_folders_but(wanted | self._unclaimed)
+
+    def _launch(self, job: Followed) -> None:
+        if job.folder.path in self._unclaimed:
+            self._unclaimed.remove(job.folder.path)
+            self._follow(job)
+        else:
+            super()._launch(job)
 
     def _place(self, job: Followed, allocation: Allocation) -> Placement:
         return self._given[job.order.job]

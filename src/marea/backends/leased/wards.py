@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from marea.backends.base import Exited, Order, Report
-from marea.backends.folder import Charter, JobFolder
+from marea.backends.folder import JobFolder
 from marea.backends.leased import wire
 from marea.backends.standins.install import LAUNCHERS
 from marea.model.job import JobId, JobState, Kind, Mechanism
@@ -26,10 +26,6 @@ class Heir:
     home: Home
     launch: wire.Launch
     reports: list[Report] = field(default_factory=list)
-
-    @property
-    def since(self) -> int:
-        return self.launch.order.since
 
 
 @dataclass
@@ -49,6 +45,8 @@ class Ward:
     cancelled: bool = False
     failure: tuple[Exited, int] | None = None
     """Believed once each of its keepers has answered this ping."""
+    uncharted: set[Home] = field(default_factory=set)
+    """Where a supervisor's charter is damaged, so that its home must tell it from the others."""
 
     @property
     def may_leave_home(self) -> bool:
@@ -57,6 +55,12 @@ class Ward:
         assert launch is not None
         plain = launch.script is None and os.path.basename(launch.command[0]) not in LAUNCHERS
         return plain and request.kind is Kind.MALLEABLE and request.resize_by is Mechanism.HANDOVER
+
+    def is_from(self, told: wire.Told, sender: Home, home: Home, order: Order) -> bool:
+        """Whether the supervisor with that home and order said it."""
+        attempt, since = told.supervisor
+        same = sender == home if home in self.uncharted else since == order.since
+        return same and attempt == order.attempt
 
     def held(self) -> list[Placement]:
         return [self.placement, self.coming[1]] if self.coming else [self.placement]
@@ -67,36 +71,60 @@ class Ward:
         return {self.home, *((host.lease, share.node) for host, share in pairs)}
 
 
+@dataclass
+class _Supervisor:
+    """As its folder shows it. Without a charter, the order is the store's."""
+
+    home: Home
+    launch: wire.Launch
+    since: int
+    record: Record | None
+    charted: bool = True
+
+
 def find_wards(folders: wire.Folders, running: Collection[Order]) -> dict[JobId, Ward]:
     """Those of the jobs that some keeper has launched, from their supervisors' folders."""
-    wanted = {f"{order.job}.{order.attempt}" for order in running}
-    found: dict[JobId, list[tuple[Home, Charter, Record | None]]] = defaultdict(list)
+    wanted = {f"{order.job}.{order.attempt}": order for order in running}
+    found: dict[JobId, list[_Supervisor]] = defaultdict(list)
     for path in folders.root.glob("*/nodes/*/jobs/*"):
-        with suppress(OSError, msgspec.DecodeError):
-            if path.name in wanted and (charter := JobFolder(path).read_charter()):
-                home, record = (path.parents[3].name, path.parents[1].name), None
-                # Whatever became of its record, the job must not be launched again.
-                with suppress(OSError, msgspec.DecodeError):
-                    record = JobFolder(path).read_record()
-                found[charter.order.job].append((home, charter, record))
+        home, order = (path.parents[3].name, path.parents[1].name), wanted.get(path.name)
+        if order and (supervisor := _read(JobFolder(path), home, order)):
+            found[order.job].append(supervisor)
     return {job: _ward(supervisors) for job, supervisors in found.items()}
 
 
-def _ward(supervisors: list[tuple[Home, Charter, Record | None]]) -> Ward:
+def _read(folder: JobFolder, home: Home, order: Order) -> _Supervisor | None:
+    record = None
+    with suppress(OSError, msgspec.DecodeError):
+        record = folder.read_record()
+    with suppress(OSError, msgspec.DecodeError):
+        if charter := folder.read_charter():
+            launch = wire.Launch(charter.order, charter.placement)
+            return _Supervisor(home, launch, charter.order.since, record)
+    if not folder.launched:
+        return None
+    placement = record.placement if record else Placement(order.allocation, ())
+    # Its present generation puts it in the same order among the others as its first would.
+    since = record.generation if record else 0
+    return _Supervisor(home, wire.Launch(order, placement), since, record, charted=False)
+
+
+def _ward(supervisors: list[_Supervisor]) -> Ward:
     """Of those that have not stood aside, the last to take over has the job; a later is an heir."""
-    supervisors.sort(key=lambda each: each[1].order.since)
+    supervisors.sort(key=lambda one: one.since)
     standing = [
-        (home, charter, record)
-        for home, charter, record in supervisors
-        if not (record and record.end and record.end.state is JobState.RUNNING)
+        one
+        for one in supervisors
+        if not (one.record and one.record.end and one.record.end.state is JobState.RUNNING)
     ] or supervisors[-1:]
-    owners = [one for one in standing if one[2] and one[2].last_requested >= one[1].order.since]
-    home, charter, record = owners[-1] if owners else standing[0]
-    ward = Ward(charter.order, home, (record or charter).placement)
-    ward.said["start"] = wire.Launch(charter.order, charter.placement)
+    owners = [one for one in standing if one.record and one.record.last_requested >= one.since]
+    owner, last = owners[-1] if owners else standing[0], standing[-1]
+    record = owner.record
+    ward = Ward(owner.launch.order, owner.home, (record or owner.launch).placement)
+    ward.said["start"] = owner.launch
+    ward.uncharted = {one.home for one in standing if not one.charted}
     if record and record.also_held and record.generation < record.last_requested:
         ward.coming = record.last_requested, record.also_held
-        later, its_charter, _ = standing[-1]
-        if its_charter.order.since == record.last_requested:
-            ward.heir = Heir(later, wire.Launch(its_charter.order, its_charter.placement))
+        if last.since == record.last_requested:
+            ward.heir = Heir(last.home, last.launch)
     return ward
