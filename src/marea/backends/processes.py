@@ -5,6 +5,7 @@ generation from another, and to find a job whose supervisor has died, each proce
 mark: its soft RLIMIT_LOCKS. Linux ignores that limit, and it survives `setsid` and `env -i`.
 """
 
+import ctypes
 import os
 import re
 import resource
@@ -21,6 +22,23 @@ SERIALS = 1 << 24
 """A mark is the job's, a multiple of this, plus the serial number of one of its generations."""
 
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
+_prctl = ctypes.CDLL(None).prctl
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def bar_inspection() -> None:
+    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def die_with(parent: int, by: signal.Signals = signal.SIGKILL) -> None:
+    """A later change of user undoes it."""
+    _prctl(_PR_SET_PDEATHSIG, by, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
 
 
 def new_mark() -> int:

@@ -15,6 +15,7 @@ from marea.model.units import Bytes, Seconds
 
 VERSION = 1
 
+LEASE_ENDS = "its lease or keeper is ending"
 SUPERVISOR_DIED = "its supervisor died, so its processes were ended; the exit code is unknown"
 
 

@@ -30,7 +30,7 @@ from marea.model.cluster import Cluster
 from marea.model.job import JobId, JobState, Mechanism
 from marea.model.units import Seconds
 from marea.protocol.home import Home
-from marea.protocol.supervisor import Host, Placement, Will
+from marea.protocol.supervisor import LEASE_ENDS, Host, Placement, Will
 
 DOUBT_SECONDS = 1.0
 """A job may die of a lease's end just before that lease's keepers do."""
@@ -266,6 +266,8 @@ class LeasedBackend:
     def _end(self, job: Ward, end: Exited) -> None:
         if end.state is JobState.RUNNING:
             end = self._stopped(job, job.lost or "it was lost between two supervisors")
+        if end.reason == LEASE_ENDS:
+            job.lost = job.lost or f"its keeper on {job.home[1]} ended"
         if job.lost and end.state in (JobState.FAILED, JobState.CANCELLED):
             state = JobState.TIMEOUT if job.expired and not job.saved else JobState.PENDING
             state = JobState.CANCELLED if job.cancelled else state

@@ -26,6 +26,7 @@ def main() -> None:
     # asyncio would load OpenSSL, a sixth of a supervisor's memory.
     sys.modules["ssl"] = None  # type: ignore[assignment]
     from marea.backends.folder import JobFolder
+    from marea.backends.processes import die_with
     from marea.backends.supervisor.job import supervise
     from marea.backends.warden.owner import sweep
     from marea.backends.warden.watch import watch
@@ -34,6 +35,9 @@ def main() -> None:
         control.set_inheritable(False)
         charter = folder.read_charter()
         assert charter is not None
+        if charter.placement.hosts:
+            # A site that tracks processes by descent would let an orphan outlive its lease.
+            die_with(nursery, by=signal.SIGTERM)
         if charter.has_warden:
             watch(charter, folder, control, supervise)
         supervise(charter, folder, control)
@@ -52,7 +56,7 @@ def main() -> None:
             traceback.print_exc()
         os._exit(1)
 
-    requests = socket.socket(fileno=os.dup(0))
+    nursery, requests = os.getpid(), socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDWR), 0)
     os.chdir("/")
     # Jobs must not inherit what `nohup` or `&` had the server ignore.

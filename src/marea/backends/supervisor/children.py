@@ -1,7 +1,6 @@
 """Starts and reaps the supervisor's children, and ends all that descends from them."""
 
 import asyncio
-import ctypes
 import os
 import resource
 import signal
@@ -15,8 +14,6 @@ from marea.backends import processes
 from marea.backends.supervisor.changes import Changes
 from marea.model.units import Seconds
 
-_PR_SET_CHILD_SUBREAPER = 36
-_prctl = ctypes.CDLL(None).prctl
 _POLL_SECONDS = 0.05
 """The death of a grandchild is not announced, so it is looked for."""
 
@@ -62,7 +59,7 @@ class Children:
         self._started = 0
         self._living: dict[int, Child] = {}
         self._any_left = False
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        processes.adopt_orphans()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
     def spawn(self, command: Sequence[str], context: Context, cpus: Sequence[int]) -> Child:

@@ -31,15 +31,14 @@ from marea.backends.supervisor.succession import Bequest
 from marea.model.errors import InputError
 from marea.model.job import JobState, Kind, Mechanism
 from marea.protocol import supervisor as protocol
-from marea.protocol.supervisor import Abandoned, Exited, Record, ToSupervisor
+from marea.protocol.supervisor import LEASE_ENDS, Abandoned, Exited, Record, ToSupervisor
 
 STOP_GRACE_SECONDS = 5.0
 """From TERM to KILL, for a job that is cancelled or over a limit."""
 LEFTOVER_GRACE_SECONDS = 1.0
 """Likewise for what a finished job has left behind."""
-LEASE_ENDS = "its lease is ending"
 SHUTTING_DOWN = "its supervisor was told to stop, as when the machine shuts down"
-"""Whether either fails the job or requeues it is for the server to say."""
+"""Whether that fails the job or requeues it is for the server to say."""
 
 
 def supervise(charter: Charter, folder: JobFolder, control: socket.socket) -> NoReturn:

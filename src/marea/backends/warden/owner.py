@@ -1,17 +1,12 @@
 """Giving up root's rights for those of a job's owner, in a process that was forked to do so."""
 
-import ctypes
 import os
 import pwd
 import shutil
-import signal
 from contextlib import suppress
 from pathlib import Path
 
-_PR_SET_PDEATHSIG = 1
-_PR_SET_DUMPABLE = 4
-_PR_SET_CHILD_SUBREAPER = 36
-_prctl = ctypes.CDLL(None).prctl
+from marea.backends import processes
 
 
 def become(account: pwd.struct_passwd) -> None:
@@ -19,19 +14,8 @@ def become(account: pwd.struct_passwd) -> None:
     os.initgroups(account.pw_name, account.pw_gid)
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)
-    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    processes.bar_inspection()
     os.environ["HOME"] = account.pw_dir
-
-
-def adopt_orphans() -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
-def die_with(parent: int) -> None:
-    """After `become`, which would undo it."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-    if os.getppid() != parent:
-        os._exit(1)
 
 
 def sweep(folder: Path, uid: int) -> None:

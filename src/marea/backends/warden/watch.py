@@ -99,7 +99,7 @@ class Warden:
             self._verdict = JobState.FAILED, f"cannot start its supervisor: {error}"
 
     def _fork(self, supervise: Supervise, account: pwd.struct_passwd | None) -> None:
-        owner.adopt_orphans()
+        processes.adopt_orphans()
         if self._cgroup:
             Cgroup(self._cgroup.path.with_name(OWN_LEAF)).join()
             self._cgroup.path.mkdir(exist_ok=True)
@@ -124,7 +124,7 @@ class Warden:
                     self._cgroup.join()
                 if account:
                     owner.become(account)
-                owner.die_with(warden)
+                processes.die_with(warden)
                 supervise(self._charter, scratch, inner)
             except BaseException:
                 traceback.print_exc()
