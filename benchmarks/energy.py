@@ -89,19 +89,21 @@ def over_the_bound(kinds, result, sleep):
 
 def placement(seeds):
     for load, sleep, target in ((0.5, False, 2), (0.5, True, 5), (0.9, False, 10)):
-        rows = defaultdict(list)
+        rows, floors = defaultdict(list), []
         for seed in range(seeds):
             draw = random.Random(seed)
             kinds = four_kinds(draw)
             nodes = tuple(replace(kinds[n % 4], name=f"n{n}") for n in range(1000))
             workload = jobs_at_load(kinds, load, draw)
             settings = EnergySettings(max_slowdown=2, sleep_idle_nodes=sleep)
+            floors.append(sum(node.floor_watts(sleep) for node in nodes))
             for name in ("energy", *RIVALS):
                 scheduler = SchedulerSettings(policy="easy", placement=name)
                 result = replay(workload, Cluster(nodes, scheduler=scheduler, energy=settings))
                 assert len(result.runs) == len(workload.arrivals)
                 summary, excess = result.summary, over_the_bound(kinds, result, sleep) - 1
-                rows[name].append((excess, summary.energy_joules, summary.mean_turnaround))
+                joules, turnaround = summary.energy_joules, summary.mean_turnaround
+                rows[name].append((excess, joules, turnaround, summary.makespan))
                 print(f"  seed {seed}, {name}: {np.round(rows[name][-1], 4).tolist()}", flush=True)
         case, ours = f"load {load:.0%}{', sleep' * sleep}", np.array(rows["energy"])
         worst = f"worst seed {100 * ours[:, 0].max():.1f}%"
@@ -109,9 +111,14 @@ def placement(seeds):
         figure(f"{case}: energy over the bound", excess, "%", at_most=target, detail=worst)
         for name in RIVALS:
             theirs = np.array(rows[name])
-            joules, turnaround = (ours[:, 1:] / theirs[:, 1:]).mean(axis=0)
+            joules, turnaround = (ours[:, 1:3] / theirs[:, 1:3]).mean(axis=0)
             detail = f"that is {100 * theirs[:, 0].mean():.1f}% over the bound"
             figure(f"{case}: joules against {name}", joules, "×", at_most=1, detail=detail)
+            # The cluster that finishes first stands idle, or sleeps, until the other has too.
+            gap = (ours[:, 3] - theirs[:, 3]) * floors
+            even = (ours[:, 1] + np.maximum(-gap, 0)) / (theirs[:, 1] + np.maximum(gap, 0))
+            detail = f"worst seed {even.max():.3f}"
+            figure(f"{case}: the same over one span", even.mean(), "×", at_most=1, detail=detail)
             most = 2 if name == "earliest-finish" else None
             figure(f"{case}: turnaround against {name}", turnaround, "×", at_most=most)
 
