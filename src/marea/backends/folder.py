@@ -66,11 +66,12 @@ _VERSION, _CHARTER, _RECORD = Decoder(_Versioned), Decoder(Charter), Decoder(Rec
 class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.record_path = path / "record.json"
 
     @property
     def launched(self) -> bool:
         """However damaged its files are, the job must not be launched again."""
-        return os.path.lexists(self.path / "record.json")
+        return os.path.lexists(self.record_path)
 
     def read_charter(self) -> Charter | None:
         return self._read("charter.json", _CHARTER)

@@ -9,6 +9,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from marea.backends.folder import JobFolder
+from marea.backends.leased.wire import Folders
 from marea.backends.processes import is_alive
 from tests.backends.slurm.cluster import HEAT, PACED, undisturbed
 from tests.live import until
@@ -96,3 +98,23 @@ def test_a_job_is_stopped_and_requeued_when_its_keeper_is_killed(queue, place):
     done = queue.wait(job)
     assert (done["state"], done["requeues"]) == ("completed", 1)
     assert runs.read_text().split() == ["start", "start", "end"]
+
+
+def test_a_job_that_failed_well_before_its_lease_was_lost_keeps_its_exit_code(cluster, queue):
+    """The one beside it dies of the same loss, and is requeued."""
+    queue.start(partition="half", max_nodes=1)
+    early, late = queue.submit_gated("fail", then="exit 3"), queue.submit_gated("go")
+    until(lambda: len(list(queue.home.folder.glob("**/record.json"))) == 2, "both are launched")
+    (record,) = queue.home.folder.glob(f"**/{early}.0/record.json")
+    (lease,) = queue.leases()
+    queue.log_out()
+    queue.open_gate("fail")
+    until(lambda: JobFolder(record.parent).read_record().end, "it fails")
+    pulse = Folders(queue.home.folder).pulse(record.parents[4].name, lease.nodes[0])
+    until(lambda: pulse.exists() and pulse.stat().st_mtime > record.stat().st_mtime + 4, "a while")
+    cluster.run(f"scancel {lease.id}", "root")
+    until(lambda: not queue.in_slurm(), queue.in_slurm)
+    queue.open_gate("go")
+    queue.run("queue")
+    ends = [queue.wait(job) for job in (early, late)]
+    assert [(end["exit_code"], end["requeues"]) for end in ends] == [(3, 0), (0, 1)]

@@ -20,7 +20,6 @@ from marea.backends.base import (
     Report,
     Saved,
 )
-from marea.backends.folder import JobFolder
 from marea.backends.leased import wire
 from marea.backends.leased.keepers import Keeper, Keepers
 from marea.backends.leased.placing import place
@@ -246,9 +245,8 @@ class LeasedBackend:
 
     def _last_words(self, job: Ward) -> Exited | None:
         """Report what a supervisor that is gone left in its folder."""
-        name = f"jobs/{job.order.job}.{job.order.attempt}"
         try:
-            record = JobFolder(self.keepers.folders.node(*job.home) / name).read_record()
+            record = job.folder(self.keepers.folders).read_record()
         except (OSError, msgspec.DecodeError):
             reason = "its record is damaged, so the exit code is unknown"
             return Exited(job.order.job, time.time(), JobState.FAILED, None, reason)
@@ -268,6 +266,8 @@ class LeasedBackend:
             end = self._stopped(job, job.lost or "it was lost between two supervisors")
         if end.reason == LEASE_ENDS:
             job.lost = job.lost or f"its keeper on {job.home[1]} ended"
+        elif job.lost and end.exit_code and job.was_outlived(self.keepers.folders):
+            job.lost = None
         if job.lost and end.state in (JobState.FAILED, JobState.CANCELLED):
             state = JobState.TIMEOUT if job.expired and not job.saved else JobState.PENDING
             state = JobState.CANCELLED if job.cancelled else state

@@ -140,6 +140,8 @@ class Keeper:
                 continue
             now = time.time()
             self._backend.save_expiring(self._deadlines, now)
+            with suppress(OSError):
+                self._folders.pulse(self._tag, self._node).touch()
             for tag in self._backend.leases_in_use():
                 with suppress(OSError):
                     self._folders.wanted(tag).write_text(os.urandom(8).hex())

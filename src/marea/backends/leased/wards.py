@@ -18,6 +18,9 @@ from marea.protocol.supervisor import Placement, Record
 Home = tuple[str, str]
 """The lease and the node of a supervisor."""
 
+OUTLIVING_SECONDS = 3.0
+"""Keepers that lived this much longer than a job did not take it with them."""
+
 
 @dataclass
 class Heir:
@@ -69,6 +72,18 @@ class Ward:
         """Each lease and node that it cannot live without."""
         pairs = zip(self.placement.hosts, self.placement.allocation, strict=False)
         return {self.home, *((host.lease, share.node) for host, share in pairs)}
+
+    def folder(self, folders: wire.Folders) -> JobFolder:
+        return JobFolder(folders.node(*self.home) / f"jobs/{self.order.job}.{self.order.attempt}")
+
+    def was_outlived(self, folders: wire.Folders) -> bool:
+        """By each of its keepers, with no server to see it. The file server's clock decides."""
+        try:
+            ended = self.folder(folders).record_path.stat().st_mtime
+            lived = min(folders.pulse(*seat).stat().st_mtime for seat in self.seats())
+        except OSError:
+            return False
+        return lived > ended + OUTLIVING_SECONDS
 
 
 @dataclass

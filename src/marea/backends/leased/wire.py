@@ -55,6 +55,10 @@ class Folders:
         """While no server runs, keepers rewrite this for each lease that their jobs run on."""
         return self.root / tag / "wanted"
 
+    def pulse(self, tag: str, node: str) -> Path:
+        """While no server runs, a keeper touches this to show how long it has lived."""
+        return self.node(tag, node) / "alive"
+
     def farewell(self, tag: str) -> Path:
         """Left by a lease that freed itself."""
         return self.root / tag / "freed"
