@@ -23,6 +23,7 @@ SERIALS = 1 << 24
 
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
+_PF_FORKNOEXEC = 0x40
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -123,12 +124,21 @@ def send(pids: Iterable[int], number: signal.Signals | int) -> None:
 
 
 def catcher(head: int, number: int) -> int | None:
-    """The innermost of a process and its descendants that has a handler for the signal."""
-    for pid in reversed([head, *descendants(head)]):
-        for line in _read(pid, "status").splitlines():
-            if line.startswith(b"SigCgt:") and int(line.split()[1], 16) >> (number - 1) & 1:
-                return pid
-    return None
+    """The innermost of a process and its descendants that has set a handler for the signal.
+
+    A fork has its parent's handlers until it runs a program, as a shell's child has for a moment
+    before each command. A signal sent to that would be lost.
+    """
+    found, catching = None, set()
+    for pid in [head, *descendants(head)]:
+        # Read first, so that a program which starts meanwhile is not credited with those handlers.
+        parent = _copy_of(pid)
+        mask = re.search(rb"^SigCgt:\s*(\w+)", _read(pid, "status"), re.MULTILINE)
+        if mask and int(mask[1], 16) >> (number - 1) & 1:
+            catching.add(pid)
+            if parent not in catching:
+                found = pid
+    return found
 
 
 def bind(pids: Iterable[int], cpus: Iterable[int]) -> None:
@@ -156,6 +166,12 @@ def cpu_seconds(pid: int) -> Seconds:
         return sum(psutil.Process(pid).cpu_times()[:4])
     except psutil.Error:
         return 0.0
+
+
+def _copy_of(pid: int) -> int | None:
+    """Its parent, if it has run no program since it was forked."""
+    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    return int(fields[1]) if fields and int(fields[6]) & _PF_FORKNOEXEC else None
 
 
 def _is_of(pid: int, uid: int | None) -> bool:
