@@ -20,8 +20,9 @@ def asked(name):
 
 
 def linger(name):
+    """The mark is a folder: a resumed set-up is stopped at a file that another rank has made."""
     while asked(name):
-        Path(f"in-{name}").touch()
+        Path(f"in-{name}").mkdir(exist_ok=True)
         time.sleep(0.01)
 
 
