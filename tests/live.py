@@ -1,6 +1,5 @@
 """The fixture `queue`: a private home and server, driven through the real `marea` command."""
 
-import contextlib
 import json
 import os
 import signal
@@ -31,6 +30,23 @@ def until(condition, what=None, patience=PATIENCE_SECONDS):
             raise AssertionError(f"never came true: {what() if callable(what) else what}")
         time.sleep(0.02)
     return value
+
+
+def kill(process):
+    """Whether it was still there. Any process may have ended since it was listed."""
+    try:
+        process.kill()
+    except psutil.NoSuchProcess:
+        return False
+    return True
+
+
+def words_of(process):
+    """Its command line, which is empty once it has ended."""
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []
 
 
 def one_node(cores):
@@ -172,13 +188,12 @@ class LiveQueue:
                 stop_server(self.home)
             until(
                 lambda: not self.processes(),
-                lambda: f"no process is left: {[left.cmdline() for left in self.processes()]}",
+                lambda: f"no process is left: {[words_of(left) for left in self.processes()]}",
                 patience=30,
             )
         finally:
             for process in self.processes():
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+                kill(process)
         assert "Traceback" not in self.server_log(), self.server_log()
 
 

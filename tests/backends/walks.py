@@ -1,6 +1,5 @@
 """`walker.py` in a live queue: starting it, killing its ranks, and checking what it has left."""
 
-import contextlib
 import os
 import random
 import subprocess
@@ -10,9 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import psutil
-
-from tests.live import until
+from tests.live import kill, until, words_of
 
 WALKER = Path(__file__).with_name("walker.py")
 PHASES = ("step", "checkpoint", "set-up", "transfer", "retirement", "recovery")
@@ -24,20 +21,7 @@ def submit(queue, *options, env=None):
 
 def ranks(queue):
     """Of all generations."""
-    found = []
-    for process in queue.processes():
-        with contextlib.suppress(psutil.Error):
-            if process.cmdline()[1:] == [str(WALKER)]:
-                found.append(process)
-    return found
-
-
-def kill(process):
-    try:
-        process.kill()
-    except psutil.NoSuchProcess:
-        return False
-    return True
+    return [process for process in queue.processes() if words_of(process)[1:] == [str(WALKER)]]
 
 
 def lines_logged(folder):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.live import until
+from tests.live import until, words_of
 
 pytestmark = pytest.mark.slow
 
@@ -127,7 +127,7 @@ def test_stopping_the_command_leaves_nothing_running(start, tmp_path, stop):
     process = start(["wrap = 'sleep 600 & touch started; wait'", "command = 'true'\nat = 600"])
     until((tmp_path / "started").exists)
     family = psutil.Process(process.pid).children(recursive=True)
-    assert any(member.name() in ("sh", "sleep") for member in family)
+    assert any("sleep 600" in " ".join(words_of(member)) for member in family)
     process.send_signal(stop)
     assert process.wait() == (130 if stop == signal.SIGINT else -stop)
 

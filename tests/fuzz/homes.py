@@ -29,7 +29,7 @@ from marea.server.backup import back_up
 from tests.fuzz import cage, readers, stage
 from tests.fuzz.mutations import mutate, mutate_bytes
 from tests.fuzz.targets import marea
-from tests.live import LiveQueue, until
+from tests.live import LiveQueue, kill, until, words_of
 
 CLUSTER = '[[nodes]]\nnames = "n[1-2]"\ncores = 2\n[energy]\nmeter = "none"\n'
 FILES = (
@@ -63,9 +63,9 @@ def live_a_little(root):
         queue.open_gate("gate")
         until(lambda: ending.read_record().end)
         supervisor = psutil.Process(orphan.read_record().pid)
-        until(lambda: [one for one in supervisor.children(True) if one.name() == "sleep"])
+        until(lambda: ["/bin/sleep", "99"] in map(words_of, supervisor.children(True)))
         for process in (supervisor, *supervisor.children(True)):
-            process.kill()
+            kill(process)
         until(lambda: not queue.processes())
     except BaseException:
         queue.close()

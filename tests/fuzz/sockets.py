@@ -31,7 +31,7 @@ from tests.fuzz.jobs import MESSAGES, fuzz_job
 from tests.fuzz.messages import Maker
 from tests.fuzz.mutations import mutate_bytes
 from tests.fuzz.targets import marea
-from tests.live import LiveQueue, until
+from tests.live import LiveQueue, kill, until
 
 BATCH = 100
 """Requests between two restarts of the server."""
@@ -113,8 +113,7 @@ class Subject:
 
     def abandon(self):
         for process in self.queue.processes():
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+            kill(process)
         until(lambda: not self.queue.processes())
 
     def _cap(self):

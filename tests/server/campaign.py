@@ -23,7 +23,7 @@ from marea.protocol.client import NoServer, ServerError
 from marea.protocol.records import JobRecord, Outcome, Receipt
 from marea.protocol.requests import Cancel, ListHistory, ListQueue, Narrow, Submit
 from marea.protocol.startup import stop_server
-from tests.live import until
+from tests.live import kill, until
 from tests.server.evidence import Evidence
 from tests.server.servers import Servers
 
@@ -140,7 +140,7 @@ class Campaign:
         self._strangers.clear()
         for _, process, job in self._census():
             evidence.left.append(f"process {process.pid} of job {job}")
-            process.kill()
+            kill(process)
         evidence.journal = (queue.folder / "journal").read_text()
         complaints = (queue.home.folder / "supervisors.log").read_text()
         evidence.mishaps += [text for text in (complaints, queue.server_log()) if "Traceb" in text]

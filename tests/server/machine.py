@@ -17,7 +17,7 @@ from marea.protocol import requests as ask
 from marea.protocol.client import Client
 from marea.protocol.home import SHARED_HOME, Home
 from marea.protocol.records import JobRecord, Receipt
-from tests.live import PATIENCE_SECONDS, until
+from tests.live import PATIENCE_SECONDS, until, words_of
 from tests.server.namespace import USERS
 
 UNSHARE = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -68,7 +68,7 @@ class Machine:
         ]
 
     def running(self, person, word):
-        return [one for one in self.processes(person) if word in _command_line(one)]
+        return [one for one in self.processes(person) if word in " ".join(words_of(one))]
 
     def empty_queue(self):
         if jobs := tuple(job.label for job in self.root.ask(ask.ListQueue(), list[JobRecord])):
@@ -91,13 +91,6 @@ def _pid_namespace(pid):
         return os.readlink(f"/proc/{pid}/ns/pid")
     except OSError:
         return None
-
-
-def _command_line(process):
-    try:
-        return " ".join(process.cmdline())
-    except psutil.Error:
-        return ""
 
 
 class Person(Client):

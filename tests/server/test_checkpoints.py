@@ -8,7 +8,7 @@ import pytest
 
 from tests.backends import walks
 from tests.examples.test_resized import HELD, ROOT
-from tests.live import until
+from tests.live import until, words_of
 from tests.runtime.stage import run_plain
 
 pytestmark = pytest.mark.slow
@@ -156,7 +156,7 @@ def test_a_job_that_swaps_resumes_with_its_spares_and_swaps_again(queue):
     job = queue.submit(*options, "-e", "errors.txt", "--", "python", HELD, *program)
     queue.run("resize", job, 2, "--wait")
     until(lambda: not queue.run("checkpoint", job, expect=None).returncode)
-    next(each for each in queue.processes() if str(HELD) in each.cmdline()[1:2]).kill()
+    next(each for each in queue.processes() if str(HELD) in words_of(each)[1:2]).kill()
     queue.until(job, lambda record: record["recoveries"])
     queue.run("resize", job, 3, "--wait")
     queue.write("release", "")

@@ -15,7 +15,7 @@ from marea.protocol import requests as ask
 from marea.protocol.home import SHARED_HOME
 from marea.protocol.records import CheckpointOutcome, Outcome, Status
 from marea.server.permissions import RULES, Who
-from tests.live import until
+from tests.live import until, words_of
 from tests.server.machine import CLUSTER_FILE, Machine
 
 pytestmark = pytest.mark.slow
@@ -311,7 +311,7 @@ def test_bearing_a_jobs_mark_gets_no_process_of_another_user_signalled(machine, 
     job = bob.submit("prlimit --locks --output=SOFT --noheadings; echo told; sleep 603")
     mark = bob.until_said(job, "told").split()[0]
     bystander = alice.spawn("prlimit", f"--locks={mark}:", "cat", "-u", stdin=subprocess.PIPE)
-    until(lambda: [one for one in machine.processes(alice) if one.name() == "cat"], "it runs")
+    until(lambda: ["cat", "-u"] in map(words_of, machine.processes(alice)), "it runs")
     (sleeper,) = until(lambda: machine.running(bob, "sleep 603"), "the job sleeps")
     next(one for one in sleeper.parents() if one.uids().real == 0).send_signal(signal.SIGKILL)
     assert "its supervisor died" in bob.wait(job)["reason"]

@@ -4,16 +4,14 @@ import os
 import random
 import time
 from collections import defaultdict
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from marea.backends.folder import JobFolder
 from marea.backends.leased.wire import Folders
 from marea.backends.processes import is_alive
 from tests.backends.slurm.cluster import HEAT, PACED, undisturbed
-from tests.live import until
+from tests.live import kill, until, words_of
 
 pytestmark = pytest.mark.slow
 
@@ -26,13 +24,9 @@ note start; sleep {seconds:.1f}; note end; exit $((MAREA_JOB_ID % 3))
 
 
 def processes_of(queue, module, nodes=("cn5", "cn6", "cn7", "cn8")):
-    found = []
-    for node in nodes:
-        for process in queue.cluster.processes(node):
-            with suppress(psutil.Error):
-                if module in process.cmdline():
-                    found.append(process)
-    return found
+    return [
+        one for node in nodes for one in queue.cluster.processes(node) if module in words_of(one)
+    ]
 
 
 def kill_one(queue, draw):
@@ -40,8 +34,7 @@ def kill_one(queue, draw):
     if kind == "server":
         queue.log_out()
     elif victims := processes_of(queue, f"marea.backends.{kind}"):
-        with suppress(psutil.Error):
-            draw.choice(victims).kill()
+        kill(draw.choice(victims))
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MAREA_TEST_SEEDS", 1))))
@@ -90,7 +83,7 @@ def test_a_job_is_stopped_and_requeued_when_its_keeper_is_killed(queue, place):
     (job,) = (job for job in jobs if queue.show(job)["nodes"] == [node])
     supervisors = processes_of(queue, "marea.backends.supervisor", [node])
     for keeper in processes_of(queue, "marea.backends.leased.keeper", [node]):
-        keeper.kill()
+        kill(keeper)
     until(lambda: not any(is_alive(one.pid) for one in supervisors), "the supervisor ends")
     runs = queue.folder / f"runs.{job}"
     until(lambda: runs.read_text().count("start") == 2, "it begins again")
