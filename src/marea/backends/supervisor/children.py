@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 
 from marea.backends import processes
+from marea.backends.supervisor import segments
 from marea.backends.supervisor.changes import Changes
 from marea.model.units import Seconds
 
@@ -34,6 +35,7 @@ class Child:
     def __init__(self, process: "subprocess.Popen[bytes]", mark: int) -> None:
         self.process = process
         self.mark = mark
+        self.segments: set[segments.Segment] = set()
 
     @property
     def status(self) -> int | None:
@@ -46,6 +48,10 @@ class Child:
         heads = [pid for pid in processes.descendants(os.getpid()) if self._claims(pid)]
         found = [member for pid in heads for member in (pid, *processes.descendants(pid))]
         return list(dict.fromkeys(found))
+
+    def note_segments(self) -> None:
+        """Before a signal that may end its family."""
+        self.segments |= segments.mapped_by(self.family())
 
     def _claims(self, pid: int) -> bool:
         is_self = pid == self.process.pid and self.status is None
@@ -95,15 +101,19 @@ class Children:
         return processes.descendants(os.getpid()) if self._any_left else []
 
     async def kill(self, child: Child) -> None:
+        child.note_segments()
         await self._kill(child.family, lambda: child.status is not None and not child.family())
+        segments.remove(child.segments)
 
     async def end_all(self, grace: Seconds) -> None:
         """TERM, and KILL for those that outstay `grace`."""
         everyone = self.everyone()
+        mapped = segments.mapped_by(everyone)
         processes.send(everyone, signal.SIGTERM)
         processes.send(everyone, signal.SIGCONT)
         await self._changes.until(lambda: not self._any_left, grace)
         await self._kill(self.everyone, lambda: not self._any_left)
+        segments.remove(mapped)
 
     async def _kill(self, find: Callable[[], list[int]], gone: Callable[[], bool]) -> None:
         wait = _POLL_SECONDS
@@ -115,6 +125,7 @@ class Children:
     def _reap(self) -> None:
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                segments.remove_named_for(ended[0])
                 if child := self._living.pop(ended[0], None):
                     child.process.returncode = os.waitstatus_to_exitcode(ended[1])
         except ChildProcessError:

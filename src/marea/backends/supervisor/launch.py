@@ -88,6 +88,7 @@ class Launch:
             self.stopped = True
             self._job.changes.announce()
         if self.current:
+            self.current.child.note_segments()
             self.current.signal_far_ranks(number)
             pids = self.current.rank_pids()
             processes.send(
@@ -98,6 +99,7 @@ class Launch:
         self.stopped = True
         self._job.changes.announce()
         if self.current:
+            self.current.child.note_segments()
             processes.send(self.current.child.family(), signal.SIGKILL)
 
     async def start(self, number: int, placement: Placement, *, resumed: bool) -> Generation:
