@@ -103,6 +103,12 @@ def served(bench, tmp_path, monkeypatch):  # noqa: F811
     served.run(served.listener.close(ask.Reply(stopping=True)))
 
 
+def open_sockets():
+    """By inode: what earlier tests left may be collected at any time, and its numbers reused."""
+    links = (os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd"))
+    return {link for link in links if "/socket:" in link}
+
+
 def has_reply(client):
     try:
         return bool(client.recv(1, socket.MSG_PEEK))
@@ -113,11 +119,11 @@ def has_reply(client):
 def test_silent_clients_use_up_only_their_own_users_connections(served, monkeypatch):
     monkeypatch.setattr(allowance, "MAX_CONNECTIONS", 20)
     silent = [served.connect(ANA, b"\0" * (count % 4)) for count in range(20)]
-    before = len(os.listdir("/proc/self/fd"))
+    before = open_sockets()
     flood = [served.connect(ANA) for _ in range(100)]
     for client in flood:
         assert "20 connections to the server, and the limit is 20" in served.reply(client).refusal
-    assert len(os.listdir("/proc/self/fd")) == before + len(flood) + len(silent)
+    assert len(open_sockets() - before) == len(flood) + len(silent)
     assert served.is_answered(BO)
     silent[0].close()
     served.until(lambda: served.allowance(ANA).connections < 20)
