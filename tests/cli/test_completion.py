@@ -4,6 +4,9 @@ import subprocess
 
 import pytest
 
+from marea.cli.main import main
+from marea.cli.submit import submit
+
 pytestmark = pytest.mark.slow
 
 
@@ -42,6 +45,7 @@ def test_jobs_nodes_and_partitions_come_from_the_server(queue):
     assert offers(queue, "marea logs ") == ["2_5", "2_6", "1"]
     assert offers(queue, "marea drain c") == offers(queue, "marea submit -w ") == ["cn1", "cn2"]
     assert offers(queue, "marea submit -p ") == ["day"]
+    assert offers(queue, "marea generate --jobs ") == []
 
 
 @pytest.mark.skipif(not shutil.which("zsh"), reason="needs the system package zsh")
@@ -53,3 +57,10 @@ def test_the_script_serves_a_zsh_that_has_no_completion_yet(queue):
     env = queue.env | {"ZDOTDIR": str(queue.folder)}
     done = subprocess.run(["zsh", "-fc", line], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("_marea_completion\n", "")
+
+
+def test_completing_a_command_leaves_it_fit_to_run():
+    context = main.make_context("marea", [], resilient_parsing=True)
+    types = [one.type for one in submit.params]
+    assert [one.type for one in main.get_command(context, "submit").params] != types
+    assert [one.type for one in submit.params] == types

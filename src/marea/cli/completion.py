@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import partial
 from typing import TypeVar
 
@@ -52,15 +53,16 @@ def completion(ctx: click.Context, shell: str) -> None:
     click.echo(script(ctx.find_root().command, {}, "marea", "_MAREA_COMPLETE").source())
 
 
-def equip(command: click.Command) -> None:
-    """Called only while a word is being completed, so no command pays for it when it runs."""
+def equipped(command: click.Command) -> click.Command:
+    """A copy that completes words, and cannot run. So no command pays for that when it runs."""
+    command = copy(command)
+    command.params = list(map(copy, command.params))
     if isinstance(command, click.Group):
-        for subcommand in command.commands.values():
-            equip(subcommand)
+        command.commands = {name: equipped(each) for name, each in command.commands.items()}
     for parameter in command.params:
         name = max(parameter.opts, key=len).removeprefix("--")
         metavar = parameter.metavar or ""
-        if name in ("job", "jobs"):
+        if name in ("job", "jobs") and parameter.type is not click.INT:
             parameter.type = _Offered(partial(_jobs, ended=command.name in _LOOK_BACK))
         elif name in ("policy", "order", "backfill", "resizing", "placement"):
             parameter.type = _Offered(partial(_choices, name))
@@ -70,6 +72,7 @@ def equip(command: click.Command) -> None:
             parameter.type = _Offered(_nodes)
         elif name in ("words", "command") or metavar.startswith(("FILE", "FOLDER", "PATTERN")):
             parameter.type = click.Path()
+    return command
 
 
 class _Offered(click.types.StringParamType):

@@ -104,9 +104,9 @@ class Commands(click.Group):
         module, _, name = COMMANDS[cmd_name].partition(":")
         command: click.Command = getattr(import_module(f"marea.cli.{module}"), name)
         if ctx.resilient_parsing:
-            from marea.cli.completion import equip
+            from marea.cli.completion import equipped
 
-            equip(command)
+            return equipped(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
