@@ -15,6 +15,7 @@ from marea.model.job import JobId, JobSpec, Mechanism
 from marea.model.units import Seconds
 from marea.protocol.supervisor import (
     Abandoned,
+    Clearance,
     Committed,
     Exited,
     Progress,
@@ -60,6 +61,8 @@ class Order(Struct, frozen=True):
     """That of the machine when the job was started, where it runs on the server's own."""
     will: Will | None = None
     """The job runs already, and the new supervisor takes it over from the one that wrote this."""
+    clearances: tuple[Clearance, ...] = ()
+    """What earlier runs of the same job have passed. The supervisor tests that they still hold."""
 
     @property
     def since(self) -> int:

@@ -88,6 +88,8 @@ class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False
     gigahertz: float | None = None
     """It runs at the nodes' highest frequency up to this, or else their lowest."""
     balance: Balance = Balance.AUTO
+    checks: bool = True
+    """False if its user vouches for its program, which is then resized without being checked."""
 
 
 class WarningSignal(Struct, frozen=True):

@@ -56,6 +56,22 @@ Checkpoints
     When a generation dies, S follows steps 3 to 5 of a restart with the newest checkpoint, and
     with the one before for as long as the answer is `Refused` as `damaged`.
 
+Checking a port (R is a rehearsal: a generation that is thrown away)
+    Where `EVIDENCE` is set, a generation writes the files that `marea.protocol.evidence` describes.
+    It follows each `Paused` with an inspection, while its state is being fetched, and then says
+    `Observed`. S commits no resize before it has judged that inspection.
+
+    1. S launches R with `resumed=True` and `REHEARSAL`, where it can change no file.
+                                                                    R: Hello, Ready
+    2. S to O: Pause, with `observe`. Unless O has said `Due`, it first goes on until it has taken
+       an odd number of steps.                                      O: Paused, Observed
+    3. S to R: Fetch, and then Go.                                  R: Filled, Entered
+    4. S to O: Continue. That opens O's window, as Go opened R's.   O, R: Observed, Observed, …
+    5. S compares their observations, kills R, and sends O `Enough`, which closes the window.
+
+    Each says `Observed` once all its ranks have written, or `Refused` if it cannot be observed. The
+    pause of step 2 may be for a checkpoint, from which several rehearsals then start in turn.
+
 Swap (one generation, of the job's largest size, whose first `ACTIVE` ranks step)
     1. S to O: Swap. At its next step boundary O moves the state.   O: Swapped | Refused | Left
     The generation keeps its number. A runtime that cannot swap must fail if `ACTIVE` is set.
@@ -94,6 +110,9 @@ MAX_LINE_BYTES = 1 << 16
 MAX_VALUES = 32
 MAX_VALUE_NAME = 64
 MARK = b"\x1emarea: end of set-up\x1e\n"
+PHASE_PATHS = "/marea-phase/filled", "/marea-phase/steps"
+"""A resumed generation calls `access` on the first when it has its Go, and on the second before its
+first step. Neither exists: the calls tell a sandbox how far the program has come."""
 
 ADDRESS = "MAREA_SUPERVISOR"
 """`unix:PATH`, or `unix:@NAME` in the abstract namespace."""
@@ -116,6 +135,13 @@ CHECKPOINT_SIGNAL = "MAREA_CHECKPOINT_SIGNAL"
 """Optional, as `USR1`. Every rank catches it, and rank 0 acts on it."""
 SHELF = "MAREA_SHELF"
 """The folder of this launch's checkpoints, in which to note appends; see `marea.protocol.shelf`."""
+EVIDENCE = "MAREA_EVIDENCE"
+"""This generation's own folder, as in `marea.protocol.evidence`; unset if it is not checked."""
+REHEARSAL = "MAREA_REHEARSAL"
+"""`1` in a generation that only rehearses, and whose window opens with its first step."""
+DRAWS = "MAREA_DRAWS"
+"""In a rehearsal at the old size: the old generation's `EVIDENCE`. A runtime that can then draws
+the very random numbers that the old generation draws."""
 LOCKSTEP = "MAREA_LOCKSTEP"
 """`1` under `marea verify`, which stops the program at the very steps that it names."""
 CHECKPOINT_DIR = "MAREA_CHECKPOINT_DIR"
@@ -147,6 +173,8 @@ class Message(Struct, frozen=True, tag=True):
 class Hello(Message, frozen=True):
     token: str
     version: int = VERSION
+    observes: bool = False
+    """It was given `EVIDENCE`, and its runtime knows what that asks for."""
 
 
 class WrongLauncher(Message, frozen=True):
@@ -199,6 +227,12 @@ class Paused(Message, frozen=True):
 
 class Due(Message, frozen=True):
     """The program wants a checkpoint before `step`, and waits for Pause or Continue."""
+
+    step: int
+
+
+class Observed(Message, frozen=True):
+    """Every rank has written its observation of the program before `step`."""
 
     step: int
 
@@ -273,6 +307,12 @@ class Pause(Message, frozen=True):
     """Write `MARK` as before `Ready`, so that S can tell when it has all that was printed."""
     goes_on: bool = False
     """No new generation is to follow now, so an edited program is no cause to refuse."""
+    observe: bool = False
+    """A rehearsal is to start from this pause, so Continue opens a window."""
+
+
+class Enough(Message, frozen=True):
+    """The window is closed. Unlike Continue, this leaves a Pause that came before it in force."""
 
 
 class Continue(Message, frozen=True):
@@ -308,10 +348,11 @@ FromRuntime: TypeAlias = (
     | Asked
     | Measured
     | Swapped
+    | Observed
     | Filled
     | Refused
 )
-FromSupervisor: TypeAlias = Pause | Continue | Retire | Fetch | Go | Answered | Swap
+FromSupervisor: TypeAlias = Pause | Continue | Enough | Retire | Fetch | Go | Answered | Swap
 
 
 def encode(message: Message) -> bytes:

@@ -5,6 +5,7 @@ first written to disk. So a listener that missed something, or a server that was
 learns all from the latest one. Requests are safe to repeat.
 """
 
+import os
 from typing import TypeAlias
 
 from msgspec import Struct, field
@@ -67,6 +68,34 @@ class Placement(Struct, frozen=True):
             if not host.shell:
                 return self.on(share.node) or self
         return Placement((), ()) if self.hosts else self
+
+
+class Clearance(Struct, frozen=True):
+    """A program has passed its checks, so a later run of the same code and arguments needs none."""
+
+    command: str
+    """A digest of the program's command line."""
+    code: dict[str, str]
+    """The `file_stamp` of each file of the user's code and input. A path that lies in the job's
+    working folder is relative to it."""
+    resizes: bool
+    """It is known to go on rightly at another size, and not only from a checkpoint at its own."""
+    findings: str = ""
+    """What the checks have learnt of the program's variables. Only a supervisor reads it."""
+
+    def holds_in(self, workdir: str) -> bool:
+        """Whether the code is still the same, for a job with that working folder."""
+        stamps = self.code.items()
+        return all(file_stamp(os.path.join(workdir, path)) == stamp for path, stamp in stamps)
+
+
+def file_stamp(path: str) -> str:
+    """A text that changes when the file is edited, and that is empty if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -184,6 +213,7 @@ class Will(Report, frozen=True):
     address: str
     token: str
     seconds_used: Seconds
+    clearances: tuple[Clearance, ...] = ()
 
 
 class Exited(Report, frozen=True):
@@ -221,6 +251,12 @@ class Record(Message, frozen=True):
     saved: Saved | None = None
     recoveries: tuple[Recovered, ...] = ()
     end: Exited | None = None
+    checking: str | None = None
+    """What the check of its program is doing now, as in `rehearsing on 2 ranks`."""
+    refusal: str | None = None
+    """Why its program has failed the checks. It then keeps its size, and `blocked_by` says so."""
+    clearances: tuple[Clearance, ...] = ()
+    """One for each of its launches that has passed."""
 
 
 ToSupervisor: TypeAlias = Resize | Cancel | SetTimeLimit | Reply | Checkpoint

@@ -73,6 +73,10 @@ class Fields:
             if plain_too or name in self._layouts:
                 self._keep(name, value, manifest.fields[name])
 
+    def distributed(self) -> dict[str, Placement]:
+        """Where this rank's part of each field with a layout lies. It is collective."""
+        return self._place(self._survey())
+
     def pack(self) -> dict[str, Placement]:
         """Every field as it stands, and every part of one, with views of what this rank gives."""
         survey = self._survey()

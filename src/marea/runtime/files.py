@@ -99,6 +99,9 @@ class JobFiles:
         if self._world.rank == 0:
             Seen.written |= written
 
+    def enter_loop(self) -> None:
+        """Call it before this generation's first step."""
+
     def resume(self) -> None:
         """Call it once the job is this generation's, and the one before has closed its files."""
         if (locate := self._locate) and (shelf := checkpoint_shelf()):

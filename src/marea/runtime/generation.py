@@ -27,12 +27,13 @@ from marea.runtime import (
 )
 from marea.runtime.fields import Fields
 from marea.runtime.files import JobFiles
-from marea.runtime.launch import Launch, Retired
+from marea.runtime.launch import Launch
 from marea.runtime.layout import Array
 from marea.runtime.link import Link
 from marea.runtime.manifest import Manifest, Source
 from marea.runtime.pace import Pace
 from marea.runtime.refusal import MAX_REASON_CHARACTERS, Refusal
+from marea.runtime.retirement import retire
 from marea.runtime.steering import Steering
 from marea.runtime.world import World
 
@@ -101,6 +102,7 @@ class Generation:
     def steps(self, asked: int | None) -> Iterator[int]:
         """Rank 0 alone hears the supervisor. At each check it tells the others when the next is."""
         step, total = self._bounds(asked)
+        self._files.enter_loop()
         step = self._steering.begin(step)
         pace = Pace(step)
         word = array("q", [step + 1, False, False])
@@ -214,7 +216,7 @@ class Generation:
             )
             verdict = world.first(self._verdict)
         if isinstance(verdict, protocol.Retire):
-            raise Retired
+            retire()
 
     def _offer(
         self,

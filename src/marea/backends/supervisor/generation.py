@@ -54,6 +54,8 @@ class Generation:
         self.told_to_stop = False
         """These two under the `signal` mechanism, whose programs say nothing."""
         self.mismatch: str | None = None
+        self.evidence: Path | None = None
+        """The folder in which its ranks write what the checks need, unless it is not checked."""
         self._launched = time.monotonic()
 
     @property

@@ -1,0 +1,102 @@
+"""What each rank of a generation writes down about itself, so that its port can be checked.
+
+A generation that is given the folder `runtime.EVIDENCE` makes it, and each rank keeps its own files
+there. The Python and the C runtime write the same JSON, and `marea.checks` draws the conclusions.
+A file that cannot be written is left out, and the program goes on.
+
+    arrived.RANK     is empty. The rank has reached `State`, and is about to wait for the others.
+    setup.RANK.json  has the state's fields as the set-up made them, before any is filled.
+    STEP.RANK.json   is an observation of the program before that step.
+    end.RANK.json    has the plain fields when a resumed generation leaves its loop.
+
+The supervisor may leave two lists there, with one variable's name on each line. A generation reads
+them at each pause.
+
+    harmless         names variables that an inspection may leave out.
+    carried          names variables that are sent along with the state. Only Python has these.
+
+An *inspection* is the observation that follows a `Paused`. It has the plain fields, and the
+variables outside the state. The observations of a *window* have every field too. They are taken
+1, 2, 4, 8, … steps after the window began.
+"""
+
+from enum import StrEnum
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+SETUP = "setup"
+END = "end"
+HARMLESS = "harmless"
+CARRIED = "carried"
+
+LARGEST_NUMBER = 1e150
+"""A number beyond this, or one that is not finite, counts only in `Fingerprint.digest`."""
+
+
+class Role(StrEnum):
+    """What a value is to the program, and so how the ranks' fingerprints of it are combined."""
+
+    PLAIN = "plain"
+    """A field, or a part of one, that must be the same on every rank."""
+    SPREAD = "spread"
+    """A distributed field. The ranks' fingerprints add up to one that no split changes."""
+    PRIVATE = "private"
+    """A distributed field that can be compared only between generations of one size."""
+    OUTSIDE = "outside"
+    """A variable that is not in the state, and is no longer as it was when the loop began."""
+
+
+class Fingerprint(Struct, frozen=True, omit_defaults=True):
+    """A few numbers that stand for one rank's part of a value, and that rounding barely changes."""
+
+    name: str
+    """As the user would say it, such as `state.u`, or `solver.t`. It holds no line break."""
+    role: Role
+    digest: int = 0
+    """Of all that is not a number, such as text, and of a plain value's shape. It is below 2**64,
+    and the digests of a spread field are added modulo that."""
+    sketch: float = 0.0
+    """The sum of its numbers, each times a fixed weight of about 1 that depends on its global
+    position. For a single number it is that number."""
+    total: float = 0.0
+    """The sum of the magnitudes of its numbers, which does not depend on their order."""
+    square: float = 0.0
+    """The sum of their squares."""
+    cells: int = 1
+    """How many numbers or items it has. Ghost cells never count, here or above."""
+    single: bool = False
+    """It holds floating-point numbers of less than double precision."""
+    shown: str = ""
+    """A short value as the user would print it; else empty."""
+    can_carry: bool = False
+    """The runtime could send this outside variable along with the state."""
+    detached_from: str = ""
+    """The field that this outside variable was another name for, and no longer is."""
+
+
+class Observation(Struct, frozen=True, omit_defaults=True):
+    fingerprints: list[Fingerprint] = []
+    drew: bool = False
+    """The program has drawn random numbers that are meant to differ in each generation."""
+    code: list[str] = []
+    """Only after the set-up: the absolute paths of the user's own code, and of its input."""
+
+
+def arrival(folder: Path, rank: int) -> Path:
+    return folder / f"arrived.{rank}"
+
+
+def path(folder: Path, moment: int | str, rank: int) -> Path:
+    """`moment` is a step, `SETUP` or `END`."""
+    return folder / f"{moment}.{rank}.json"
+
+
+def read(folder: Path, moment: int | str, ranks: int) -> list[Observation] | None:
+    """Every rank's observation, in rank order; or None if one is missing or damaged."""
+    try:
+        texts = [path(folder, moment, rank).read_bytes() for rank in range(ranks)]
+        return [msgspec.json.decode(text, type=Observation) for text in texts]
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+        return None
