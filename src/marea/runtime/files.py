@@ -1,11 +1,13 @@
 """The job's files across a resize: its inputs must not change, and its outputs must go on."""
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from marea.protocol.runtime import PHASE_PATHS
 from marea.runtime import outputs, watch
 from marea.runtime.launch import checkpoint_shelf
 from marea.runtime.manifest import Files, Output
@@ -28,6 +30,18 @@ class JobFiles:
             # The ranks share their libraries, so one look at those is enough.
             if world.rank == 0 or watch.is_users(path):
                 watch.note_read(path)
+
+    def user_files(self) -> list[str]:
+        """The user's own code and the input that the set-up read, on this rank. Not collective."""
+        own = os.path.dirname(os.path.dirname(__file__)) + "/"
+        return sorted(
+            path
+            for path in Seen.read
+            if watch.is_users(path)
+            and path not in Seen.written
+            and path != sys.executable
+            and not path.startswith(own)
+        )
 
     def check_unedited(self) -> None:
         """Refuse if a new generation would set up from other code or input than this one did."""
@@ -101,9 +115,11 @@ class JobFiles:
 
     def enter_loop(self) -> None:
         """Call it before this generation's first step."""
+        os.access(PHASE_PATHS[1], os.F_OK)
 
     def resume(self) -> None:
         """Call it once the job is this generation's, and the one before has closed its files."""
+        os.access(PHASE_PATHS[0], os.F_OK)
         if (locate := self._locate) and (shelf := checkpoint_shelf()):
             self._world.first(lambda: shelf.undo_appends(locate))
         if kept := self._outputs:

@@ -56,6 +56,11 @@ def open(file: "str | os.PathLike[str]", mode: str = "r", *more: Any, **options:
     return handle
 
 
+def is_continued(handle: object) -> bool:
+    """Whether `handle` is a file object whose file goes on by itself in a new generation."""
+    return any(handle is each for each in list(_Known.handles))
+
+
 def flush() -> dict[str, bool | None]:
     """For each file that this rank has opened, whether it still is; None if it is done with."""
     paths = {path: False if lasts else None for path, lasts in _Known.opened.items()}
