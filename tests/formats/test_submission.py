@@ -31,6 +31,7 @@ REQUESTS = {
         2, 4, kind=Kind.EVOLVING, resize_by=Mechanism.RESTART
     ),
     "ntasks=3-20 malleable sizes=pow2": Request(4, 16, kind=Kind.MALLEABLE, sizes="pow2"),
+    "ntasks=1-2 malleable no-checks": Request(1, 2, kind=Kind.MALLEABLE, checks=False),
     "nodes=3": Request(3, 3, **nodes(3)),
     "ntasks-per-node=4": Request(4, 4, ranks_per_node=4, **nodes(1)),
     "nodes=2-4": Request(2, 4, ranks_per_node=1, **MOLDABLE, **nodes(2, 4)),

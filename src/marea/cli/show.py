@@ -104,6 +104,8 @@ def _request(request: Request) -> Iterator[str]:
     yield plural(low, "rank") if low == high else f"{low}-{high} ranks"
     if request.kind is not Kind.RIGID:
         yield request.kind
+    if not request.checks:
+        yield "no checks"
     if request.sizes:
         yield f"sizes {request.sizes}"
     if request.cores_per_rank > 1:

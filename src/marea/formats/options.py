@@ -18,6 +18,7 @@ OPTIONS = (
     Option("evolving", None, None, "Let the program resize itself, with marea.request()."),
     Option("sizes", None, "RULE", "One of pow2, square, multiple:4, divisor:300 or 2,6,8."),
     Option("resize-by", None, "MECHANISM", "handover (the default), restart, swap or signal."),
+    Option("no-checks", None, None, "For experts: trust the program, and do not check its port."),
     Option("balance", None, "METHOD", "Even out the work: auto, refine, greedy or off."),
     Option("finish-by", None, "WHEN", "Use the fewest ranks that end it by now+2hours or 16:00."),
     Option("stop-signal", None, "SIG", "With --resize-by signal: what to send; by default TERM."),

@@ -63,6 +63,7 @@ def build_request(settings: Settings) -> Request:
         kind=_kind(settings, shape),
         resize_by=mechanism,
         balance=settings.get("balance", _parse_balance) or Balance.AUTO,
+        checks="no-checks" not in settings,
         cores_per_rank=cores,
         exclusive="exclusive" in settings,
         memory_per_node=memory_per_node,

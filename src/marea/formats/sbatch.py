@@ -23,7 +23,7 @@ _NOT_IN_SBATCH = {
     *("checkpoint-every", "checkpoint-to", "checkpoint-signal", "retries"),
     *("stop-signal", "stop-file"),
     *("malleable", "evolving", "sizes", "resize-by", "cpu-time"),
-    *("balance", "finish-by"),
+    *("balance", "finish-by", "no-checks"),
 }
 _SWITCHES_WITH_A_VALUE = {
     *("exclusive", "requeue", "get-user-env", "propagate"),
