@@ -20,8 +20,9 @@ import numpy as np
 import psutil
 
 from benchmarks.figures import figure
+from marea.backends import launchers
 from marea.protocol import runtime as protocol
-from tests.runtime.stage import CROWDED, MPIEXEC, open_stage
+from tests.runtime.stage import MPIEXEC, open_stage
 
 GIB = 1 << 30
 REPEATS = 3
@@ -100,8 +101,8 @@ def copy_seconds():
 
 
 def spawn_seconds(old, new):
-    # Yielding hard suits crowded loops, but would slow this transfer severalfold.
-    settings = os.environ | CROWDED | {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "0"}
+    # The settings for crowded cores would slow this transfer severalfold.
+    settings = {**os.environ, **launchers.settings(oversubscribed=False, overlapping=True)}
     with open_stage() as stage:
         (script := stage.folder / "spawn.py").write_text(SPAWN)
         command = [MPIEXEC, "-n", old, sys.executable, script, GIB // 8, old, new]

@@ -20,10 +20,5 @@ def variables(mpi, scratch):
     front.mkdir(exist_ok=True)
     if not (front / "mpiexec").exists():
         (front / "mpiexec").symlink_to(launcher)
-    return {
-        "PATH": f"{front}{os.pathsep}{path}",
-        "MPI4PY_LIBMPI": "libmpi.so.40",
-        # On one host these halve its start-up, and spare a single rank its helper process.
-        "OMPI_MCA_pml": "ob1",
-        "OMPI_MCA_ess_singleton_isolated": "1",
-    }
+    # Whoever has two MPIs installed must tell mpi4py which of them to load.
+    return {"PATH": f"{front}{os.pathsep}{path}", "MPI4PY_LIBMPI": "libmpi.so.40"}

@@ -27,7 +27,7 @@ def test_resizes_change_no_bit_of_the_result(queue, toolchain, mpi, example, mec
     program = toolchain(mpi).link_held(ROOT / "examples" / example)
     queue.start(4)
     options = ["-n", "1-4", "--malleable", "--resize-by", mechanism, "--balance", "off", "--hold"]
-    job = queue.submit(*options, "--", program, *ARGUMENTS, env={"OMPI_MCA_pml": "ob1"})
+    job = queue.submit(*options, "--", program, *ARGUMENTS)
     queue.client.ask(Narrow(str(job), 1, 1), JobRecord)
     queue.run("release", job)
     queue.until(job, state="running")

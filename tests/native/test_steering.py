@@ -38,7 +38,6 @@ def test_time_in_mpi_is_not_compute_time(stage, cases):
 @pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
 def test_nor_is_it_in_fortran(stage, toolchain, monkeypatch, mpi, binding):
     monkeypatch.setattr("tests.runtime.stage.MPIEXEC", toolchain(mpi).mpiexec)
-    monkeypatch.setenv("OMPI_MCA_rmaps_base_oversubscribe", "1")
     first = stage.start(2, *staged(toolchain(mpi).link("waits.F90", binding), **BALANCE))
     assert first.expect(protocol.Asked).ranks == 2
     assert_rank_0_waits_for_rank_1(first.expect(protocol.Measured))

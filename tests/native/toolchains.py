@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtime.stage import CROWDED, PATIENCE_SECONDS
+from tests.runtime.stage import CROWDED, PATIENCE_SECONDS, mpiexec
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).with_name("programs")
@@ -83,9 +83,8 @@ class Toolchain:
         """Its steps crawl until a file `release` appears."""
         return self.link(source, self.compile("held.c"), "-Wl,--wrap=marea_step_")
 
-    def launch(self, ranks, *command, env=None, **options):
-        env = {"OMPI_MCA_rmaps_base_oversubscribe": "1"} | (env or {})
-        return run(self.mpiexec, "-n", str(ranks), *map(str, command), env=env, **options)
+    def launch(self, ranks, *command, **options):
+        return run(*mpiexec(ranks, *command, path=self.mpiexec), **options)
 
 
 def staged(*command, **variables):

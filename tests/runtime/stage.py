@@ -14,26 +14,31 @@ from pathlib import Path
 
 import psutil
 
+from marea.backends import launchers
+from marea.backends.environment import with_threads
 from marea.protocol import runtime as protocol
 
 PATIENCE_SECONDS = 120
 MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
 CROWDED = {
-    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_pml": "ob1",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    "OPENBLAS_NUM_THREADS": "1",
+    **launchers.settings(oversubscribed=True, overlapping=True),
+    **with_threads({}, 1),
 }
-"""What each MPI needs to run more ranks than there are cores."""
+"""What a supervisor sets for ranks that share their cores. Tests add no setting of their own."""
+
+
+def mpiexec(ranks, *program, path=None):
+    """The command with which a supervisor would start that many ranks."""
+    path = path or MPIEXEC
+    launcher = launchers.Launcher(
+        path, launchers.family_of_launcher(launchers.executable_head(path))
+    )
+    return launchers.command(launcher, ranks, list(map(str, program)))
 
 
 def run_plain(*arguments, ranks=None):
     """Run a Python program outside the queue: under mpiexec, or with no launcher at all."""
-    launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
+    launcher = mpiexec(ranks) if ranks else []
     return subprocess.run(
         [*launcher, sys.executable, *map(str, arguments)],
         env=os.environ | CROWDED,
@@ -99,7 +104,7 @@ class Stage:
         environment = os.environ | CROWDED | variables
         environment.pop("PYTHONUNBUFFERED", None)
         process = subprocess.Popen(
-            [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)],
+            mpiexec(ranks, sys.executable, *arguments),
             env=environment,
             cwd=self.folder,
             stdin=subprocess.DEVNULL,
