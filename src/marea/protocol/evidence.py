@@ -31,6 +31,8 @@ END = "end"
 HARMLESS = "harmless"
 CARRIED = "carried"
 
+GENERATOR = "a random generator"
+"""How one is `shown`."""
 LARGEST_NUMBER = 1e150
 """A number beyond this, or one that is not finite, counts only in `Fingerprint.digest`."""
 
@@ -72,6 +74,12 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True):
     """A short value as the user would print it; else empty."""
     can_carry: bool = False
     """The runtime could send this outside variable along with the state."""
+    exact: bool = False
+    """It is a single whole number, which no rounding can change."""
+    untouched: bool = False
+    """This outside variable is still as it was when the loop began. A runtime may leave it out."""
+    changes: float | None = None
+    """The sketch of only those cells of an outside array that differ from the loop's beginning."""
     detached_from: str = ""
     """The field that this outside variable was another name for, and no longer is."""
 
