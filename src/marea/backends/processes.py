@@ -20,6 +20,8 @@ from marea.model.units import KIB, Bytes, Seconds
 RLIMIT_LOCKS = 10
 SERIALS = 1 << 24
 """A mark is the job's, a multiple of this, plus the serial number of one of its generations."""
+MPI_LIBRARY = re.compile(rb"/libmpi(ch|_abi|_cray|_gnu_\d+|_intel)?(-\w+)?\.so")
+"""Matches the path of the main library of any MPI."""
 
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
@@ -83,7 +85,7 @@ def descendants(pid: int) -> list[int]:
 
 
 def children(pid: int) -> list[int]:
-    return [child for child in descendants(pid) if _status(child, b"PPid:") == pid]
+    return [child for child in descendants(pid) if parent(child) == pid]
 
 
 def orphans(job_mark: int, uid: int | None = None) -> list[int]:
@@ -123,22 +125,55 @@ def send(pids: Iterable[int], number: signal.Signals | int) -> None:
             os.kill(pid, number)
 
 
-def catcher(head: int, number: int) -> int | None:
-    """The innermost of a process and its descendants that has set a handler for the signal.
+def catches(pid: int, number: int) -> bool:
+    """Whether it has a handler for the signal."""
+    mask = re.search(rb"^SigCgt:\s*(\w+)", _read(pid, "status"), re.MULTILINE)
+    return bool(mask and int(mask[1], 16) >> (number - 1) & 1)
 
-    A fork has its parent's handlers until it runs a program, as a shell's child has for a moment
-    before each command. A signal sent to that would be lost.
-    """
-    found, catching = None, set()
-    for pid in [head, *descendants(head)]:
-        # Read first, so that a program which starts meanwhile is not credited with those handlers.
-        parent = _copy_of(pid)
-        mask = re.search(rb"^SigCgt:\s*(\w+)", _read(pid, "status"), re.MULTILINE)
-        if mask and int(mask[1], 16) >> (number - 1) & 1:
-            catching.add(pid)
-            if parent not in catching:
-                found = pid
-    return found
+
+def parent(pid: int) -> int | None:
+    return _status(pid, b"PPid:")
+
+
+def name(pid: int) -> str:
+    """For a script that was run by its own path, this is the script's name."""
+    return os.fsdecode(_read(pid, "comm").strip())
+
+
+def executable_name(pid: int) -> str:
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    except OSError:
+        return ""
+
+
+def command_line(pid: int) -> bytes:
+    return _read(pid, "cmdline")
+
+
+def is_fork(pid: int) -> bool:
+    """Whether it has run no program since it was forked."""
+    fields = _stat(pid)
+    return bool(fields and int(fields[6]) & _PF_FORKNOEXEC)
+
+
+def is_stopped(pid: int) -> bool:
+    return _stat(pid)[:1] == [b"T"]
+
+
+def waits_for_child(pid: int) -> bool:
+    return _read(pid, "wchan") == b"do_wait"
+
+
+def uses_mpi(pid: int) -> bool:
+    """Whether it has loaded an MPI library, as launchers and their daemons have not."""
+    return MPI_LIBRARY.search(_read(pid, "maps")) is not None
+
+
+def unreaped_status(pid: int) -> int:
+    """The exit status of a zombie, as a shell gives it, or 0 if it has gone."""
+    code = os.waitstatus_to_exitcode(int(fields[49])) if (fields := _stat(pid)) else 0
+    return code if code >= 0 else 128 - code
 
 
 def bind(pids: Iterable[int], cpus: Iterable[int]) -> None:
@@ -168,10 +203,9 @@ def cpu_seconds(pid: int) -> Seconds:
         return 0.0
 
 
-def _copy_of(pid: int) -> int | None:
-    """Its parent, if it has run no program since it was forked."""
-    fields = _read(pid, "stat").rpartition(b")")[2].split()
-    return int(fields[1]) if fields and int(fields[6]) & _PF_FORKNOEXEC else None
+def _stat(pid: int) -> list[bytes]:
+    """The fields that follow its name."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
 
 
 def _is_of(pid: int, uid: int | None) -> bool:

@@ -29,7 +29,7 @@ class _Failure(Exception):
 class Checkpointer:
     def __init__(self, job: "Job", launch: "Launch") -> None:
         self.shelf, self.lasting = job.saves.shelves(launch.options.command, launch.context)
-        self.stopper = Stopper(job, launch) if job.saves.by_signal else None
+        self.stopper = Stopper(job, launch, self.lasting.folder) if job.saves.by_signal else None
         self.busy = False
         """A checkpoint is under way, so a resize must wait."""
         self._job = job
@@ -103,6 +103,7 @@ class Checkpointer:
             failure = await self.stopper.stop(generation) if stop else None
             saves.answer(request, failure=failure)
             if stop and not failure:
+                self.stopper.leave_note()
                 await self._end_job("its program was told to save itself")
             return
         shelf = self.lasting if stop else self.shelf

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from marea.backends import launchers, processes
+from marea.backends import catchers, launchers, processes
 from marea.backends.channel import Channel
 from marea.backends.launchers import Launcher
 from marea.backends.supervisor import ranks
@@ -31,7 +31,7 @@ class Generation:
         self.can_swap = False
         self.far_ranks = 0
         """Those on other hosts, which `rank_pids` leaves out."""
-        self.signal_far_ranks: Callable[[int], None] = lambda number: None
+        self.signal_far_ranks: Callable[..., None] = lambda number, to_stop=False: None
         self.child = child
         self.launcher = launcher
         self.roll = roll
@@ -103,6 +103,12 @@ class Generation:
             return [] if self.ended else [self.child.process.pid]
         family = set(self.child.family())
         return [pid for _, pid in ranks.read_roll(self.roll) if pid in family]
+
+    def signal_programs(self, number: int) -> None:
+        """Send a signal to the program of each rank, past any wrapper that it would kill."""
+        for head in self.rank_pids():
+            processes.send(catchers.of_warning(head, number), number)
+        self.signal_far_ranks(number)
 
     def check_library(self) -> bool:
         """Compare the MPI library that a rank has loaded with the launcher. False if none has."""

@@ -66,11 +66,12 @@ def roll_on(roll: Path, node: int) -> Path:
 
 
 def signalling(
-    placement: Placement, seats: Sequence[Seat], roll: Path, number: int
+    placement: Placement, seats: Sequence[Seat], roll: Path, number: int, to_stop: bool
 ) -> list[list[str]]:
     """Commands that send a signal to the ranks on the other hosts."""
     program = [sys.executable, "-P", "-m", "marea.backends.supervisor.signal_ranks", str(number)]
+    purpose = ["stop"] if to_stop else []
     return [
-        [*placement.hosts[node].shell, shlex.join([*program, str(roll_on(roll, node))])]
+        [*placement.hosts[node].shell, shlex.join([*program, str(roll_on(roll, node)), *purpose])]
         for node in elsewhere(placement, seats)
     ]

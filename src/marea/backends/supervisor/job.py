@@ -222,8 +222,7 @@ class Job:
             return
         for launch in self.launches:
             if launch.current:
-                processes.send(launch.current.rank_pids(), number)
-                launch.current.signal_far_ranks(number)
+                launch.current.signal_programs(number)
 
     def _obey(self, request: ToSupervisor) -> None:
         match request:

@@ -89,11 +89,11 @@ class Launch:
             self._job.changes.announce()
         if self.current:
             self.current.child.note_segments()
+            if not self.stopped:
+                self.current.signal_programs(number)
+                return
             self.current.signal_far_ranks(number)
-            pids = self.current.rank_pids()
-            processes.send(
-                self.current.child.family() if self.stopped and not pids else pids, number
-            )
+            processes.send(self.current.rank_pids() or self.current.child.family(), number)
 
     def kill(self) -> None:
         self.stopped = True

@@ -34,7 +34,7 @@ class Recovery:
         """Give the launch its first generation."""
         job, checkpointer = self._job, self._checkpointer
         if checkpointer.stopper:
-            checkpointer.stopper.remove_file()
+            checkpointer.stopper.begin()
         elif checkpointer.newest():
             requeued = job.charter.order.attempt > 0
             if await self._resume("the job was requeued" if requeued else "it has a checkpoint"):
@@ -53,6 +53,8 @@ class Recovery:
     async def follow(self, last: Generation) -> bool:
         """Whether another generation has taken the place of one that has ended."""
         job, launch, saves = self._job, self._launch, self._job.saves
+        if self._checkpointer.stopper and not (job.ending or launch.stopped):
+            await self._checkpointer.stopper.judge(last)
         if job.ending or launch.stopped or last.mismatch:
             return False
         if last.told_to_stop and not launch.lost:

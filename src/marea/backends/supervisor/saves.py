@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from marea.backends import patterns
 from marea.backends.supervisor.children import Context
+from marea.backends.supervisor.own_saves import NOTE
 from marea.model.errors import InputError
 from marea.model.job import JobState, Mechanism
 from marea.protocol.shelf import Shelf
@@ -76,7 +77,8 @@ class Saves:
         if self._memory:
             shutil.rmtree(self._memory, ignore_errors=True)
         with suppress(OSError):
-            useful = state is not JobState.COMPLETED and any(self.folder.rglob("step-*"))
+            kept = NOTE if self.by_signal else "step-*"
+            useful = state is not JobState.COMPLETED and any(self.folder.rglob(kept))
             if not self.settings.folder and not useful:
                 shutil.rmtree(self.folder, ignore_errors=True)
 

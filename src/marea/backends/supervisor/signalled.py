@@ -4,16 +4,21 @@ The program knows nothing of marea. Its own command line must resume from what i
 harm once its work is done, since an exit that follows the signal may be either.
 """
 
+import asyncio
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from marea.backends import processes
-from marea.backends.supervisor import streams
+from marea.backends import catchers, processes
+from marea.backends.supervisor import own_saves, streams
 from marea.backends.supervisor.generation import Generation
+from marea.backends.supervisor.own_saves import Baseline, ReadWatch, WrappedExits
 from marea.model.errors import InputError
+from marea.model.job import JobState
 from marea.model.units import format_duration, plural
 from marea.protocol.supervisor import Abandoned, Committed, Placement, Resize
 
@@ -31,49 +36,153 @@ SETUP_GRACE_SECONDS = 60.0
 LOOK_SECONDS = 0.02
 LONGEST_LOOK_SECONDS = 2.0
 
+_CURE = "have it save its state and then exit with code 0"
+
 
 class Stopper:
-    def __init__(self, job: "Job", launch: "Launch") -> None:
+    def __init__(self, job: "Job", launch: "Launch", checkpoints: Path) -> None:
         settings = job.saves.settings
         self._job = job
         self._launch = launch
         self._signal = signal.Signals[f"SIG{settings.stop_signal}"]
         self._file = settings.stop_file and os.path.join(launch.context.folder, settings.stop_file)
+        self._note = checkpoints / own_saves.NOTE
+        self._baseline: Baseline | None = None
+        """It is kept from when the program is told to stop until its save has been judged."""
+        self._wrapped_status = 0
+        self._unread: ReadWatch | None = None
+        """The next generation must read one of these files, since the save is in doubt."""
+
+    def begin(self) -> None:
+        """Clear up after an earlier attempt, and take over its doubt of the last save."""
+        self._remove_file()
+        with suppress(OSError):
+            paths = os.fsdecode(self._note.read_bytes()).split("\0")
+            self._note.unlink()
+            if self._job.charter.order.attempt:
+                self._unread = ReadWatch(paths)
+
+    def leave_note(self) -> None:
+        """Pass any doubt of the last save on to the job's next attempt."""
+        if self._unread:
+            with suppress(OSError):
+                self._note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._note.write_bytes(os.fsencode("\0".join(self._unread.paths)))
 
     async def await_ready(self, generation: Generation, seconds: float = float("inf")) -> None:
         """A signal that came before the program had its handler would kill it."""
-        job, began, wait = self._job, time.monotonic(), LOOK_SECONDS
-        while not generation.stoppable and (waited := time.monotonic() - began) < seconds:
-            if generation.ended or generation.mismatch or job.ending or self._launch.stopped:
-                return
+        began = time.monotonic()
+
+        def can_be_told() -> bool:
             unseen = self._file or generation.far_ranks == generation.size
-            if waited >= SETTLE_SECONDS if unseen else self._listeners(generation):
-                generation.stoppable, generation.setup_seconds = True, waited
-                job.note_change()
-                return
-            await job.changes.until(lambda: generation.ended or job.ending, wait)
-            wait = min(max(wait, waited / 20), LONGEST_LOOK_SECONDS)
+            settled = time.monotonic() - began >= SETTLE_SECONDS
+            return settled if unseen else bool(self._listeners(generation))
+
+        if generation.stoppable:
+            return
+        ready = await self._poll(generation, can_be_told, seconds)
+        if ready or generation.child.status == 0:
+            await self._await_reading(generation)
+        if ready and not self._unread:
+            generation.stoppable, generation.setup_seconds = True, time.monotonic() - began
+            self._job.note_change()
 
     async def stop(self, generation: Generation) -> str | None:
         """Why it has not saved itself and exited, if it has not."""
-        job = self._job
-        if not generation.stepping:
-            return "the program had ended"
-        if failure := self._tell(generation):
-            return failure
-        generation.told_to_stop = True
+        job, launch = self._job, self._launch
+        pids = generation.child.family()
+        folders = own_saves.likely_folders(launch.context.folder, launch.options.command, pids)
+        baseline = await asyncio.to_thread(Baseline, folders, launch.context, job.charter.home)
+        wrapped = WrappedExits(self._programs(generation))
         try:
-            await job.changes.until(lambda: generation.ended or job.ending, STOP_SECONDS)
+            await self._poll(generation, wrapped.are_stopped, SETTLE_SECONDS)
+            if not generation.stepping:
+                return "the program had ended"
+            if failure := self._tell(generation):
+                return failure
+            self._baseline, generation.told_to_stop = baseline, True
+            await self._poll(
+                generation, lambda: wrapped.collect() and generation.ended, STOP_SECONDS
+            )
         finally:
-            self.remove_file()
-        if job.ending or self._launch.stopped:
+            wrapped.release()
+            if generation.told_to_stop:
+                self._remove_file()
+        self._wrapped_status = wrapped.status
+        if job.ending or launch.stopped:
             return "the job is ending"
         if not generation.ended:
             return f"the program did not exit within {format_duration(STOP_SECONDS)}"
-        await self._launch.dispose(generation)
-        return None
+        await launch.dispose(generation)
+        return await self.judge(generation)
 
-    def remove_file(self) -> None:
+    async def judge(self, generation: Generation) -> str | None:
+        """Why a generation that has ended after it was told to stop has not saved itself."""
+        baseline, self._baseline = self._baseline, None
+        if baseline is None or not self._job.charter.order.spec.request.checks:
+            return None
+        status = generation.child.status or self._wrapped_status
+        complaint = baseline.complaint()
+        if not (status or complaint):
+            return None
+        written = await asyncio.to_thread(baseline.written)
+        if written and not (status and complaint):
+            self._unread = ReadWatch(written) if status else None
+            return None
+        evidence = f"printed `{complaint}`" if complaint else "wrote no file in its folder"
+        return self._give_up(
+            f"the program did not save itself when it was told to stop: it exited with code "
+            f"{status}, and {evidence}; {_CURE}"
+        )
+
+    async def _await_reading(self, generation: Generation) -> None:
+        """Fail the job if the program takes no notice of the files that it has just written."""
+        if not (unread := self._unread):
+            return
+        # Nothing shows what is read on another host.
+        read = generation.far_ranks or unread.is_satisfied()
+        read = read or await self._poll(generation, unread.is_satisfied, STOP_SECONDS)
+        read = read or unread.is_satisfied()
+        if not read and (generation.child.status or self._launch.stopped):
+            return
+        unread.close()
+        self._unread = None
+        if not read:
+            self._job.stop(
+                JobState.FAILED,
+                "the program has not resumed: it exited with a failure when it was told to stop, "
+                f"and its next launch read none of the files that it had written then, such as "
+                f"{unread.paths[0]}; {_CURE}",
+            )
+
+    def _give_up(self, reason: str) -> str:
+        """The state is lost as in a crash, so only a job that asked for retries goes on."""
+        saves = self._job.saves
+        if saves.expected and saves.retries_used < saves.retries:
+            self._launch.lost = reason
+        else:
+            self._job.stop(JobState.FAILED, reason)
+        return reason
+
+    async def _poll(
+        self, generation: Generation, condition: Callable[[], bool], seconds: float
+    ) -> bool:
+        """Whether the condition came true in time, and before the generation was over."""
+        job, began = self._job, time.monotonic()
+
+        def is_over() -> bool:
+            over = generation.ended or generation.mismatch or job.ending or self._launch.stopped
+            return bool(over)
+
+        while not is_over() and (waited := time.monotonic() - began) < seconds:
+            if condition():
+                return True
+            await job.changes.until(
+                is_over, min(max(LOOK_SECONDS, waited / 20), LONGEST_LOOK_SECONDS)
+            )
+        return False
+
+    def _remove_file(self) -> None:
         """Left there, it would stop the next generation at once. One with contents is not ours."""
         with suppress(OSError):
             if self._file and os.path.getsize(self._file) == 0:
@@ -87,19 +196,23 @@ class Stopper:
                 return f"cannot make the file {self._file}: {error.strerror}"
         elif (listeners := self._listeners(generation)) or generation.far_ranks == generation.size:
             processes.send(listeners, self._signal)
-            generation.signal_far_ranks(self._signal)
+            generation.signal_far_ranks(self._signal, to_stop=True)
         else:
             return f"the program no longer catches {self._signal.name}"
         return None
 
-    def _listeners(self, generation: Generation) -> list[int]:
-        """For each rank, the innermost process that catches the signal; none unless all do.
+    def _programs(self, generation: Generation) -> list[int]:
+        """The processes that are about to exit, as far as they can be told from the others."""
+        if not self._file:
+            return self._listeners(generation)
+        return [pid for pid in generation.child.family() if processes.uses_mpi(pid)]
 
-        So a shell that wraps the program neither dies of the signal nor swallows it.
-        """
-        found = [processes.catcher(head, self._signal) for head in generation.rank_pids()]
-        listeners = [pid for pid in found if pid]
-        return listeners if len(listeners) == generation.size - generation.far_ranks else []
+    def _listeners(self, generation: Generation) -> list[int]:
+        """The processes to signal on this host; there are none unless every rank has one."""
+        found = [catchers.of_stop(head, self._signal) for head in generation.rank_pids()]
+        if len(found) < generation.size - generation.far_ranks or not all(found):
+            return []
+        return [pid for pids in found for pid in pids]
 
 
 async def resize(job: "Job", launch: "Launch", request: Resize) -> Committed | Abandoned:
@@ -116,7 +229,7 @@ async def resize(job: "Job", launch: "Launch", request: Resize) -> Committed | A
         await stopper.await_ready(
             new, SETUP_FACTOR * launch.first_setup_seconds + SETUP_GRACE_SECONDS
         )
-        if new.stoppable or new.child.status == 0:
+        if not job.ending and (new.stoppable or new.child.status == 0):
             return None
         status = new.child.status
         await launch.dispose(new)

@@ -146,10 +146,16 @@ class Starter:
         return generation
 
     def _signal_far(
-        self, plan: Plan, roll: Path, context: Context, variables: Mapping[str, str], number: int
+        self,
+        plan: Plan,
+        roll: Path,
+        context: Context,
+        variables: Mapping[str, str],
+        number: int,
+        to_stop: bool = False,
     ) -> None:
         quiet = replace(context, environment=variables, stdin=0, stdout=1, stderr=2)
-        for command in hosts.signalling(plan.placement, plan.seats, roll, number):
+        for command in hosts.signalling(plan.placement, plan.seats, roll, number, to_stop):
             self.spawn(command, quiet, ())
 
     def spawn(self, command: Sequence[str], context: Context, cpus: Sequence[int]) -> Child:

@@ -1,0 +1,148 @@
+"""Evidence of whether a program that was told to save itself has done so.
+
+The program says nothing to marea, and its exit code alone does not tell: GROMACS exits with 1 after
+a good save, and so does Python after an exception. So after any code but 0, the program must have
+written a file since it was told, and its next launch must read such a file.
+"""
+
+import ctypes
+import os
+import re
+import signal
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from marea.backends import catchers, processes
+from marea.backends.supervisor import streams
+from marea.backends.supervisor.children import Context
+
+NOTE = "files-to-read"
+"""This file among a job's checkpoints names the files of which its next attempt must read one."""
+MAX_ENTRIES = 100_000
+"""So many files and folders are looked at, and the least deep come first."""
+OUTPUT_BYTES = 1 << 16
+"""So much of the end of the standard error is searched for a complaint."""
+
+_COMPLAINT = re.compile(
+    rb"^[\w.]+Error\b.*|^.*(?:No space left|quota exceeded|Permission denied|Read-only file system"
+    rb"|File too large|Input/output error|No such file or directory|Not a directory).*",
+    re.MULTILINE,
+)
+_IN_ACCESS, _IN_CLOSE_NOWRITE, _IN_ONESHOT = 0x1, 0x10, 0x80000000
+_libc = ctypes.CDLL(None)
+
+
+class Baseline:
+    """The program's files and its standard error, as they were just before it was told."""
+
+    def __init__(self, folders: Sequence[str], context: Context, home: str) -> None:
+        """`home` is marea's own folder, which may lie in one of the others."""
+        self._folders, self._stderr = folders, context.stderr
+        own = os.stat(home), os.fstat(context.stdout), os.fstat(context.stderr)
+        self._ignored = {(status.st_dev, status.st_ino) for status in own}
+        self._stamps = self._take_stamps()
+        self._printed = os.fstat(context.stderr).st_size
+
+    def written(self) -> list[str]:
+        """The files that have changed since, and that are not empty."""
+        stamps = self._take_stamps().items()
+        return [path for path, stamp in stamps if stamp != self._stamps.get(path)]
+
+    def complaint(self) -> str | None:
+        """The last line since then that reports an exception, or a fault of a file."""
+        if not streams.is_file(self._stderr):
+            return None
+        with suppress(OSError), open(f"/proc/self/fd/{self._stderr}", "rb") as file:
+            file.seek(max(self._printed, os.fstat(self._stderr).st_size - OUTPUT_BYTES))
+            if lines := _COMPLAINT.findall(file.read(OUTPUT_BYTES)):
+                return os.fsdecode(lines[-1].strip()[:200])
+        return None
+
+    def _take_stamps(self) -> dict[str, tuple[int, int, int]]:
+        stamps: dict[str, tuple[int, int, int]] = {}
+        folders, seen = list(self._folders), set(self._ignored)
+        for folder in folders:
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if len(seen) > MAX_ENTRIES:
+                        return stamps
+                    with suppress(OSError):
+                        status = entry.stat()
+                        if (status.st_dev, status.st_ino) in seen:
+                            continue
+                        seen.add((status.st_dev, status.st_ino))
+                        if entry.is_dir():
+                            folders.append(entry.path)
+                        elif entry.is_file() and status.st_size:
+                            stamps[entry.path] = status.st_ino, status.st_size, status.st_mtime_ns
+        return stamps
+
+
+def likely_folders(folder: str, command: Sequence[str], pids: Iterable[int]) -> list[str]:
+    """Where a program may save: where it runs, and the folders that its arguments name."""
+    found = [folder]
+    for pid in pids:
+        with suppress(OSError):
+            found.append(os.readlink(f"/proc/{pid}/cwd"))
+    for word in command[1:]:
+        if os.sep in word:
+            path = os.path.join(folder, word.rpartition("=")[2])
+            found.append(path if os.path.isdir(path) else os.path.dirname(path))
+    return list(dict.fromkeys(map(os.path.normpath, found)))
+
+
+class ReadWatch:
+    """Notices when any process of this host reads one of some files."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths = paths
+        self._events = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        mask = ctypes.c_uint32(_IN_ACCESS | _IN_CLOSE_NOWRITE | _IN_ONESHOT)
+        watches = [_libc.inotify_add_watch(self._events, os.fsencode(p), mask) for p in paths]
+        self._is_blind = -1 in watches
+
+    def is_satisfied(self) -> bool:
+        """Also true where the files cannot be watched."""
+        with suppress(BlockingIOError):
+            # An event without a name has 16 bytes, of which the second four are its kind.
+            while not self._is_blind:
+                if memoryview(os.read(self._events, 16)).cast("I")[1] & 0xFF:
+                    break
+            return True
+        return False
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.close(self._events)
+
+
+class WrappedExits:
+    """Learns the exit codes of programs that a shell wraps, as in `sh -c 'prog | tee log'`.
+
+    Only a parent is given that code. So each shell, which is merely waiting, is stopped until its
+    program has ended and the code has been read from /proc.
+    """
+
+    def __init__(self, programs: Iterable[int]) -> None:
+        self.status = 0
+        parents = {pid: processes.parent(pid) for pid in programs}
+        self._shells = {
+            pid: parent
+            for pid, parent in parents.items()
+            if parent and catchers.is_shell(parent) and processes.waits_for_child(parent)
+        }
+        processes.send(self._shells.values(), signal.SIGSTOP)
+
+    def are_stopped(self) -> bool:
+        return all(map(processes.is_stopped, self._shells.values()))
+
+    def collect(self) -> bool:
+        """Let the shells of the programs that have ended go on. True if none is left."""
+        for pid in [pid for pid in self._shells if not processes.is_alive(pid)]:
+            self.status = self.status or processes.unreaped_status(pid)
+            processes.send([self._shells.pop(pid)], signal.SIGCONT)
+        return not self._shells
+
+    def release(self) -> None:
+        processes.send(self._shells.values(), signal.SIGCONT)
+        self._shells.clear()
