@@ -1,6 +1,6 @@
 """A bench that also keeps what a server would store, so that its engine can be replaced."""
 
-from marea.model.job import JobState
+from marea.model.job import JobState, Trust
 from marea.protocol.records import RequestRecord
 from marea.scheduling import events
 from marea.scheduling.actions import Answer, Resize, Start
@@ -21,6 +21,10 @@ class Life(Bench):
         """As the store's."""
         return {job: self.ended[job] for job in jobs}
 
+    def passes(self, user, program):
+        """As the store's, if no program has passed."""
+        return ()
+
     def restart(self):
         learning = self.engine.save_learning(self.now)
         self.engine = rebuild_engine(
@@ -40,6 +44,7 @@ class Life(Bench):
         match event:
             case events.Submitted():
                 self.stored[event.job] = Job(event.job, 0, 0, self.now, event.spec, event.array)
+                self.stored[event.job].program = b"digest"
             case events.Drained(names, drained):
                 self.drained = self.drained | {*names} if drained else self.drained - {*names}
             case _ if job is None:
@@ -54,6 +59,9 @@ class Life(Bench):
             case events.Resizable(_, ready):
                 job.run.resizable = ready
                 job.run.set_up = job.run.set_up or self.now - job.run.started
+            case events.TrustChanged(_, trust) if job.run:
+                job.run.known, job.run.refused = trust is Trust.KNOWN, trust is Trust.REFUSED
+                job.run.checking = "rehearsing" if trust is Trust.CHECKING else None
             case events.Requested(_, ranks):
                 job.run.wishes, job.requests = 1, (RequestRecord(self.now, ranks, "pending", None),)
             case events.Resized(_, pause):
@@ -69,7 +77,12 @@ class Life(Bench):
         match action:
             case Start():
                 job.run = Run(self.now, action.partition, action.time_limit, action.allocation)
+                planned = self.engine.jobs[job.id]
+                job.run.known = planned.trust is Trust.KNOWN
+                if planned.elastic and not job.run.known:
+                    assert action.ranks == planned.elastic.floor, "it starts with a loan"
             case Resize():
+                assert not job.run.refused, "a job whose program was refused is resized"
                 job.run.resizing = Resizing(action.allocation, action.mechanism, "")
                 if job.narrowed == (action.ranks, action.ranks) != (job.run.ranks, job.run.ranks):
                     assert "loan" not in str(action.motive), "its user asked for that size"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from marea.model.cluster import UserLimits
 from marea.model.errors import InputError
-from marea.model.job import JobState, Kind
+from marea.model.job import JobState, Kind, Launch, Trust
 from marea.policies.registry import PRESETS
 from marea.scheduling import events
 from marea.scheduling.actions import Motive
@@ -31,7 +31,8 @@ def disturb(bench, rng):
     resizing = rng.choice(list(bench.resizing) or [0])
     low = rng.choice([1, 2, 3, 4, 8])
     happenings = [
-        (25 if len(jobs) < 6 else 5, lambda: bench.queue(random_spec(rng, ranged=0.7))),
+        (25 if len(jobs) < 6 else 5, lambda: submit(bench, rng)),
+        (6, lambda: job and change_trust(bench, job, rng)),
         (8, lambda: bench.tell(events.Ended(running))),
         (2, lambda: bench.tell(events.Ended(job, JobState.CANCELLED))),
         (20, lambda: bench.tell(events.Resizable(running))),
@@ -63,6 +64,19 @@ def disturb(bench, rng):
     ]
     with contextlib.suppress(InputError):
         rng.choices([act for _, act in happenings], [weight for weight, _ in happenings])[0]()
+
+
+def submit(bench, rng):
+    job_spec = replace(random_spec(rng, ranged=0.7), launch=Launch("/work", ("solve",)))
+    bench.queue(job_spec, trust=rng.choice([Trust.KNOWN, Trust.UNCHECKED]))
+
+
+def change_trust(bench, job, rng):
+    """Only a running job is checked or refused."""
+    trust = rng.choice(list(Trust) if job in bench.held else [Trust.KNOWN, Trust.UNCHECKED])
+    bench.tell(events.TrustChanged(job, trust))
+    if job in bench.held:
+        bench.tell(events.Resizable(job, bench.stored[job].run.resizable))
 
 
 def request(bench, job, ranks):
@@ -114,7 +128,9 @@ def rest(bench):
     assert not engine.plan.promised, "a promise is never kept"
     for job in engine.plan.borrowers.values():
         state = job.elastic
-        if job.suspending:
+        if job.trust is Trust.REFUSED:
+            assert job.base.ranks == job.ranks, "a refused job is planned as if it would shrink"
+        if job.suspending or job.trust is Trust.REFUSED:
             continue
         assert not state.pinned
         assert job.ranks in job.sizes, "a job stays outside its range"

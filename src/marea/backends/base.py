@@ -4,21 +4,22 @@ Calls return at once and are safe to repeat; answers come as reports. A report m
 after a restart, and the server drops what it already knows.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from marea.backends.boot import Boot
 from marea.model.allocation import Allocation
 from marea.model.job import JobId, JobSpec, Mechanism
-from marea.model.units import Seconds
+from marea.model.units import KIB, Seconds
 from marea.protocol.supervisor import (
     Abandoned,
     Clearance,
     Committed,
     Exited,
     Progress,
+    Record,
     Recovered,
     Report,
     Saved,
@@ -31,6 +32,7 @@ from marea.protocol.supervisor import (
 __all__ = [
     "Abandoned",
     "Backend",
+    "Checked",
     "Committed",
     "Exited",
     "Listener",
@@ -43,6 +45,33 @@ __all__ = [
     "Unbalanced",
     "Wish",
 ]
+
+MAX_CLEARANCES = 16
+MAX_CLEARANCE_BYTES = 256 * KIB
+"""The clearances of one run are cut down to this number, and to this size in all."""
+
+
+class Checked(Report, frozen=True):
+    """The checks of the job's program stand otherwise than before. The fields are `Record`'s."""
+
+    checking: str | None = None
+    refusal: str | None = None
+    clearances: tuple[Clearance, ...] = ()
+
+
+def checks_in(job: JobId, record: Record) -> Checked:
+    return Checked(job, record.checking, record.refusal, within_bounds(record.clearances))
+
+
+def within_bounds(clearances: Sequence[Clearance]) -> tuple[Clearance, ...]:
+    """The latest that fit. None is shortened, since it would then hold for code that was edited."""
+    kept: list[Clearance] = []
+    room = MAX_CLEARANCE_BYTES
+    for clearance in reversed(clearances[-MAX_CLEARANCES:]):
+        if (size := len(msgpack.encode(clearance))) <= room:
+            kept.insert(0, clearance)
+            room -= size
+    return tuple(kept)
 
 
 class Order(Struct, frozen=True):

@@ -13,9 +13,10 @@ from marea.formats.sequencing import parse_begin
 from marea.formats.submission import MAX_NAME_CHARACTERS
 from marea.formats.values import MAX_COUNT, expand_hosts, parse_duration
 from marea.model.errors import InputError
-from marea.model.job import JobState
+from marea.model.job import JobState, Trust
 from marea.model.units import plural
 from marea.protocol import requests as ask
+from marea.protocol.client import Client
 from marea.protocol.records import JobRecord, Outcome
 
 _jobs = click.argument("jobs", nargs=-1, required=True, metavar="ID...")
@@ -140,15 +141,18 @@ def resize(job: str, ranks: str, wait: bool, as_json: bool) -> None:
     """Keep a malleable job at a size, or within a range.
 
     RANKS lies within the range that the job was submitted with: 4 pins it, and 2-8 leaves the
-    choice to the scheduler. A higher minimum waits for cores as a new job would.
+    choice to the scheduler. A higher minimum waits for cores as a new job would. The first resize
+    of a program also waits until that program has been checked.
     """
     client = connect_to_jobs()
     before = after = client.ask(ask.Narrow(job, *parse_range(ranks)), JobRecord)
     if wait:
-        goal = ask.AwaitSize(job, before.min_ranks, before.max_ranks, before.failed_resize_count)
-        after = client.ask_patiently(goal, JobRecord)
+        after = _await_size(client, before)
     low, high = before.min_ranks, before.max_ranks
     arrived = after.ranks is not None and after.started is not None and low <= after.ranks <= high
+    refusal = after.refusal if after.trust is Trust.REFUSED and not arrived else None
+    if refusal and not wait:
+        warn(f"job {after.label} keeps its size while this program runs: {refusal}")
     if as_json:
         print_json(after)
     elif not wait:
@@ -157,12 +161,27 @@ def resize(job: str, ranks: str, wait: bool, as_json: bool) -> None:
     elif arrived and after.ranks:
         click.echo(f"Job {after.label} runs on {plural(after.ranks, 'rank')}.")
     if wait and not arrived:
-        if after.failed_resize_count > before.failed_resize_count:
+        if refusal:
+            cause = refusal
+        elif after.failed_resize_count > before.failed_resize_count:
             cause = after.failed_resizes[-1].reason
         else:
             cause = f"it ended first, as {after.state}" if after.over else "it got another range"
         click.echo(harmless(f"marea: job {after.label} was not resized: {cause}"), err=True)
         sys.exit(1)
+
+
+def _await_size(client: Client, asked: JobRecord) -> JobRecord:
+    """The job once its resize is settled. Until then, each thing that it waits for is named."""
+    job, sizes = asked, (asked.min_ranks, asked.max_ranks)
+    while True:
+        if awaited := job.resize_waits_for:
+            click.echo(harmless(f"marea: job {job.label} is waiting for {awaited}"), err=True)
+        goal = ask.AwaitSize(job.label, *sizes, asked.failed_resize_count, awaited)
+        job = client.ask_patiently(goal, JobRecord)
+        failed = job.failed_resize_count > asked.failed_resize_count
+        if failed or not job.resize_waits_for or (job.min_ranks, job.max_ranks) != sizes:
+            return job
 
 
 @click.command()

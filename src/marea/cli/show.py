@@ -13,7 +13,7 @@ from marea.cli.output import format_time, harmless, json_option, print_fields, p
 from marea.cli.tables import format_ranks, print_queue
 from marea.formats.values import fold_hosts
 from marea.model.energy import format_joules
-from marea.model.job import JobState, Kind, Request
+from marea.model.job import JobState, Kind, Request, Trust
 from marea.model.units import format_bytes, format_duration, plural
 from marea.protocol.records import JobRecord, Verdict
 from marea.protocol.requests import Show, Why
@@ -82,7 +82,9 @@ def _show_array(tasks: list[JobRecord], as_json: bool) -> None:
 def _identity(job: JobRecord) -> Iterator[tuple[str, object]]:
     yield "Job", job.label + (f" (id {job.id})" if job.array_id else "")
     yield "Name", job.name
-    yield "State", f"{job.state} ({job.reason})" if job.reason else job.state
+    # The line on the checks gives a refusal in full.
+    reason = job.reason and job.reason.removesuffix(f": {job.refusal}")
+    yield "State", f"{job.state} ({reason})" if reason else job.state
     yield "Exit code", job.exit_code
     yield "User", job.user
     yield "Account", job.account
@@ -92,11 +94,23 @@ def _identity(job: JobRecord) -> Iterator[tuple[str, object]]:
     narrowed = (job.min_ranks, job.max_ranks) != (job.request.min_ranks, job.request.max_ranks)
     yield "Kept within", f"{format_ranks(job.min_ranks, job.max_ranks)}" if narrowed else None
     yield "Ranks", job.ranks if job.started else None
+    yield "Checks", _checks(job)
     yield "Nodes", fold_hosts(job.nodes) or None
     yield "Arguments" if job.script else "Command", shlex.join(job.command or ()) or None
     yield "Folder", job.workdir
     yield "Output", job.output
     yield "Errors", job.error
+
+
+def _checks(job: JobRecord) -> str | None:
+    if job.refusal:
+        return f"refused: {job.refusal}"
+    if job.checking:
+        return f"its program is being checked: {job.checking}"
+    if job.trust is Trust.UNCHECKED and not job.over:
+        lent = job.request.kind is Kind.MALLEABLE and job.ranks in (None, job.min_ranks)
+        return "its program has not been checked yet" + ", so it holds no loan" * lent
+    return "its program has passed" if job.trust is Trust.KNOWN else None
 
 
 def _request(request: Request) -> Iterator[str]:

@@ -8,6 +8,7 @@ from marea.contracts.weather import Weather
 from marea.contracts.words import listed
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError, suggest
+from marea.model.job import Trust
 from marea.model.units import Seconds, plural
 from marea.scheduling.actions import Motive
 from marea.scheduling.choices import Rule
@@ -70,6 +71,8 @@ class Evacuation(Rule):
             return "a job that swaps stays on its node"
         if state.next or job in plan.promised:
             return "it is being resized or moved already"
+        if job.trust is Trust.REFUSED:
+            return "its program has failed the checks"
         if state.failure:
             return f"its last resize failed ({state.failure}), and none is tried yet"
         return None if job.movable else "its program is not in `steps()`"

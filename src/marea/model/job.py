@@ -40,6 +40,16 @@ class Balance(StrEnum):
     OFF = "off"
 
 
+class Trust(StrEnum):
+    """What the checks have shown of whether a job's program can be resized."""
+
+    KNOWN = "known"
+    """It has passed, in this run or an earlier one; or its user vouches for it."""
+    UNCHECKED = "unchecked"
+    CHECKING = "checking"
+    REFUSED = "refused"
+
+
 class JobState(StrEnum):
     PENDING = "pending"
     RUNNING = "running"

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from marea.model.job import JobId, JobState, Mechanism, Request
+from marea.model.job import JobId, JobState, Mechanism, Request, Trust
 from marea.model.units import Bytes, Seconds, plural
 from marea.protocol.lease_records import LeasingStatus
 from marea.protocol.requests import Settings
@@ -174,6 +174,14 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     sent_bytes_per_step: float | None = None
     """By rank 0."""
     decisions: tuple[DecisionRecord, ...] = ()
+    trust: Trust | None = None
+    """None with `--no-checks`, and for a job of a fixed size whose program was never checked."""
+    checking: str | None = None
+    """What the check of its program is doing now."""
+    refusal: str | None = None
+    """Why its program has failed the checks. It stays when the job has ended."""
+    resize_waits_for: str | None = None
+    """What must happen before it runs at a size that `marea resize` has asked for."""
 
     @property
     def label(self) -> str:

@@ -110,12 +110,15 @@ class Wait(Message, frozen=True):
 
 
 class AwaitSize(Message, frozen=True):
-    """A `JobRecord`, once the job runs within these sizes, ends, or fails one more resize."""
+    """A `JobRecord`, once the job runs within these sizes, ends, is refused by the checks, or fails
+    one more resize."""
 
     job: str
     min_ranks: int
     max_ranks: int
     failures_seen: int
+    waits_for: str | None = None
+    """The record's `resize_waits_for` as it was last seen. A change of that is answered too."""
 
 
 class Checkpoint(Message, frozen=True):

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from marea.model.job import JobId, JobState, Kind
+from marea.model.job import JobId, JobState, Kind, Trust
 from marea.model.units import Seconds
 from marea.protocol.records import Holding, NodeRecord, ShareRecord, Status
 
@@ -28,6 +28,8 @@ class JobLine(Struct, kw_only=True, gc=False):
     total_steps: int | None
     step_seconds: Seconds | None
     seconds_left: Seconds | None
+    trust: Trust | None = None
+    refusal: str | None = None
     kind: Kind = Kind.RIGID
     place: int | None = None
     """In the queue, from 1."""

@@ -26,7 +26,7 @@ def adopt(engine: "Engine", event: events.Adopted, now: Seconds) -> None:
     job = Job(event.job, spec, cohort, demand.sizes, demand.cores, event.submitted)
     engine.jobs[job.id], engine.changed = job, True
     job.started, job.paused = event.started, event.paused
-    job.gigahertz = event.gigahertz
+    job.gigahertz, job.trust = event.gigahertz, event.trust
     if event.time_limit is not None and not event.gigahertz:  # else it is stretched already
         job.cohort = replace(cohort, demand=replace(demand, time_limit=event.time_limit or None))
     if spec.application:

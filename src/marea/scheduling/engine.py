@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
-from marea.model.job import JobId, JobSpec
+from marea.model.job import JobId, JobSpec, Trust
 from marea.model.units import Seconds
 from marea.scheduling import amendments, events, learning
 from marea.scheduling.actions import Action, Answer, Motive
@@ -78,6 +78,7 @@ class Engine:
             events.Updated: partial(amendments.update, self),
             events.Narrowed: partial(amendments.narrow, self),
             events.Resizable: self._resizable,
+            events.TrustChanged: self._trust_changed,
             events.Progressed: self._progressed,
             events.Unbalanced: self._unbalanced,
             events.Resized: self._resized,
@@ -187,7 +188,7 @@ class Engine:
             job, refusal = Job(event.job, spec, self.cohorts.stray(spec), (1,), 1, since), error
             self.quotas.count_queued(job, +1)
             self.gates.refusals[job] = str(error)
-        self.jobs[event.job], self.changed = job, True
+        self.jobs[event.job], self.changed, job.trust = job, True, event.trust
         if refusal or spec.hold or spec.dependencies or spec.begin is not None or spec.application:
             if spec.application and not refusal:
                 self.planning.enrol(job)
@@ -224,10 +225,17 @@ class Engine:
     def _resizable(self, event: events.Resizable, job: Job, now: Seconds) -> None:
         if job.elastic and job.spot and not job.suspending:
             self.loans.set_ready(job, event.ready, now)
-            self.changed |= now != job.started or not event.ready
+            self.changed |= now != job.started or not event.ready or job.trust is not Trust.KNOWN
+
+    def _trust_changed(self, event: events.TrustChanged, job: Job, now: Seconds) -> None:
+        job.trust = event.trust
+        if job.elastic:
+            self.loans.follow_trust(job, now)
+            self.changed = True
 
     def _progressed(self, event: events.Progressed, job: Job, now: Seconds) -> None:
-        if job.spot:
+        # A rehearsal shares the job's cores, so the steps of a check say nothing of its speed.
+        if job.spot and job.trust is not Trust.CHECKING:
             for learner in self.policy.learners:
                 learner.observe(event, job, now)
             if job.elastic and now != job.elastic.changed:
@@ -253,11 +261,15 @@ class Engine:
         self.changed = True
 
     def _resized(self, event: events.Resized, job: Job, now: Seconds) -> None:
-        if job.elastic and job.elastic.next:
+        if (state := job.elastic) and state.next:
+            if state.with_check:
+                # No later resize includes the check, so each should cost about one set-up.
+                set_up = min(event.preparation, state.resize_seconds)
+                hindrance = event.hindrance and min(event.hindrance, set_up)
+                event = replace(event, preparation=set_up, hindrance=hindrance)
             for learner in self.policy.learners:
                 learner.observe(event, job, now)
             # A resize that took no time cannot have outdated the pass that ordered it.
-            state = job.elastic
             special = job.narrowed or state.wish or state.pinned or state.former_base
             self.changed |= now != state.changed or bool(special)
             self.loans.resized(job, event.pause, now)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from marea.model.allocation import Allocation
-from marea.model.job import JobId, JobSpec, JobState
+from marea.model.job import JobId, JobSpec, JobState, Trust
 from marea.model.units import Seconds
 
 
@@ -25,6 +25,7 @@ class Submitted(Struct, gc=False):
     """How those jobs that it depends on ended, which have already."""
     known: bool = False
     """It was accepted before. If the cluster has changed and cannot run it, it waits."""
+    trust: Trust = Trust.KNOWN
 
 
 class Adopted(Struct):
@@ -47,6 +48,7 @@ class Adopted(Struct):
     """How long a new generation of it should take to get going."""
     kept_at: int = 0
     """The fewest ranks that its user has asked for, by narrowing it."""
+    trust: Trust = Trust.KNOWN
 
 
 class Ended(Struct, gc=False):
@@ -93,6 +95,13 @@ class Resizable(Struct, gc=False):
 
     job: JobId
     ready: bool = True
+
+
+class TrustChanged(Struct, gc=False):
+    """There is news of the checks of the job's program. The job may be waiting or running."""
+
+    job: JobId
+    trust: Trust
 
 
 class Progressed(Struct, gc=False):
@@ -168,6 +177,7 @@ Event: TypeAlias = (
     | Updated
     | Narrowed
     | Resizable
+    | TrustChanged
     | Progressed
     | Requested
     | Unbalanced

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from marea.model.errors import InputError
-from marea.model.job import Kind
+from marea.model.job import Kind, Trust
 from marea.model.sizes import describe_sizes
 from marea.model.units import Seconds, format_bytes, format_duration, plural
 from marea.scheduling.demand import UNLIMITED
@@ -45,6 +45,10 @@ def explain(
         forecast = at_once(groundwork(engine, job, now))
     engine.plan.begin(now)
     explanation = _explain(engine, job, now, forecast)
+    if not (job.spot or job.creditworthy) and engine.policy.resizing.lends:
+        explanation.sentences.append(
+            "It will start without a loan, because its program has not been checked yet."
+        )
     for rule in engine.policy.rules:
         explanation.sentences += rule.explain(job, engine.plan)
     return explanation
@@ -188,13 +192,19 @@ def _running(engine: "Engine", forecast: Forecast | None, job: Job, now: Seconds
         yield f"It is kept at {low if low == high else f'{low} to {high}'}, {cause}."
     if state.next:
         yield f"It is being resized to {state.next.ranks}, because {state.motive}."
-        if job not in engine.loans.deadlines:
+        if state.with_check:
+            yield "That resize takes longer than most, because it includes a check of its program."
+        elif job not in engine.loans.deadlines:
             yield "That resize is overdue."
+    elif job.trust is Trust.REFUSED:
+        yield "It keeps that size, because its program has failed the checks."
     elif state.failure:
         wait = format_duration(max(0.0, engine.loans.deadlines[job] - now))
         yield f"Its last resize failed ({state.failure}), and none is tried for {wait}."
     elif not state.ready:
         yield "It cannot be resized now, because its program is not in `steps()`."
+        if loan <= 0 and not job.creditworthy and engine.policy.resizing.lends:
+            yield "It holds no loan, because its program has not been checked yet."
     elif state.enlargement:
         yield f"Its request for {plural(state.enlargement.sizes[-1], 'more rank')} waits its turn."
         yield from _queued(engine, forecast, now) if forecast else ()
@@ -208,6 +218,8 @@ def _running(engine: "Engine", forecast: Forecast | None, job: Job, now: Seconds
         yield "That is its largest size."
     elif job.narrowed and job.ranks >= at_most(state.options, job.narrowed[1]):
         pass  # the range that it is kept in says it all
+    elif not job.creditworthy and engine.policy.resizing.lends:
+        yield "It is lent no cores while its program is being checked."
     elif verdict := engine.policy.resizing.why_not_larger(job, engine.plan):
         yield f"It is not made larger, because {verdict}."
     try:

@@ -49,6 +49,8 @@ class Floors:
         assert state
         borrows = self.lends and state.wish is None
         high = max(self.wanted(job)[1], state.floor) if borrows else state.floor
+        if not job.creditworthy:
+            high = min(high, max(job.ranks, state.floor))
         first, last = bisect_left(state.options, state.floor), bisect_right(state.options, high)
         job.sizes = state.options[first:last] or (state.floor,)
 

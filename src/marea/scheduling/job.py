@@ -5,7 +5,7 @@ from typing import Optional
 
 from msgspec import Struct
 
-from marea.model.job import JobId, JobSpec
+from marea.model.job import JobId, JobSpec, Kind, Trust
 from marea.model.units import Seconds
 from marea.scheduling.actions import Motive
 from marea.scheduling.demand import Demand, Spot
@@ -55,6 +55,8 @@ class Elasticity(Struct, eq=False):
     """Its loan cannot be called in for now, and so is planned as held until its limit."""
     defaulted: bool = False
     """It once kept a loan too long, and borrows no more."""
+    with_check: bool = False
+    """The resize under way includes a check of its program, and so may take far longer."""
     failures: int = 0
     """Resizes that have failed in a row."""
     failure: str | None = None
@@ -118,6 +120,7 @@ class Job(Struct, eq=False):
     """Of its time limit, where it runs below its nodes' highest frequency."""
     enlarges: Optional["Job"] = None
     """If this is not a job but an enlargement, whose."""
+    trust: Trust = Trust.KNOWN
 
     @property
     def ranks(self) -> int:
@@ -130,6 +133,17 @@ class Job(Struct, eq=False):
         """Whether its size can be chosen now: it is about to start, or ready for a resize."""
         state = self.elastic
         return bool(state and (not self.spot or (state.ready and not (state.next or state.pinned))))
+
+    @property
+    def creditworthy(self) -> bool:
+        """Whether it may be lent more than it has.
+
+        A program that has not been checked is lent cores only once it is in `steps()`, because the
+        resize that takes them is then committed only if the program passes.
+        """
+        if self.trust is Trust.KNOWN or self.spec.request.kind is not Kind.MALLEABLE:
+            return True
+        return self.trust is Trust.UNCHECKED and bool(self.elastic and self.elastic.ready)
 
     @property
     def time_limit(self) -> Seconds | None:

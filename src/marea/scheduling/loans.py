@@ -3,12 +3,15 @@
 An admitted job owns its base. Where another job's loan still lies on it, that base is a promise:
 the job starts once the borrower has shrunk. A borrower that cannot shrink is pinned, and the
 promises that rested on it are taken back, so that the queue goes on.
+
+Loans follow trust. A job whose program is not known to pass its checks starts on its base alone,
+and is pinned until that program reaches `steps()`.
 """
 
 from collections.abc import Sequence
 
 from marea.model.allocation import Allocation
-from marea.model.job import JobId, Kind
+from marea.model.job import JobId, Kind, Trust
 from marea.model.units import Seconds
 from marea.scheduling.actions import Answer, Motive
 from marea.scheduling.catalogue import Catalogue
@@ -62,7 +65,8 @@ class Loans:
         job.elastic = Elasticity(options, floor, floor, changed=now)
         if request.kind is Kind.EVOLVING:
             job.elastic.wish = floor
-        if job.narrowed or job.elastic.wish or floor != options[0] or not self.floors.lends:
+        borrows = self.floors.lends and job.creditworthy and not job.elastic.wish
+        if job.narrowed or floor != options[0] or not borrows:
             self.floors.limit_sizes(job)
         self.borrowers[job.id] = job
 
@@ -173,7 +177,9 @@ class Loans:
         assert state.next
         self._ledger.hold(job, state.next)
         job.paused += pause
-        state.failures, state.resize_seconds = 0, now - state.changed
+        state.failures = 0
+        if not state.with_check:
+            state.resize_seconds = now - state.changed
         self._end_resize(job)
         if state.former_base and self.floors.holds_base(job):
             state.former_base = state.confined = None
@@ -205,13 +211,27 @@ class Loans:
     def set_ready(self, job: Job, ready: bool, now: Seconds) -> None:
         state = job.elastic
         assert state
+        ready = ready and job.trust is not Trust.REFUSED
         if ready and not (state.ready or state.resize_seconds):
             state.resize_seconds = now - state.changed  # a new generation sets up as slowly
         state.ready = ready
+        if job.trust is not Trust.KNOWN:
+            self.floors.limit_sizes(job)
         if not (state.next or state.failure):
             if ready:
                 self.deadlines.pop(job, None)
             self._repin(job, not ready, now)
+
+    def follow_trust(self, job: Job, now: Seconds) -> None:
+        """The trust in an admitted job's program has changed."""
+        state = job.elastic
+        assert state
+        state.with_check |= bool(state.next) and job.trust is Trust.CHECKING
+        if job.spot and job.trust is Trust.REFUSED:
+            self.set_ready(job, False, now)
+        self.floors.limit_sizes(job)
+        if state.target > job.sizes[-1]:
+            self.aim_in_range(job)
 
     def narrow(self, job: Job, now: Seconds) -> None:
         """The job's range has changed. Its user's word ends any wait after a failure."""
@@ -233,13 +253,13 @@ class Loans:
             del self.deadlines[job]
             if job in self._shrinking:
                 self._shrinking.remove(job)
-                job.elastic.defaulted = True
+                job.elastic.defaulted |= not job.elastic.with_check
             self._repin(job, True, now)
 
     def watch(self, job: Job, now: Seconds) -> None:
         state = job.elastic
         assert state
-        state.changed = now
+        state.changed, state.with_check = now, bool(state.next) and job.trust is Trust.CHECKING
         self.deadlines[job] = now + PATIENCE + 2 * (state.resize_seconds + state.step_seconds)
 
     def revoke(self, job: Job, now: Seconds) -> None:
@@ -271,10 +291,13 @@ class Loans:
             self.floors.pin(job, True, now)
             self.floors.exclude(job, ranks, now)
             self.floors.pin(job, False, now)
+        if not job.creditworthy:
+            self._repin(job, True, now)
         self.watch(job, now)
         if resizing_to:
             spot = self._ledger.spot_of(job, resizing_to)
             self._ledger.move(job, spot)
+            job.elastic.with_check = job.trust is Trust.CHECKING
             job.elastic.motive = _ORDERED_BEFORE
             if floor > job.spot.ranks:  # an enlargement, which is taken back if it fails
                 self.promised[job] = None
@@ -334,6 +357,7 @@ class Loans:
         del self.promised[job]
         self._dispatch.start(job, spot, now)
         if state:
+            state.pinned = not job.creditworthy
             self.watch(job, now)
             if job in self._aimed and spot.ranks == state.target:
                 del self._aimed[job]
@@ -381,6 +405,8 @@ class Loans:
         self.watch(job, now)
 
     def _end_resize(self, job: Job) -> None:
+        assert job.elastic
+        job.elastic.with_check = False
         self._shrinking.discard(job)
         self.deadlines.pop(job, None)
 

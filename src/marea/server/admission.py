@@ -11,6 +11,7 @@ from marea.model.job import Dependency, JobId, JobSpec, JobState
 from marea.protocol.records import Prospect, Receipt
 from marea.scheduling.events import Ended, Submitted
 from marea.server import lease_view
+from marea.server.clearances import program_digest
 from marea.server.job import Job
 from marea.server.lookup import find_ids
 from marea.server.queue import Queue
@@ -44,9 +45,12 @@ def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
     weight = weigh(spec, sum(len(term.jobs) for job in jobs for term in job.own_dependencies))
     queue.roster.check_room(spec.user, len(jobs), weight)
     ended = ended_dependencies(queue, jobs)
+    program = jobs[0].program = program_digest(asked)
+    trust = queue.clearances.look_up(jobs[0])
     for count, job in enumerate(jobs):
+        job.program, own = program, job.for_engine(spec)
         try:
-            queue.tell(Submitted(job.id, job.for_engine(spec), job.submitted, job.array, ended))
+            queue.tell(Submitted(job.id, own, job.submitted, job.array, ended, trust=trust))
         except InputError:
             for accepted in jobs[:count]:
                 queue.tell(Ended(accepted.id, None))

@@ -32,7 +32,7 @@ from marea.server.caller import Caller, of_private_server, of_shared_server
 from marea.server.database import Damaged, StoreError
 from marea.server.energy_view import energy_status
 from marea.server.lookup import as_spans, find_all, find_ids, find_job, load
-from marea.server.privacy import viewer
+from marea.server.privacy import as_seen, viewer
 from marea.server.queue import Queue
 from marea.server.snapshot import Snapshot
 from marea.server.survey import survey
@@ -199,8 +199,8 @@ class Api:
             # A later `resize` overtakes this one.
             if job.sizes != (request.min_ranks, request.max_ranks):
                 break
-            run = job.run
-            if run and not run.resizing and request.min_ranks <= run.ranks <= request.max_ranks:
+            waits_for = views.resize_waits_for(as_seen(job))
+            if (job.run and not waits_for) or request.waits_for not in (None, waits_for):
                 break
             await self._queue.changed(job.id)
         return views.describe(self._queue, [job])[0]

@@ -14,6 +14,7 @@ from marea.protocol.requests import Drain, Narrow, Update
 from marea.scheduling.events import Drained, Held, Narrowed, Released, Updated
 from marea.server.admission import ended_dependencies
 from marea.server.caller import Caller
+from marea.server.clearances import presumed_trust
 from marea.server.job import Job
 from marea.server.lookup import find_all, find_job, load
 from marea.server.queue import Queue
@@ -93,7 +94,8 @@ def queue_again(queue: Queue, job: Job) -> None:
             queue.respecify(job, structs.replace(job.spec, dependencies=()))
     job.state, job.requeued = State.PENDING, queue.now()
     job.run = job.ended = job.exit_code = job.reason = None
-    introduce(queue.engine, job, ended_dependencies(queue, [job]), queue.now())
+    ended, trust = ended_dependencies(queue, [job]), presumed_trust(job, queue.store)
+    introduce(queue.engine, job, ended, queue.now(), trust=trust)
     queue.save(job)
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from marea.backends.boot import Boot
 from marea.model.allocation import Allocation, count_ranks
 from marea.model.energy import Source
-from marea.model.job import Dependency, JobId, JobSpec, JobState, Mechanism
+from marea.model.job import Dependency, JobId, JobSpec, JobState, Mechanism, Trust
 from marea.model.units import Seconds
 from marea.protocol.records import (
     CheckpointRecord,
@@ -108,6 +108,22 @@ class Run(Struct, omit_defaults=True):
     stopping_to: Literal["cancel", "requeue"] | None = None
     evicted: bool = False
     """It is the scheduler that stops it, so an end of its own that comes first stands."""
+    known: bool = False
+    """Its program has passed the checks, in this run or an earlier one."""
+    checking: str | None = None
+    """What the check of its program is doing now."""
+    refusal: str | None = None
+    """Why a program of this attempt last failed the checks."""
+    refused: bool = False
+    """That program still runs. A script may go on to another one."""
+
+    @property
+    def trust(self) -> Trust:
+        if self.refused:
+            return Trust.REFUSED
+        if self.checking:
+            return Trust.CHECKING
+        return Trust.KNOWN if self.known else Trust.UNCHECKED
 
     @property
     def ranks(self) -> int:
@@ -160,6 +176,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     earlier_allocations: tuple[MeanHolding, ...] = ()
     resize_count: int = 0
     failed_resize_count: int = 0
+    program: bytes = b""
+    """A digest of its command or script and its arguments, under which its clearances are kept."""
 
     @property
     def holdings(self) -> tuple[MeanHolding | Holding, ...]:

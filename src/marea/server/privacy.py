@@ -33,6 +33,8 @@ def as_seen(job: Job) -> Job:
     run = job.run and replace(
         job.run,
         blocked_by=job.run.blocked_by and HIDDEN,
+        checking=job.run.checking and "only its owner can see how",
+        refusal=job.run.refusal and HIDDEN,
         pace=job.run.pace and replace(job.run.pace, values={}),
     )
     return replace(

@@ -17,12 +17,13 @@ from marea.backends.base import Backend, Order
 from marea.backends.boot import this_boot
 from marea.contracts.messages import Reseat, Stay
 from marea.energy.messages import Sleep, Wake
-from marea.model.job import JobId, JobSpec, JobState
+from marea.model.job import JobId, JobSpec, JobState, Trust
 from marea.model.units import Seconds
 from marea.scheduling.actions import Answer, Resize, Start, Suspend
 from marea.scheduling.events import Ended, Event
 from marea.scheduling.planning.records import Search
 from marea.server import checkpoints
+from marea.server.clearances import Clearances
 from marea.server.disk import RETRY_SECONDS, Disk
 from marea.server.forecasts import Forecasts
 from marea.server.job import Job, Resizing, Run
@@ -79,6 +80,7 @@ class Queue:
         self.switches = Switches(self)
         self.searches = Searches(self)
         self.rescheduling = Rescheduling(self)
+        self.clearances = Clearances(self)
         self._adopt(site, store.note("learning", bytes))
 
     def now(self) -> Seconds:
@@ -182,6 +184,7 @@ class Queue:
             partition=job.run.partition,
             boot=job.run.boot,
             array=None if job.array is None or job.index is None else (job.array, job.index),
+            clearances=self.clearances.of(job),
         )
 
     def check(self, spec: JobSpec) -> None:
@@ -280,20 +283,31 @@ class Queue:
         """A start that is not stored is undone. A cancel need not wait: the job records its end."""
         starting, self._starting = self._starting, []
         for job, _ in starting:
-            self.engine.handle(Ended(job.id, None), self.now())
             job.state, job.run, job.allocations = JobState.PENDING, None, job.allocations[:-1]
-            reintroduce(self.engine, job, self.store, self.now())
+            self._put_back(job)
             self.save(job)
         for job in self.running():
             if job.run and job.run.stopping_to == "cancel":
                 self.backend.cancel(job.id)
 
+    def _put_back(self, job: Job) -> None:
+        """Undo a start that only the engine has made."""
+        trust = self.engine.jobs[job.id].trust
+        self.engine.handle(Ended(job.id, None), self.now())
+        reintroduce(self.engine, job, self.store, self.now(), trust)
+
     def _start(self, start: Start, now: Seconds) -> None:
-        job = self.active[start.job]
+        job, planned = self.active[start.job], self.engine.jobs[start.job]
+        known = planned.trust is Trust.KNOWN and self.clearances.confirm(job)
+        if not known and planned.elastic and start.ranks > planned.elastic.floor:
+            # Its code was edited while it waited, so the next pass starts it without a loan.
+            self._put_back(job)
+            self._loop.call_soon(self.call_pass)
+            return
         job.state = JobState.RUNNING
         job.run = Run(now, start.partition, start.time_limit, start.allocation)
         job.take(start.allocation, now)
-        job.run.gigahertz = start.gigahertz
+        job.run.gigahertz, job.run.known = start.gigahertz, known
         job.run.boot = None if self.leasing else this_boot()
         self.save(job)
         self._starting.append((job, self.order(job)))

@@ -6,12 +6,13 @@ from marea.contracts.assembly import join
 from marea.leasing.notices import Resumed
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
-from marea.model.job import Dependency, JobId, JobSpec, JobState
+from marea.model.job import Dependency, JobId, JobSpec, JobState, Trust
 from marea.model.units import Seconds
 from marea.policies.registry import build_engine
 from marea.scheduling.choices import Rule
 from marea.scheduling.engine import Engine
 from marea.scheduling.events import Adopted, Drained, Narrowed, Resizable, Submitted
+from marea.server.clearances import presumed_trust
 from marea.server.job import Job
 from marea.server.store import Store
 from marea.server.wishes import standing_request
@@ -56,7 +57,7 @@ def rebuild_engine(
 
     # Running jobs first, and the others in the order in which they joined the queue.
     for job in sorted(active.values(), key=lambda job: (job.run is None, since(job), job.id)):
-        introduce(engine, job, ended, now, since(job))
+        introduce(engine, job, ended, now, since(job), presumed_trust(job, store))
     return engine
 
 
@@ -74,11 +75,11 @@ def _freed(spec: JobSpec, endings: Mapping[JobId, Seconds]) -> Seconds:
     return (min if spec.any_dependency else max)(times, default=0)
 
 
-def reintroduce(engine: Engine, job: Job, store: Store, now: Seconds) -> None:
+def reintroduce(engine: Engine, job: Job, store: Store, now: Seconds, trust: Trust) -> None:
     """For one that the engine had started, and so had met its dependencies."""
     terms = job.for_engine(job.spec).dependencies
     awaited = {other for term in terms for other in term.jobs} - engine.jobs.keys()
-    introduce(engine, job, store.states(awaited), now)
+    introduce(engine, job, store.states(awaited), now, trust=trust)
 
 
 def introduce(
@@ -87,6 +88,7 @@ def introduce(
     ended: dict[JobId, JobState],
     now: Seconds,
     since: Seconds | None = None,
+    trust: Trust = Trust.KNOWN,
 ) -> None:
     """`ended` has at least those of the jobs that it depends on which have ended."""
     spec, since = job.for_engine(job.spec), since or _joined(job)
@@ -107,13 +109,16 @@ def introduce(
                 time_limit=(run.time_limit or 0) if spec.request.time_limit is None else None,
                 set_up=run.set_up,
                 kept_at=job.narrowed[0] if job.narrowed else 0,
+                trust=trust,
             ),
             now,
         )
         if run.resizable:
             engine.handle(Resizable(job.id), now)
     else:
-        engine.handle(Submitted(job.id, spec, since, job.array, ended, known=True), now)
+        engine.handle(
+            Submitted(job.id, spec, since, job.array, ended, known=True, trust=trust), now
+        )
     if job.narrowed:
         try:
             engine.handle(Narrowed(job.id, *job.narrowed), now)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from marea.backends.base import (
     Abandoned,
+    Checked,
     Committed,
     Exited,
     Progress,
@@ -21,8 +22,16 @@ from marea.model.allocation import count_ranks, seating
 from marea.model.job import JobState
 from marea.protocol.records import DecisionRecord, FailedResize, ResizeRecord
 from marea.scheduling import events
-from marea.scheduling.events import Ended, Progressed, Resizable, Resized, ResizeFailed
+from marea.scheduling.events import (
+    Ended,
+    Progressed,
+    Resizable,
+    Resized,
+    ResizeFailed,
+    TrustChanged,
+)
 from marea.server import checkpoints
+from marea.server.clearances import presumed_trust
 from marea.server.control import queue_again
 from marea.server.job import KEPT_EVENTS, Job, Pace, Run
 from marea.server.queue import Queue
@@ -40,6 +49,8 @@ def on_report(queue: Queue, report: Report) -> None:
         match report:
             case Stepping():
                 _on_stepping(queue, job, job.run, report)
+            case Checked():
+                _on_checked(queue, job, job.run, report)
             case Progress():
                 _on_progress(queue, job, job.run, report)
             case Wish():
@@ -64,6 +75,24 @@ def _on_stepping(queue: Queue, job: Job, run: Run, report: Stepping) -> None:
     run.resizable, run.blocked_by = report.blocked_by is None, report.blocked_by
     run.set_up = run.set_up or queue.now() - run.started
     queue.tell(Resizable(job.id, run.resizable))
+    queue.save(job)
+
+
+def _on_checked(queue: Queue, job: Job, run: Run, report: Checked) -> None:
+    was_refused = run.refused
+    run.checking, run.refused = report.checking, report.refusal is not None
+    run.refusal = report.refusal or run.refusal
+    if run.refused and not was_refused:
+        run.known = False
+        queue.clearances.forget(job)
+    elif not run.refused and report.clearances:
+        run.known |= any(clearance.resizes for clearance in report.clearances)
+        # The next run of a script would meet the program that was refused again.
+        if not run.refusal:
+            queue.clearances.remember(job, report.clearances)
+    queue.tell(TrustChanged(job.id, presumed_trust(job, queue.store)))
+    if was_refused and not run.refused:
+        queue.tell(Resizable(job.id, run.resizable))
     queue.save(job)
 
 
@@ -138,7 +167,7 @@ def _charge_kept_time(queue: Queue, job: Job, run: Run) -> None:
 def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
     when = max(report.time, run.started)
     job.let_go(when)
-    run.resizing = None
+    run.resizing = run.checking = None
     if report.cpu_seconds is not None:
         job.cpu_seconds = (job.cpu_seconds or 0.0) + report.cpu_seconds
     if report.peak_memory is not None:

@@ -9,14 +9,16 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from msgspec import DecodeError, json, msgpack, structs
 
 from marea.model.job import ENDS, JobId, JobSpec, JobState, Launch
+from marea.model.units import MIB
 from marea.protocol.checksums import checked, with_checksum
 from marea.protocol.records import Receipt
 from marea.protocol.requests import ListHistory
+from marea.protocol.supervisor import Clearance
 from marea.server.database import Damaged, Database
 from marea.server.job import NO_SPEC, Job
 
@@ -47,13 +49,39 @@ MIGRATIONS = (
     CREATE INDEX past_user_name ON jobs (user, name, state, ended) WHERE ended IS NOT NULL;
     CREATE INDEX tasks ON jobs (array_id, array_index) WHERE array_id IS NOT NULL;
     """,
+    """
+    CREATE TABLE clearances (
+        id INTEGER PRIMARY KEY,
+        user TEXT NOT NULL,
+        program BLOB NOT NULL,
+        body BLOB NOT NULL,
+        UNIQUE (user, program)
+    );
+    """,
 )
 """The store's version is how many of these it has run. Add one; never change one."""
 
 KEPT_RECEIPTS = 50_000
 """Far more submissions than fit into the time for which a client repeats one."""
 
+KEPT_PROGRAMS = 2000
+KEPT_CLEARANCE_BYTES = 16 * MIB
+"""Each user's clearances are kept for so many programs, up to this size. The oldest go first."""
+
+Passes: TypeAlias = tuple[tuple[Clearance, ...], ...]
+"""The clearances of each of the runs in which a program has passed. The latest run comes last."""
+
 _BULK: type[tuple[dict[str, str], str | None]] = tuple[dict[str, str], str | None]
+
+_FORGET_OLDEST = """
+    DELETE FROM clearances WHERE id IN (
+        SELECT id FROM (
+            SELECT id, count(*) OVER newer AS programs, sum(size) OVER newer AS bytes
+            FROM (SELECT id, length(body) AS size FROM clearances WHERE user = ?)
+            WINDOW newer AS (ORDER BY id DESC)
+        ) WHERE programs > ? OR bytes > ?
+    )
+"""
 
 _decoder = cache(msgpack.Decoder)
 
@@ -64,6 +92,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._unsaved: dict[JobId, Job] = {}
         self._spec = lru_cache(maxsize=256)(self._read_spec)
+        self.passes = lru_cache(maxsize=16)(self._read_passes)
         self._db = self.file = Database(path, MIGRATIONS)
         self.last_id: JobId = self._db.last_id
 
@@ -171,6 +200,14 @@ class Store:
     def drop_receipt(self, key: str) -> None:
         self._db.execute("DELETE FROM receipts WHERE key = ?", (key,))
 
+    def set_passes(self, user: str, program: bytes, passes: Passes) -> None:
+        self.passes.cache_clear()
+        self._db.execute("DELETE FROM clearances WHERE user = ? AND program = ?", (user, program))
+        if passes:
+            insert = "INSERT INTO clearances (user, program, body) VALUES (?, ?, ?)"
+            self._db.execute(insert, (user, program, _encode(passes)))
+            self._db.execute(_FORGET_OLDEST, (user, KEPT_PROGRAMS, KEPT_CLEARANCE_BYTES))
+
     def note(self, key: str, kind: type[T]) -> T | None:
         body = self._value("SELECT body FROM notes WHERE key = ?", key)
         return None if body is None else self._decode(body, kind, f"its note {key!r}")
@@ -204,6 +241,15 @@ class Store:
     def _read_spec(self, spec: int) -> JobSpec:
         body = self._value("SELECT body FROM specs WHERE id = ?", spec)
         return self._decode(body, JobSpec, f"row {spec} of its specs")
+
+    def _read_passes(self, user: str, program: bytes) -> Passes:
+        query = "SELECT body FROM clearances WHERE user = ? AND program = ?"
+        if (body := self._value(query, user, program)) is None:
+            return ()
+        try:
+            return self._decode(body, Passes, "a clearance")
+        except Damaged:
+            return ()  # The program is simply checked again.
 
     def _decode(self, stored: object, kind: type[T], what: str) -> T:
         if (body := checked(stored)) is None:

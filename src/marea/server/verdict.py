@@ -1,5 +1,7 @@
 """`marea why`: the engine's sentences on the present, and the store's on the past."""
 
+from collections.abc import Iterator
+
 from marea.model.job import JobState
 from marea.model.units import format_duration, plural
 from marea.protocol.records import Verdict
@@ -7,7 +9,7 @@ from marea.scheduling.explain import explain as explain_now
 from marea.scheduling.explain import groundwork
 from marea.scheduling.outlook import Explanation
 from marea.server import lease_view
-from marea.server.job import Job
+from marea.server.job import Job, Run
 from marea.server.lookup import load
 from marea.server.privacy import HIDDEN, as_seen
 from marea.server.queue import Queue
@@ -32,8 +34,8 @@ async def explain(queue: Queue, job: Job) -> Verdict:
         sentences.insert(0, f"Task {job.label} is job {job.id}.")
     if job.ended is None and job.reason:
         sentences.append(f"It was held because {job.reason}.")
-    if job.ended is None and job.run and job.run.blocked_by:
-        sentences.append(f"It cannot be resized now: {job.run.blocked_by}.")
+    if job.run:
+        sentences += _obstacles(job, job.run)
     outlook = present.outlook and queue.forecasts.amend(job.id, present.outlook)
     if outlook and outlook.reason == "disk full":
         sentences.insert(0, f"No job starts while {queue.disk.trouble}.")
@@ -48,6 +50,16 @@ async def explain(queue: Queue, job: Job) -> Verdict:
         expected_start=outlook.expected_start if outlook else None,
         sentences=sentences + _resizes(job),
     )
+
+
+def _obstacles(job: Job, run: Run) -> Iterator[str]:
+    if run.refusal:
+        yield f"The checks refused its program: {run.refusal.rstrip('.')}."
+    if job.ended is None and not run.refused:
+        if run.checking:
+            yield f"Its program is being checked: {run.checking}."
+        if run.blocked_by:
+            yield f"It cannot be resized now: {run.blocked_by}."
 
 
 def _ending(job: Job, ended: float) -> str:

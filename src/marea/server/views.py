@@ -8,8 +8,8 @@ from itertools import accumulate, chain, filterfalse
 from marea.backends.base import Order
 from marea.backends.patterns import expand
 from marea.model.allocation import count_ranks
-from marea.model.job import JobId, JobState
-from marea.model.units import MIB, Seconds
+from marea.model.job import JobId, JobState, Kind, Mechanism, Trust
+from marea.model.units import MIB, Seconds, plural
 from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import ListHistory, ListQueue
 from marea.scheduling.outlook import Outlook
@@ -179,7 +179,42 @@ def _record(
         flops_per_second=flops / pace.step_seconds if pace and flops is not None else None,
         sent_bytes_per_step=pace.sent_bytes if pace else None,
         decisions=job.decisions,
+        trust=_trust(queue, job),
+        checking=run.checking if run else None,
+        refusal=run.refusal if run else None,
+        resize_waits_for=resize_waits_for(job),
     )
+
+
+def resize_waits_for(job: Job) -> str | None:
+    """Words that follow "waiting for", until the job runs at a size in its range or never will."""
+    run, (low, high) = job.run, job.sizes
+    if job.ended is not None or not (run or job.narrowed):
+        return None
+    if run is None:
+        return "`marea release`, and then to start" if job.spec.hold else "its turn to start"
+    if not run.resizing and (run.refused or low <= run.ranks <= high):
+        return None
+    if run.checking:
+        return f"the check of its program ({run.checking})"
+    if run.resizing:
+        return f"the hand-over to {plural(count_ranks(run.resizing.allocation), 'rank')}"
+    if run.resizable:
+        return "cores" if run.ranks < low else "the scheduler to order the resize"
+    by_signal = job.spec.request.resize_by is Mechanism.SIGNAL
+    goal = "its program to be ready for its signal" if by_signal else "its program to reach steps()"
+    return f"{goal} ({run.blocked_by})" if run.blocked_by else goal
+
+
+def _trust(queue: Queue, job: Job) -> Trust | None:
+    """None where the checks have nothing to say: the job skips them, or has had no use for them."""
+    request, run = job.spec.request, job.run
+    if run and run.refusal and job.ended is not None:
+        return Trust.REFUSED
+    known = queue.engine.jobs.get(job.id)
+    trust = run.trust if run else known.trust if known else None
+    resizable = request.kind in (Kind.MALLEABLE, Kind.EVOLVING)
+    return trust if request.checks and (resizable or trust is not Trust.UNCHECKED) else None
 
 
 def _reason(job: Job) -> str | None:
@@ -189,8 +224,14 @@ def _reason(job: Job) -> str | None:
         return "being cancelled" if job.run.stopping_to == "cancel" else "being requeued"
     if job.run.saving and job.run.saving.stop_because:
         return f"saving its state in order to stop: {job.run.saving.stop_because}"
+    if job.run.refused:
+        resizable = job.spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING)
+        return f"cannot be {'resized' if resizable else 'checkpointed'}: {job.run.refusal}"
     if job.run.resizing:
-        return f"resizing to {count_ranks(job.run.resizing.allocation)}"
+        first = ", once its program is checked" if job.run.checking else ""
+        return f"resizing to {count_ranks(job.run.resizing.allocation)}{first}"
+    if job.run.checking:
+        return "its program is being checked"
     return job.run.blocked_by and f"cannot be resized: {job.run.blocked_by}"
 
 

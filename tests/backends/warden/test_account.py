@@ -6,10 +6,10 @@ import msgspec
 import pytest
 from msgspec.structs import fields, replace
 
-from marea.backends.base import Order
+from marea.backends.base import MAX_CLEARANCE_BYTES, MAX_CLEARANCES, Order
 from marea.backends.folder import Charter
 from marea.backends.warden import account as module
-from marea.backends.warden.account import MAX_RECOVERIES, MAX_TEXT, Account
+from marea.backends.warden.account import MAX_CLEARANCE_CHANGES, MAX_RECOVERIES, MAX_TEXT, Account
 from marea.model.allocation import Share
 from marea.model.job import JobSpec, JobState, Mechanism
 from marea.protocol import supervisor as say
@@ -73,6 +73,9 @@ def test_all_that_an_honest_supervisor_says_is_believed(account, clock):
         "wish": whole(say.Wish(JOB, 1, 2)),
         "saved": whole(say.Saved(JOB, 1, EPOCH + 5, 30, "/x/step-30", "no room")),
         "recoveries": (whole(say.Recovered(JOB, EPOCH + 6, 30, "a rank died")),),
+        "checking": "rehearsing on 2 ranks",
+        "refusal": "`velocity` is not in the state",
+        "clearances": (whole(say.Clearance("digest", {"heat.py": "1 2"}, True, "findings")),),
     }
     assert set(say.Record.__struct_fields__) == {*said, "version", "pid", "also_held", "end"}
     end = whole(say.Exited(JOB, EPOCH + 10, JobState.FAILED, 3, "it exited", 5.0, 1 << 20))
@@ -140,3 +143,18 @@ def test_resizes_extend_the_limit_by_their_real_length_and_by_as_much_again_at_m
     assert account.seconds_left() == 0
     account.enter(say.SetTimeLimit(None))
     assert account.seconds_left() > time.time()
+
+
+def test_what_is_said_of_the_checks_is_bounded_and_no_clearance_is_cut_short(account):
+    small = [say.Clearance(str(n), {"heat.py": "1 2"}, True) for n in range(2 * MAX_CLEARANCES)]
+    huge = say.Clearance("huge", {str(n): "1 2" for n in range(MAX_CLEARANCE_BYTES)}, True)
+    long = "x" * 2 * MAX_TEXT
+    record = claim(account, checking=long, refusal=long, clearances=(*small, huge))
+    assert (len(record.checking), len(record.refusal)) == (MAX_TEXT, MAX_TEXT)
+    assert record.clearances == tuple(small[1 - MAX_CLEARANCES :])
+
+
+def test_a_job_cannot_keep_the_server_storing_new_clearances(account):
+    claims = [(say.Clearance(str(n), {}, True),) for n in range(2 * MAX_CLEARANCE_CHANGES)]
+    heard = {claim(account, clearances=one).clearances[0].command for one in claims}
+    assert len(heard) == MAX_CLEARANCE_CHANGES

@@ -19,6 +19,7 @@ from marea.backends.base import (
     Recovered,
     Report,
     Saved,
+    checks_in,
 )
 from marea.backends.leased import wire
 from marea.backends.leased.keepers import Keeper, Keepers
@@ -252,7 +253,8 @@ class LeasedBackend:
             return Exited(job.order.job, time.time(), JobState.FAILED, None, reason)
         if record is None:
             return None
-        for report in (record.outcome, record.saved, *record.recoveries):
+        checks = checks_in(job.order.job, record)
+        for report in (checks, record.outcome, record.saved, *record.recoveries):
             if report:
                 self._accept(job, report)
         return record.end

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from marea.backends.base import Order, Report, Stepping
+from marea.backends.base import Checked, Order, Report, Stepping, checks_in
 from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
 from marea.protocol import supervisor as protocol
@@ -58,6 +58,12 @@ class Followed:
         news: list[Report] = []
         if self.requested and self.requested.generation <= record.last_requested:
             self.requested = None
+        # This comes first, so that the server knows of a refusal when it hears what that has ended.
+        checks = checks_in(self.order.job, record)
+        heard = checks_in(self.order.job, before) if before else Checked(self.order.job)
+        # An earlier server may have heard of a check that has since left no trace.
+        if checks != heard or (before is None and (record.has_stepped or record.saved)):
+            news.append(checks)
         if record.outcome and (before is None or record.outcome != before.outcome):
             self.seats = ()
             news.append(record.outcome)

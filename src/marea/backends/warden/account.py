@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from marea.backends.base import within_bounds
 from marea.backends.folder import Charter
 from marea.model.job import JobState
 from marea.model.units import MINUTE, Seconds
@@ -34,6 +35,8 @@ MAX_TEXT = 4096
 MAX_NAME = 100
 MAX_VALUES = 100
 MAX_RECOVERIES = 1000
+MAX_CLEARANCE_CHANGES = 64
+"""The server stores each change of a job's clearances, so only this many are passed on."""
 MAX_COUNT = 1 << 53
 SHORTEST_STEP: Seconds = 1e-9
 
@@ -54,6 +57,7 @@ class Account:
         self._ordered = 0.0
         self._resizing_seconds = 0.0
         self._saves_asked = 0
+        self._clearance_changes = 0
 
     def seconds_left(self) -> Seconds:
         """Of its limit. A pause cannot be seen from here, so a whole resize counts as one."""
@@ -86,6 +90,11 @@ class Account:
         if self._resize:
             self._follow_resize(self._resize, claimed)
         self._change(has_stepped=claimed.has_stepped, blocked_by=_text(claimed.blocked_by))
+        self._change(checking=_text(claimed.checking), refusal=_text(claimed.refusal))
+        changed = claimed.clearances != before.clearances
+        if changed and self._clearance_changes < MAX_CLEARANCE_CHANGES:
+            self._clearance_changes += 1
+            self._change(clearances=within_bounds(claimed.clearances))
         if wish := claimed.wish:
             self._change(wish=Wish(job, _count(wish.number), _within(wish.ranks, 1, MAX_COUNT)))
         if (saved := claimed.saved) and saved != before.saved:

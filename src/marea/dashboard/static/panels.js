@@ -79,10 +79,17 @@ function runningRow(job, state, chosen) {
     cell("", h("i", { class: "swatch", style: { background: colour(job.label) } }), quiet(job.label), text(job.name)),
     cell("user", text(job.user)),
     cell("ranks", h("b", null, count(job.ranks)),
-      job.resizing_to !== null ? h("span", { class: "changing" }, `→ ${count(job.resizing_to)}`) : resizable(job) && quiet(`of ${range(job.min_ranks, job.max_ranks)}`)),
+      job.resizing_to !== null ? h("span", { class: "changing" }, `→ ${count(job.resizing_to)}`) : resizable(job) && quiet(`of ${range(job.min_ranks, job.max_ranks)}`),
+      job.trust === "checking" && h("span", { class: "changing" }, "checking")),
     job.step_seconds ? cell("speed", spark(state.speeds[job.id]), h("span", null, speed(1 / job.step_seconds))) : cell("speed", quiet(UNKNOWN)),
     cell("wide", progress(job, state.time)),
     h("td", { class: "number wide", title: limit }, duration(state.time - job.started)));
+}
+
+/** A line under a running job whose program has failed the checks. */
+function refusalRow(job) {
+  return h("tr", { key: `refusal ${job.id}`, class: "refusal" },
+    h("td", { colspan: 6 }, h("b", null, "Refused by the checks:"), h("span", null, plain(job.refusal))));
 }
 
 function waitingRow(job, state, chosen) {
@@ -103,7 +110,7 @@ export function showTables(state, matches, chosen) {
   const users = new Set([...state.running, ...state.waiting, ...state.shares].map(({ user }) => user));
   $("main").classList.toggle("one-user", users.size <= 1);
   const none = "None of the jobs listed here matches.";
-  table("running", found(state.running).map((job) => runningRow(job, state, chosen)),
+  table("running", found(state.running).flatMap((job) => [runningRow(job, state, chosen), ...(job.refusal ? [refusalRow(job)] : [])]),
     state.running.length < state.running_jobs && `${count(state.running.length)} of ${count(state.running_jobs)}: resizable and large jobs first, and your own`,
     state.running_jobs ? none : "No job is running.");
   const listed = state.waiting.reduce((sum, job) => sum + 1 + job.followers, 0);
@@ -145,7 +152,7 @@ export function showDetail(state, chosen) {
   if (!chosen) return;
   const job = [...state.running, ...state.waiting].find(({ id }) => id === chosen.id);
   fill($("#detail h2"), `${chosen.label} ${plain(chosen.name)}`);
-  const facts = [chosen.user, job?.kind, job?.partition && `partition ${job.partition}`, job?.time_limit && `limit ${duration(job.time_limit)}`, job?.started && job.reason];
+  const facts = [chosen.user, job?.kind, job?.partition && `partition ${job.partition}`, job?.time_limit && `limit ${duration(job.time_limit)}`, job?.started && !job.refusal && job.reason];
   fill($("#detail p"), plain(facts.filter(Boolean).join(" · ")));
   fill($("#detail ul"), (chosen.why ?? ["Asking the server…"]).map((words) => h("li", null, sentence(plain(words)))));
   const speeds = state.about === chosen.id ? Object.entries(state.speed_by_ranks) : [];
