@@ -16,7 +16,7 @@ from marea.backends.slurm.login import is_login_node
 from marea.protocol.client import Client
 from marea.protocol.home import Home
 from marea.protocol.records import JobRecord, Status
-from marea.protocol.requests import Cancel, GetStatus, ListQueue, Show, Wait
+from marea.protocol.requests import Cancel, GetStatus, ListQueue, Narrow, Release, Show, Wait
 from marea.protocol.startup import stop_server
 
 PATIENCE_SECONDS = 120
@@ -128,6 +128,16 @@ class LiveQueue:
 
     def submit(self, *words, env=None):
         return int(self.run("submit", "--parsable", *words, env=env).stdout)
+
+    def submit_large(self, *words):
+        """A malleable job that starts at its largest size, although its program is not known."""
+        job = self.submit("--hold", *words)
+        low, high = (self.show(job)[end] for end in ("min_ranks", "max_ranks"))
+        self.client.ask(Narrow(str(job), high, high), object)
+        self.client.ask(Release((str(job),)), object)
+        self.until(job, state="running")
+        self.client.ask(Narrow(str(job), low, high), object)
+        return job
 
     def submit_gated(self, gate, *options, then="true"):
         """A job that runs until `open_gate(gate)`, and then runs a shell line."""

@@ -40,6 +40,7 @@ def test_a_job_is_watched_from_its_wait_through_a_resize_to_its_end(served):
     for record in client.watch(job, every=0.02):
         seen.append((record.state, record.ranks))
         if record.reason == "held":
+            served.run("resize", job, 2)
             served.run("release", job)
         elif seen[-1] == ("running", 2):
             served.run("resize", job, 1)

@@ -150,7 +150,8 @@ def test_elastic_shrinks_a_job_for_one_that_arrives(run, tmp_path):
     )
     status, out, err = run(
         [
-            f"command = ['{sys.executable}', 'patient.py']\nntasks = '1-2'\nmalleable = true",
+            f"command = ['{sys.executable}', 'patient.py']\nntasks = '1-2'\nmalleable = true\n"
+            "no-checks = true",
             "command = 'touch done'\ndependency = 'after:1'\nat = 0.5",
         ],
         "--json",

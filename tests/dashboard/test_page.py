@@ -74,7 +74,7 @@ def test_a_live_resize_is_drawn_while_the_reader_keeps_their_place(queue, dashbo
     # Not by gain, which may learn that the counter is no faster on two ranks, and not regrow it.
     queue.start(CLUSTER, "equipartition")
     options = "-n", "1-2", "--malleable", "--balance", "off", "-t", "60"
-    job = queue.submit(*options, "-J", "counter", "--", "python", COUNTER)
+    job = queue.submit_large(*options, "-J", "counter", "--", "python", COUNTER)
     served = dashboard()
     page = tab(served, viewport={"width": 1280, "height": 500})
     shows(page, "#running .ranks", "2of 1–2")

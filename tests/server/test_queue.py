@@ -23,7 +23,7 @@ from marea.server.reports import on_report
 from marea.server.site import Site
 from marea.server.store import Store
 
-MALLEABLE = Request(1, 4, kind=Kind.MALLEABLE)
+MALLEABLE = Request(1, 4, kind=Kind.MALLEABLE, checks=False)
 TRUE = Launch("/", ("true",))
 ANA = Caller(0, "ana")
 

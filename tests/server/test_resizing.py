@@ -17,7 +17,8 @@ COUNTER = Path(__file__).parents[1] / "backends" / "counter.py"
 def counter(queue):
     """A malleable job that is stepping on both cores of the cluster."""
     queue.start(2, "elastic")
-    job = queue.submit("-n", "1-2", "--malleable", "--balance", "off", "--", "python", COUNTER)
+    options = "-n", "1-2", "--malleable", "--balance", "off"
+    job = queue.submit_large(*options, "--", "python", COUNTER)
     until(lambda: "on 2" in queue.output(job), lambda: queue.output(job))
     return job
 
@@ -77,10 +78,10 @@ def test_a_job_cancelled_during_a_resize_ends_once(queue, counter):
     assert queue.json("nodes")[0]["cores_used"] == 0
 
 
-def test_a_job_that_never_steps_keeps_its_cores_while_the_queue_goes_on(queue):
+def test_a_trusted_job_that_never_steps_keeps_its_cores_while_the_queue_goes_on(queue):
     queue.start(3, "elastic")
     brief = queue.submit_gated("brief")
-    stubborn = queue.submit_gated("go", "-n", "1-2", "--malleable")
+    stubborn = queue.submit_gated("go", "-n", "1-2", "--malleable", "--no-checks")
     assert queue.until(stubborn, state="running")["ranks"] == 2
     waiting = queue.submit("--", "true")
     assert queue.show(waiting)["state"] == "pending"

@@ -382,7 +382,7 @@ def test_an_mpi_job_makes_way_for_another_user_and_outlives_the_server(machine, 
     alice.until(job, ranks=2)
     alice.write("stop")
     record = alice.wait(job)
-    assert [(one["from_ranks"], one["to_ranks"]) for one in record["resizes"]] == [(2, 1), (1, 2)]
+    assert [one["to_ranks"] for one in record["resizes"]] == [2, 1, 2]
     assert record["state"] == "completed"
     assert alice.output(job).endswith("right\n")
 

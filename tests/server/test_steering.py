@@ -165,7 +165,8 @@ def test_a_program_that_is_slower_on_more_ranks_is_returned_to_its_best_size_and
     for ranks, seconds in {1: 0.6, 2: 0.2, 4: 0.6}.items():
         queue.write(f"seconds.{ranks}", str(seconds))
     queue.start(4, "elastic")
-    job = submit(queue, "-n", "1-4", "--sizes", "pow2", "--malleable", "--balance", "off")
+    options = "-n", "1-4", "--sizes", "pow2", "--malleable", "--balance", "off"
+    job = queue.submit_large(*options, "--", "python", STEERED)
 
     def has_settled(record):
         tried = {held["ranks"] for held in record["allocations"]}

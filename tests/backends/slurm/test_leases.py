@@ -296,7 +296,7 @@ def test_a_program_that_saves_itself_is_resized_across_nodes_and_may_write(queue
     queue.start(partition="half")
     queue.write("program.py", SAVES_ITSELF)
     options = ["-n", "2-3", "-c", 4, "--malleable", "--resize-by", "signal"]
-    job = queue.submit(*options, "--", "python", "program.py")
+    job = queue.submit_large(*options, "--", "python", "program.py")
     until((queue.folder / "saved-2").exists, lambda: queue.output(job))
     queue.run("resize", job, 2, "--wait")
     queue.write("done", "")
