@@ -138,12 +138,12 @@ def neighbour():
 def chunks():
     with open_queue(2) as queue:
         runs = {}
-        for method in ("off", "refine", "greedy"):
+        for method in ("off", "auto", "refine", "greedy"):
             options = ["--malleable"] * (method != "off") + ["--balance", method]
             record, printed = run(queue, *options, "--", "python", EXAMPLES / "chunks.py")
             runs[method] = record["ended"] - record["started"], len(record["resizes"]), printed
     assert len({printed for *_, printed in runs.values()}) == 1, runs
-    for method in ("refine", "greedy"):
+    for method in ("auto", "refine", "greedy"):
         seconds, count, _ = runs[method]
         detail = f"{seconds:.1f} s against {runs['off'][0]:.1f} s; {plural(count, 'rebalancing')}"
         figure(f"chunks.py by {method}, run time", seconds / runs["off"][0], "×", detail=detail)

@@ -73,7 +73,7 @@ def test_a_job_leaves_a_core_that_other_processes_have_taken(queue):
 @two_cores
 def test_a_job_shows_its_figures_and_is_moved_to_another_core_by_its_user(queue):
     queue.start(2)
-    job = queue.submit("-n", "1", "--malleable", *GRIND)
+    job = queue.submit("-n", "1", "--balance", "refine", *GRIND)
     record = queue.until(job, lambda record: record["contract"] and record["sent_bytes_per_step"])
     assert record["values"] == {"residual": 1 / record["step"], "flops": 1e6, "broken": None}
     assert record["flops_per_second"] == pytest.approx(1e6 / record["step_seconds"])

@@ -35,9 +35,33 @@ def test_waiting_for_a_request_on_a_derived_communicator_is_not_compute(stage, m
     assert "rows [7, 3]" in generation.finish()[1]
 
 
-def test_unasked_no_rows_move_under_a_program_with_an_owner_function(stage, monkeypatch):
+def test_unasked_no_rows_move(stage, monkeypatch):
     monkeypatch.setenv(protocol.BALANCE, "auto")
-    assert stage.start(2, "-c", PROGRAM).expect(protocol.Left).step == 5
+    program = PROGRAM.replace("r=records", "")
+    assert stage.start(2, "-c", program).expect(protocol.Left).step == 5
+
+
+def test_unasked_chunks_are_weighed_and_mpi4py_is_left_alone(stage, monkeypatch):
+    monkeypatch.setenv(protocol.BALANCE, "auto")
+    program = """
+import time, marea
+from mpi4py import MPI
+comm, kinds = MPI.COMM_WORLD, (MPI.Comm, MPI.Intracomm, MPI.Request)
+before = [dict(vars(kind)) for kind in kinds]
+marea.split(10)
+chunks = {(comm.rank, place): 0.1 * comm.rank for place in range(2)}
+for step in marea.State(chunks=marea.Chunks(chunks)).steps(12):
+    for key, seconds in marea.timed(chunks):
+        time.sleep(seconds)
+    marea.report(residual=comm.allreduce(1))
+assert before == [dict(vars(kind)) for kind in kinds]
+"""
+    generation = stage.start(2, "-c", program)
+    measured = generation.expect(protocol.Measured)
+    waiter, worker = measured.compute_seconds
+    assert waiter < worker / 2
+    assert max(measured.moved_seconds) < worker
+    assert generation.finish() == (0, "")
 
 
 def test_where_mpi4py_cannot_be_wrapped_the_job_warns_and_is_not_measured(stage, monkeypatch):

@@ -1,4 +1,7 @@
-"""Measures each rank's compute time apart from its waiting, for the supervisor to judge."""
+"""Measures each rank's compute time apart from its waiting, for the supervisor to judge.
+
+Where the calls of MPI are not timed, only the time that a rank spends on its timed chunks is known.
+"""
 
 import time
 
@@ -24,7 +27,8 @@ class Meter:
         )
         self._may_move_rows = method != "auto" or not places_its_own
         self._window = WINDOW_SECONDS
-        self._watching = self._is_blind = False
+        self._watching = False
+        self._sees_waiting = waiting.is_asked_for()
         self.restart(step)
 
     def restart(self, step: int) -> None:
@@ -36,14 +40,17 @@ class Meter:
 
     def is_due(self) -> bool:
         late = time.perf_counter() - self._began[1] >= self._window
-        return self._is_of_use() and not self._is_blind and (late or not self._watching)
+        return self._is_of_use() and (late or not self._watching)
 
     def measure(self, generation: int, step: int) -> protocol.Measured | None:
         """Collective. Only rank 0 gets the result, and only if all ranks timed the whole window."""
         first, began, waited = self._began
         steps, seconds = step - first, time.perf_counter() - began
-        compute = max(0.0, seconds - (waiting.seconds() - waited)) / steps
-        mine = (compute, chunk_loads.take_timings()) if self._watching else None
+        own = chunk_loads.take_timings()
+        compute = sum(own.seconds.values())
+        if self._sees_waiting:
+            compute = max(0.0, seconds - (waiting.seconds() - waited))
+        mine = (compute / steps, own) if self._watching else None
         ranks = self._world.comm.gather(mine)
         measured = None
         if ranks and None not in ranks:
@@ -59,13 +66,13 @@ class Meter:
         return measured
 
     def _watch(self) -> None:
-        self._watching = waiting.watch()
-        self._is_blind = not self._watching
+        self._watching = True
+        self._sees_waiting = self._sees_waiting and waiting.watch()
 
     def _moves_chunks(self) -> bool:
         return self._has_free_chunks and chunk_loads.in_use()
 
     def _is_of_use(self) -> bool:
         """A rank alone still weighs its chunks, for the day that the job grows."""
-        moves_rows = self._may_move_rows and Shares.fewest_rows is not None
+        moves_rows = self._sees_waiting and self._may_move_rows and Shares.fewest_rows is not None
         return self._moves_chunks() or (moves_rows and self._world.size > 1)

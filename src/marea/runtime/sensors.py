@@ -46,5 +46,5 @@ def _admit(name: str) -> None:
             f"characters each, and so not {name[: 2 * protocol.MAX_VALUE_NAME]}; use the same "
             "names in every step"
         )
-    if protocol.ADDRESS in os.environ:
+    if protocol.ADDRESS in os.environ and waiting.is_asked_for():
         waiting.count_bytes()

@@ -2,12 +2,13 @@
 
 A waiting rank spins, so CPU time says nothing. Python cannot use MPI's profiling interface without
 a compiler, and a subclass would miss `COMM_WORLD` and every request. So the methods are wrapped in
-mpi4py's own classes, and only in a job that is balanced or swaps.
+mpi4py's own classes. CPython does not support that, so it is done only where `is_asked_for`.
 """
 
 import ctypes
 import functools
 import gc
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,7 @@ from time import perf_counter
 from typing import Any
 
 from marea.model.errors import InputError
+from marea.protocol import runtime as protocol
 
 _WAITING = (
     *("send", "ssend", "recv", "probe", "mprobe", "iprobe", "improbe", "wait", "test"),
@@ -40,6 +42,11 @@ _waited = [0.0]
 """Not a class's attribute, since each write to one clears the interpreter's caches."""
 
 
+def is_asked_for() -> bool:
+    """Whether the job has an option that needs the wrapping: a named balancer, or swap."""
+    return os.environ.get(protocol.BALANCE, "auto") != "auto" or protocol.ACTIVE in os.environ
+
+
 def seconds() -> float:
     """Since `watch` was first called."""
     return _waited[0]
@@ -61,7 +68,7 @@ def watch() -> bool:
             if MPI.COMM_WORLD.rank == 0:
                 print(
                     f"marea: warning: this Python does not let marea time MPI calls ({error!r}), "
-                    "so the job will not be balanced",
+                    "so the job's rows will not be balanced",
                     file=sys.stderr,
                 )
     return _Process.wrapped
