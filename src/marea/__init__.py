@@ -88,11 +88,10 @@ else:
 
 
 if "MAREA_SUPERVISOR" in os.environ:
-    from marea.runtime import abort, watch
+    from marea.runtime import abort
 
     abort.abort_on_exception()
-    watch.start(resumed=os.environ.get("MAREA_RESUMED") == "1")
-elif os.environ.get("MAREA_CHECKPOINT_DIR"):
-    from marea.runtime import launch, watch
+if "MAREA_SUPERVISOR" in os.environ or os.environ.get("MAREA_CHECKPOINT_DIR"):
+    from marea.runtime import outputs
 
-    watch.start(resumed=launch.resumed())
+    outputs.guard()

@@ -27,12 +27,8 @@ def test_a_state_that_could_not_move_is_named_on_every_rank_when_it_is_made(stag
         "State(u=Block(np.zeros((2, 3 + rank))))": "state.u has shape (2, 3) on rank 0 but (2, 4)",
         "State(f=(lambda: 0) if rank else 0)": "state.f cannot be sent",
         "State(comm=comm.Dup())": "state.comm cannot be sent",
-        "marea.open('early', 'w')": "early after State",
-        "log = open('log' if rank else '/dev/null', 'w'); State()": "log is open for writing",
-        "log.close(); h5 = rank and h5py.File('a.h5', 'w'); State()": "a.h5 is open for writing",
     }
     setup = f"""
-        import h5py
         from marea import Block, State
         rank = comm.rank
         for mistake, words in {mistakes}.items():
@@ -42,14 +38,14 @@ def test_a_state_that_could_not_move_is_named_on_every_rank_when_it_is_made(stag
                 assert words in str(error), error
             else:
                 raise AssertionError(mistake)
-        h5 and h5.close()
         state = State(u=Block(u))
     """
     assert_ends_well(stage, stage.start(2, write(stage, setup)), 2)
 
 
-def test_outside_the_queue_an_open_file_is_only_a_warning(tmp_path):
-    result = run_plain("-c", f"import marea; log = open('{tmp_path}/log', 'w'); marea.State()")
+def test_outside_the_queue_a_file_that_cannot_go_on_is_only_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setenv(protocol.CHECKPOINT_DIR, str(tmp_path / "saved"))
+    result = run_plain("-c", f"log = open('{tmp_path}/log', 'w'); import marea; marea.State()")
     assert result.returncode == 0
     assert f"warning: {tmp_path}/log is open for writing" in result.stderr
 
@@ -130,7 +126,8 @@ def resumed_setup(folder, code):
 @pytest.mark.parametrize(
     "code",
     [
-        "try: open('out', 'w')\nexcept BaseException: pass",
+        "try: open('out', 'r+')\nexcept BaseException: pass",
+        "open('out', 'w').write('by a helper that makes no State')",
         "os.open('out', os.O_RDWR)",
         "open('new', 'w').close(); os.replace('new', 'out')",
         "os.rename('out', 'out.bak')",
@@ -166,7 +163,7 @@ with multiprocessing.Pool(1) as pool:
 
 
 @pytest.mark.parametrize(("old", "new"), [(1, 2), (2, 1)])
-def test_in_the_queue_even_a_write_before_importing_marea_is_stopped(queue, old, new):
+def test_in_the_queue_even_a_write_before_importing_marea_harms_nothing(queue, old, new):
     program = """
 import os, time
 with open("results", "w") as file:
@@ -186,10 +183,9 @@ for step in marea.State().steps():
     queue.run("release", job)
     results = queue.folder / "results"
     until(lambda: results.exists() and "hours" in results.read_text())
-    said = queue.run("resize", job, new, "--wait", expect=1).stderr
-    assert f"about to write to {results}" in said
+    queue.run("resize", job, new, "--wait")
     assert results.read_text() == "header\nhours of work\n"
-    assert (queue.show(job)["state"], queue.show(job)["ranks"]) == ("running", old)
+    assert (queue.show(job)["state"], queue.show(job)["ranks"]) == ("running", new)
 
 
 @pytest.mark.parametrize("network", [None, "127.0.0.1/32"])

@@ -97,7 +97,7 @@ def test_random_numbers_never_repeat_and_output_files_go_on(stage):
     assert_ends_well(stage, generation, 2)
     steps = range(int((stage.folder / "latest").read_text()) + 1)
     assert (stage.folder / "log").read_text().split() == list(map(str, steps))
-    assert [(stage.folder / f"rank-{rank}").read_text() for rank in (0, 1)] == ["212", "22"]
+    assert [(stage.folder / f"rank-{rank}").read_text() for rank in (0, 1)] == ["2", "2"]
 
 
 def test_what_was_written_after_the_state_was_saved_is_written_once(stage):
@@ -107,7 +107,7 @@ def test_what_was_written_after_the_state_was_saved_is_written_once(stage):
     """
     program = write(stage, setup, body="print(step, file=log)")
     old = stage.start(1, program)
-    paused = stage.pause(old, "checkpoint")
+    paused = stage.pause(old, "step-1")
     old.tell(protocol.Continue(old.number))
     assert stage.pause(old).step > paused.step
     kill(old.process)

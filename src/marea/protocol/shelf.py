@@ -8,11 +8,15 @@ A checkpoint knows the sizes of the files that were opened before it. Of a file 
 later, to append or with "x", the program notes the size in `appended`, in the newest checkpoint or,
 while there is none, beside them. An entry is a size (-1 if there was no file), a space and the
 path, between their CRC-32 in eight hex digits and a NUL. One that fails its checksum cuts no file.
+
+Other jobs may have appended to such a file too, so whatever is cut from it is first copied to a
+folder of *cuts*, which marea never removes.
 """
 
 import os
 import re
 import shutil
+import tempfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,9 +29,15 @@ _CHECKPOINT = re.compile(r"step-(0|[1-9][0-9]*)")
 _DRAFT = re.compile(r"draft(\.partial)?")
 
 
+def is_checkpoint(source: str) -> bool:
+    """Whether `source` is a checkpoint on a shelf, and not one that only serves a resize."""
+    return os.path.isabs(source) and bool(_CHECKPOINT.fullmatch(os.path.basename(source)))
+
+
 class Shelf:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, cuts: Path | None = None) -> None:
         self.folder = folder
+        self.cuts = cuts or folder / "cut"
 
     def steps(self) -> list[int]:
         """Newest first."""
@@ -37,12 +47,15 @@ class Shelf:
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step}"
 
-    def begin(self, *, again: bool) -> None:
-        """For a run from step 0, which may be one more try at the same. Raises OSError."""
+    def begin(self, *, again: bool) -> list[str]:
+        """For a run from step 0, which may be one more try at the same. Raises OSError.
+
+        The result is that of `undo_appends`.
+        """
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if again:
-            self.undo_appends()
+        notes = self.undo_appends() if again else []
         self._journal().unlink(missing_ok=True)
+        return notes
 
     def note_append(self, path: str) -> None:
         """Does nothing for a job that keeps no checkpoints, and so has no such folder."""
@@ -50,22 +63,47 @@ class Shelf:
         with suppress(OSError), open(self._journal(), "ab", buffering=0) as journal:
             journal.write(_with_checksum(b"%d %b" % (size, os.fsencode(path))) + b"\0")
 
-    def undo_appends(self, locate: Callable[[str], str] = str) -> None:
-        """Put those files back as they were at the newest checkpoint.
+    def undo_appends(self, locate: Callable[[str], str] = str) -> list[str]:
+        """Put those files back as they were at the newest checkpoint, and give notes for the user.
 
         `locate` gives a file's path now, for a run that goes on in a copy of its folder.
         """
+        sizes: dict[str, int] = {}
+        notes = []
         with suppress(OSError, ValueError):
-            for entry in reversed(self._journal().read_bytes().split(b"\0")[:-1]):
-                size, _, noted = entry[8:].partition(b" ")
-                path = locate(os.fsdecode(noted))
-                if entry != _with_checksum(entry[8:]) or not os.path.isfile(path):
-                    continue
-                if int(size) < 0:
+            for entry in self._journal().read_bytes().split(b"\0")[:-1]:
+                noted, _, name = entry[8:].partition(b" ")
+                path = locate(os.fsdecode(name))
+                if entry == _with_checksum(entry[8:]) and os.path.isfile(path):
+                    sizes[path] = min(int(noted), sizes.get(path, int(noted)))
+            for path, size in sizes.items():
+                notes += self.cut_back(path, max(size, 0))
+                if size < 0 and not os.path.getsize(path):
                     os.remove(path)
-                elif os.path.getsize(path) > int(size):
-                    os.truncate(path, int(size))
             self._journal().unlink()
+        return notes
+
+    def cut_back(self, path: str, size: int) -> list[str]:
+        """Cut a file that was opened for appending, and say where its end is kept."""
+        if (excess := os.path.getsize(path) - size) <= 0:
+            return []
+        try:
+            self.cuts.mkdir(mode=0o700, parents=True, exist_ok=True)
+            prefix = f"{os.path.basename(path)[:50]}."
+            descriptor, kept = tempfile.mkstemp(prefix=prefix, dir=self.cuts)
+            with open(descriptor, "wb") as copy, open(path, "rb") as file:
+                file.seek(size)
+                shutil.copyfileobj(file, copy)
+        except OSError as error:
+            return [
+                f"warning: {path} is not cut back, and may repeat lines from byte {size} on, "
+                f"because its end cannot be kept in {self.cuts}: {error.strerror}"
+            ]
+        os.truncate(path, size)
+        return [
+            f"the last {excess} bytes of {path} were cut off, since the job will write its own "
+            f"again; in case some were another job's, they are kept in {kept}"
+        ]
 
     def new_draft(self) -> Path:
         """Where to write the next one, whose step is not known yet. Raises OSError."""

@@ -55,6 +55,7 @@ class Alone:
     def steps(self, total: int | None) -> Iterator[int]:
         """Unlike a resize, a new run may ask for more steps than the one that it continues."""
         first = self._first_step
+        self._files.enter_loop()
         pace, due = Pace(first), time.monotonic() + self._every
         word = array("q", [first + 1, False])
         for step in itertools.count(first) if total is None else range(first, total):
@@ -91,7 +92,7 @@ class Alone:
                 self._say(f"warning: {warning}")
             randomness.resume_at(index.manifest.step)
             self._fields.fill(source)
-        self._files.resume()
+        self._files.resume(str(folder))
         self._first_step = index.manifest.step
 
     def _save(self, step: int, total: int | None) -> None:

@@ -7,10 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from marea.protocol.runtime import PHASE_PATHS
-from marea.runtime import outputs, watch
-from marea.runtime.launch import checkpoint_shelf
-from marea.runtime.manifest import Files, Output
+from marea.protocol.shelf import is_checkpoint
+from marea.runtime import output, watch
+from marea.runtime.launch import checkpoint_shelf, own_shelf
+from marea.runtime.manifest import Files
+from marea.runtime.outputs import hdf5, ledger, printed, resuming, sizes
+from marea.runtime.outputs.ledger import Ledger, Use
+from marea.runtime.outputs.printed import Printed
 from marea.runtime.refusal import Refusal
 from marea.runtime.watch import Seen
 from marea.runtime.world import World
@@ -22,14 +28,33 @@ class JobFiles:
     def __init__(self, world: World) -> None:
         self._world = world
         self._began = time.time()
-        self._outputs: dict[str, Output] = {}
         self._locate: Callable[[str], str] | None = None
         """In a new run, where each of the earlier run's files now is."""
+        self._setup_writes = resuming.SetupWrites()
+        self._obstacle = self._find_obstacle()
+        """Why no new generation could run this program's set-up, if none could."""
         watch.end_setup()
         for path in [*watch.code_files(), *watch.own_libraries()]:
             # The ranks share their libraries, so one look at those is enough.
             if world.rank == 0 or watch.is_users(path):
                 watch.note_read(path)
+        if not Seen.resumed:
+            printed.listen(drops=False)
+
+    def _find_obstacle(self) -> str | None:
+        found = self._world.each(lambda: resuming.adopt(output.opened_by_setup()))
+        if not (paths := sorted(set().union(*found))):
+            return None
+        reason = (
+            f"{paths[0]} is open for writing when State is made, so a new generation would open it "
+            'again while the job still writes to it; open it after State(…), and with "r+" '
+            "if marea.resumed()"
+        )
+        if not own_shelf():
+            return reason
+        if self._world.rank == 0:
+            print(f"marea: warning: {reason}", file=sys.stderr)
+        return None
 
     def user_files(self) -> list[str]:
         """The user's own code and the input that the set-up read, on this rank. Not collective."""
@@ -59,14 +84,20 @@ class JobFiles:
 
     def describe(self) -> Files:
         """Flush the outputs, and say what a later generation must know."""
-        reports = self._world.each(lambda: (Seen.read, Seen.written, outputs.flush()))
-        written = sorted(set().union(*(each[1] for each in reports)))
-        files = Files(self._began, {}, written, {}, Seen.folder)
-        for read, _, _ in reports:
-            files.read.update(read)
-        flushed = [each[2] for each in reports]
-        files.outputs.update(self._world.first(lambda: outputs.measure(outputs.combine(flushed))))
-        return _encodable(files)
+        if self._obstacle:
+            raise Refusal(self._obstacle)
+        reads, writes, uses, held, lines = zip(*self._world.each(_report), strict=True)
+        return _encodable(
+            Files(
+                self._began,
+                {path: stamp for read in reads for path, stamp in read.items()},
+                sorted(set().union(*writes)),
+                self._world.first(lambda: sizes.measure(uses)),
+                Seen.folder,
+                sorted(set().union(*held)),
+                sorted(set().union(*lines)),
+            )
+        )
 
     def relocate(self, files: Files) -> Files:
         """For a new run, which may be in a copy of the folder, and must spare the original."""
@@ -74,8 +105,9 @@ class JobFiles:
         locate = self._locate = partial(moved, files.folder, here)
 
         def check() -> None:
-            for path, output in files.outputs.items():
-                if output.size and locate(path) != path and not os.path.isfile(locate(path)):
+            for path, saved in files.outputs.items():
+                is_missing = locate(path) != path and not os.path.isfile(locate(path))
+                if saved.grows and saved.size and is_missing:
                     raise Refusal(
                         f"it goes on with {path}, but there is no {locate(path)}; "
                         f"copy that file too, or resume in {files.folder}"
@@ -86,17 +118,23 @@ class JobFiles:
             files.began,
             {locate(path): stamp for path, stamp in files.read.items()},
             list(map(locate, files.written)),
-            {locate(path): output for path, output in files.outputs.items()},
+            {locate(path): saved for path, saved in files.outputs.items()},
             here,
+            list(map(locate, files.held)),
+            files.printed,
         )
 
     def inherit(self, files: Files | None) -> None:
         """Refuse if this generation has set up from other code or input than the one before."""
         if files is None:
             return
-        written = set(files.written)
+        written = Ledger.written = frozenset(files.written)
+        Ledger.inherited, Ledger.held = files.outputs, set(files.held)
+        Printed.lines = set(files.printed)
 
         def compare() -> None:
+            if fault := self._setup_writes.fault(files.began):
+                raise Refusal(fault)
             for path, stamp in Seen.read.items():
                 if path in written or path in Seen.written:
                     continue
@@ -109,22 +147,45 @@ class JobFiles:
                             raise _edited(path)
 
         self._world.each(compare)
-        self._began, self._outputs = files.began, files.outputs
+        self._began = files.began
         if self._world.rank == 0:
             Seen.written |= written
 
+    def resume(self, source: str) -> None:
+        """Call it once the job is this generation's, and the one before has closed its files.
+
+        `source` is where the state came from. After a resize the files are as they were at the
+        pause, but after a checkpoint the job may have gone on writing.
+        """
+        os.access(PHASE_PATHS[0], os.F_OK)
+        if is_checkpoint(source) and not ledger.is_rehearsal():
+            self._world.first(self._cut_back)
+        printed.listen(drops=True)
+
+    def _cut_back(self) -> None:
+        shelf = checkpoint_shelf()
+        notes = shelf.undo_appends(self._locate) if shelf and self._locate else []
+        for note in [*notes, *sizes.cut_back(Ledger.inherited, shelf)]:
+            print(f"marea: {note}", file=sys.stderr)
+
     def enter_loop(self) -> None:
         """Call it before this generation's first step."""
-        os.access(PHASE_PATHS[1], os.F_OK)
+        os.access(PHASE_PATHS[1], os.F_OK)  # Turning to the real files is the steps' doing.
+        resuming.enter_loop()
 
-    def resume(self) -> None:
-        """Call it once the job is this generation's, and the one before has closed its files."""
-        os.access(PHASE_PATHS[0], os.F_OK)
-        if (locate := self._locate) and (shelf := checkpoint_shelf()):
-            self._world.first(lambda: shelf.undo_appends(locate))
-        if kept := self._outputs:
-            outputs.inherit(kept)
-            self._world.first(lambda: outputs.cut_back(kept))
+
+def _report() -> tuple[dict[str, str], set[str], dict[str, Use], set[str], set[int]]:
+    """One rank's part of `describe`."""
+    hdf5.flush()
+    for path in ledger.examine_wrappers():
+        raise Refusal(
+            f"{path} is written through a compressed stream or an archive that stays open from "
+            "step to step, which a new generation could not go on with; close it within each step"
+        )
+    uses = ledger.flush()
+    continued = {each.path for _, each in ledger.open_handles() if not each.by_library}
+    held = {*output.files_open(), *Ledger.held} - set(map(os.path.realpath, continued))
+    return Seen.read, Seen.written, uses, held, Printed.lines
 
 
 def moved(before: str, now: str, path: str) -> str:
@@ -140,12 +201,14 @@ def _encodable(files: Files) -> Files:
     def fits(path: str) -> bool:
         return path.encode(errors="replace").decode() == path
 
-    for path in files.outputs:
-        if not fits(path):
+    for path, saved in files.outputs.items():
+        if saved.grows and not fits(path):
             raise Refusal(f"the name of the output file {path!r} is not UTF-8; rename it")
     read = {path: stamp for path, stamp in files.read.items() if fits(path)}
     folder = files.folder.encode(errors="replace").decode()
-    return Files(files.began, read, list(filter(fits, files.written)), files.outputs, folder)
+    written, held = list(filter(fits, files.written)), list(filter(fits, files.held))
+    outputs = {path: saved for path, saved in files.outputs.items() if fits(path)}
+    return replace(files, read=read, written=written, outputs=outputs, folder=folder, held=held)
 
 
 def _edited(path: str) -> Refusal:

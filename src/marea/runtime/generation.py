@@ -95,7 +95,7 @@ class Generation:
         self._send(protocol.Filled(self._number))
         if not isinstance(self._world.first(lambda: self._link.receive()), protocol.Go):
             _vanish()
-        self._files.resume()
+        self._files.resume(self._source)
         if warning and self._world.rank == 0:
             print(f"marea: warning: {warning}", file=sys.stderr)
 
@@ -200,10 +200,9 @@ class Generation:
                 else:
                     source = pause.checkpoint
                     saving.save(world, manifest, arrays, Path(source))
-                kept = bool(manifest.files and manifest.files.outputs)
                 mark = output.mark_end_of_setup if pause.mark else int
                 times, files, marks = zip(
-                    *world.each(lambda: (stopped, kept or bool(output.files_open()), mark())),
+                    *world.each(lambda: (stopped, bool(output.files_open()), mark())),
                     strict=True,
                 )
             except Refusal as refusal:
@@ -247,6 +246,7 @@ class Generation:
 
         fetch, contents = self._world.first(look_up) or _vanish()
         source, self._new_run = fetch.source, fetch.new_run
+        self._source = source
         if isinstance(contents, checkpoint.Index):
             saving.check(self._world, Path(source), contents)
             return checkpoint.Checkpoint(Path(source), contents)

@@ -51,8 +51,10 @@ def own_shelf() -> Shelf | None:
 
 def checkpoint_shelf() -> Shelf | None:
     """In the queue, or outside it."""
-    folder = os.environ.get(protocol.SHELF)
-    return Shelf(Path(folder)) if folder and protocol.ADDRESS in os.environ else own_shelf()
+    folder, cuts = os.environ.get(protocol.SHELF), os.environ.get(protocol.CUTS)
+    if folder and protocol.ADDRESS in os.environ:
+        return Shelf(Path(folder), Path(cuts) if cuts else None)
+    return own_shelf()
 
 
 @functools.cache

@@ -16,6 +16,10 @@ def _h5py(h5py: Any, hear: Hear) -> None:
 
     @functools.wraps(real)
     def reporting(self: object, name: object, mode: str = "r", *more: Any, **options: Any) -> None:
+        from marea.runtime.outputs import hdf5
+
+        if hdf5.open_stand_in(self, real, name, mode):
+            return
         flags = {"r": os.O_RDONLY, "x": os.O_RDWR | os.O_EXCL, "w-": os.O_RDWR | os.O_EXCL}
         hear("open", (name, None, flags.get(mode, os.O_RDWR)))
         real(self, name, mode, *more, **options)

@@ -21,10 +21,20 @@ class Field(Struct, frozen=True):
 
 
 class Output(Struct, frozen=True, array_like=True):
-    """A file of `marea.open`, when the state was saved."""
+    """A file that goes on in a new generation, as it was when the state was saved."""
 
     size: int
     is_open: bool
+    grows: bool = True
+    """The steps add to it, so a run that goes back to this state must cut it back."""
+    prefaced: bool = False
+    """The generation that first opened it wrote to it before the loop."""
+    appended: bool = True
+    """It was opened for appending, so other jobs may be adding to it too."""
+    rewritten: bool = False
+    """The steps begin it anew again and again, whether or not they close it."""
+    position: int | None = None
+    """Where the next write would have gone, if only one handle was open."""
 
 
 class Files(Struct, frozen=True):
@@ -39,6 +49,10 @@ class Files(Struct, frozen=True):
     outputs: dict[str, Output]
     folder: str
     """Where it began."""
+    held: list[str] = []
+    """The files that were open for writing but cannot go on by themselves, such as h5py's."""
+    printed: list[int] = []
+    """A checksum of each line that the first generation printed between `State` and the loop."""
 
 
 class Manifest(Struct, frozen=True):

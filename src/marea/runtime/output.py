@@ -17,6 +17,8 @@ def flush_streams() -> None:
         with suppress(AttributeError, OSError, ValueError):  # Replaced, broken or closed.
             stream.flush()  # type: ignore[union-attr]
     ctypes.CDLL(None).fflush(None)
+    with suppress(OSError):  # Fortran has buffers of its own, if the program has loaded any.
+        ctypes.CDLL("libgfortran.so.5", os.RTLD_NOLOAD)._gfortran_flush_i4(None)
 
 
 def mark_end_of_setup() -> int:

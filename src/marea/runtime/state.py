@@ -2,19 +2,19 @@
 
 import itertools
 import operator
+import os
 import sys
 from collections.abc import Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from marea.model.errors import InputError
-from marea.runtime import output
+from marea.protocol.runtime import EVIDENCE
 from marea.runtime.alone import Alone
 from marea.runtime.bypass import bypassed
 from marea.runtime.fields import Fields
 from marea.runtime.generation import Generation, check_launcher
 from marea.runtime.launch import own_shelf, read_launch, resumed
 from marea.runtime.layout import Layout
-from marea.runtime.outputs import Phase
 from marea.runtime.refusal import Refusal
 from marea.runtime.tracking import Attributes
 from marea.runtime.world import World
@@ -24,8 +24,10 @@ class _Process:
     """Kept outside the state, all of whose attribute names belong to the program."""
 
     generation: Generation | Alone | None = None
+    has_state = False
+    has_loop = False
     warns = False
-    """Only rank 0 of the first generation."""
+    """Only rank 0 of the first generation warns, and only where no check would find the slip."""
 
 
 class State:
@@ -49,11 +51,11 @@ class State:
         All ranks must take the same steps, and `break` together.
         """
         total = None if n is None else operator.index(n)
-        if Phase.has_loop:
+        if _Process.has_loop:
             raise InputError(
                 "a program has one steps() loop; keep its phase in the State, and branch on that"
             )
-        Phase.has_loop = True
+        _Process.has_loop = True
         for name in bypassed(sys._getframe(1), vars(self)) if _Process.warns else ():
             print(
                 f"marea: warning: the loop assigns to `{name}`, but a resize keeps only "
@@ -107,7 +109,7 @@ def track(target: object, /, **fields: Any) -> State:
 def _begin(values: MutableMapping[str, Any]) -> None:
     if "steps" in values:
         raise InputError(_RESERVED)
-    if Phase.has_state:
+    if _Process.has_state:
         raise InputError("a program has one marea.State; put all that must survive in the first")
     launch = read_launch()
     if launch:
@@ -115,31 +117,16 @@ def _begin(values: MutableMapping[str, Any]) -> None:
     world = World()
     try:
         held = Fields(world, values)
-        _check_nothing_is_open(world, in_queue=launch is not None)
         generation: Generation | Alone | None = Generation(launch, world, held) if launch else None
         if shelf := own_shelf():
             generation = Alone(shelf, world, held)
     except Refusal as refusal:
         raise InputError(refusal.reason) from None
-    Phase.has_state = True
+    _Process.has_state = True
     _Process.generation = generation
-    _Process.warns = world.rank == 0 and not resumed()
+    _Process.warns = world.rank == 0 and not resumed() and not os.environ.get(EVIDENCE)
     if generation and resumed():
         generation.take_over()
-
-
-def _check_nothing_is_open(world: World, in_queue: bool) -> None:
-    paths = sorted(set().union(*world.each(output.opened_by_setup)))
-    if not paths:
-        return
-    reason = (
-        f"{paths[0]} is open for writing when State is made, so each resize would open it again "
-        "while the job still writes to it; open it after State(…), with marea.open"
-    )
-    if in_queue:
-        raise Refusal(reason)
-    if world.rank == 0:
-        print(f"marea: warning: {reason}", file=sys.stderr)
 
 
 def _check_assignment(name: str, value: object) -> None:

@@ -10,9 +10,10 @@ from contextlib import ExitStack, closing
 from mpi4py import MPI
 from msgspec import Struct
 
-from marea.runtime import active, chunk_loads, handover, outputs, randomness, swap_fields, waiting
+from marea.runtime import active, chunk_loads, handover, randomness, swap_fields, waiting
 from marea.runtime.fields import Fields
 from marea.runtime.manifest import Manifest
+from marea.runtime.outputs import ledger
 from marea.runtime.refusal import Refusal
 from marea.runtime.shares import Shares
 from marea.runtime.spares import Bells
@@ -45,7 +46,7 @@ class Swapper:
         world, fields = self._world, self._fields
         with ExitStack() as offers:
             if ranks < world.size:
-                outputs.remember(world.each(outputs.flush if world.rank >= ranks else dict))
+                ledger.remember(world.each(ledger.flush if world.rank >= ranks else dict))
             placements = fields.pack()
             loads = world.first(chunk_loads.saved)
             manifest = Manifest(step, None, fields.describe(placements), loads=loads)

@@ -7,8 +7,10 @@ libraries that open files from C, those in `libraries` are made to report too.
 import os
 import stat
 import sys
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NoReturn
 
 from marea.runtime import libraries
 
@@ -16,9 +18,14 @@ HASHED_BYTES = 1 << 16
 """A file up to this size is known by its contents, so that saving it unchanged is no edit."""
 MAX_FILES = 100_000
 """Of those read, and of those written. Each is named in every checkpoint."""
+MAPPING_LISTENERS: list[Callable[[int], None]] = []
+"""Each is told the descriptor of a file that is about to be mapped into memory."""
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
-_EVENTS = frozenset(["open", "os.rename", "os.remove", "os.truncate", "import", "tempfile.mkdtemp"])
+_TEMPORARY = "tempfile.mkdtemp", "tempfile.mkstemp"
+_EVENTS = frozenset(
+    ["open", "os.rename", "os.remove", "os.truncate", "import", "mmap.__new__", *_TEMPORARY]
+)
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/lib", "/usr/share/")
 _SET_UP = "MAREA_SET_UP"
 """Tells the processes that a step starts, and that import marea, that they are no set-up."""
@@ -26,8 +33,21 @@ _CACHES = ("/__pycache__/", "/.cache/", "/site-packages/", "/dist-packages/")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 
 
+class Phase(Enum):
+    """How far this generation has come."""
+
+    SETUP = auto()
+    PROLOGUE = auto()
+    """The code between `State` and the loop."""
+    STEPS = auto()
+    """The loop, and the code after it."""
+    RETIRED = auto()
+
+
 class Seen:
-    in_setup = True
+    phase = Phase.SETUP
+    process = 0
+    """The id of the process that began to watch, which its forked children do not share."""
     resumed = False
     read: dict[str, str] = {}  # noqa: RUF012
     """The program's code and what its set-up read, each with its stamp at that time."""
@@ -36,12 +56,15 @@ class Seen:
     """Where the program began."""
     scratch: tuple[str, ...] = ()
     """The temporary folders that its set-up has made."""
+    temporary: tuple[str, ...] = ()
+    """The temporary files and folders that each generation makes for itself, outside its steps."""
 
 
-def start(resumed: bool) -> None:
+def start(resumed: bool) -> bool:
+    """False in a process that a step has started, which is left alone."""
     if os.environ.get(_SET_UP) == _generation():
-        return
-    Seen.resumed = resumed
+        return False
+    Seen.resumed, Seen.process = resumed, os.getpid()
     with suppress(OSError):
         Seen.folder = os.getcwd()
     for path in [*sys.argv[:1], *code_files()]:
@@ -49,10 +72,11 @@ def start(resumed: bool) -> None:
             note_read(os.path.abspath(path))
     libraries.adapt_loaded(_hear)
     sys.addaudithook(_hear)
+    return True
 
 
 def end_setup() -> None:
-    Seen.in_setup = False
+    Seen.phase = Phase.PROLOGUE
     os.environ[_SET_UP] = _generation()
 
 
@@ -127,6 +151,24 @@ def is_users(path: str) -> bool:
     return not any(part in path for part in _CACHES)
 
 
+def is_lasting(path: str) -> bool:
+    """Whether a later generation, or the user, may need this file or folder."""
+    return is_users(path) and not f"{path}/".startswith(Seen.temporary)
+
+
+def stop(problem: str) -> NoReturn:
+    """End the process before it harms a file. An exception could be caught."""
+    os.write(2, os.fsencode(f"\nmarea: error: {problem}\n"))
+    os._exit(1)
+
+
+def stop_setup(verb: str, path: str) -> NoReturn:
+    stop(
+        f"the set-up was about to {verb} {path}, and was stopped.\nIt runs again at each resize: "
+        "write after State(...), or only `if not marea.resumed()`."
+    )
+
+
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS:
         return
@@ -138,21 +180,26 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     with suppress(OSError, TypeError, ValueError):
         if event == "open":
             if arguments[2] & _WRITING:
-                _writes(_resolve(arguments[0]), "write to", arguments[2] & os.O_EXCL != 0)
-            elif Seen.in_setup or str(arguments[0]).endswith((".py", ".pyc")):
-                _reads(_resolve(arguments[0]))  # A step may import a module too.
-        elif event == "tempfile.mkdtemp":
-            Seen.scratch += (_resolve(arguments[0]) + "/",) if Seen.in_setup else ()
+                _writes(resolve(arguments[0]), "write to", arguments[2] & os.O_EXCL != 0)
+            elif Seen.phase is Phase.SETUP or str(arguments[0]).endswith((".py", ".pyc")):
+                _reads(resolve(arguments[0]))  # A step may import a module too.
+        elif event == "mmap.__new__":
+            for listener in MAPPING_LISTENERS:
+                listener(arguments[0])
+        elif event in _TEMPORARY:
+            made = (resolve(arguments[0]) + "/",)
+            Seen.temporary += made if Seen.phase is not Phase.STEPS else ()
+            Seen.scratch += made if Seen.phase is Phase.SETUP else ()
         elif event == "os.rename":
-            _writes(_resolve(arguments[0], arguments[2]), "rename")
-            _writes(_resolve(arguments[1], arguments[3]), "replace")
+            _writes(resolve(arguments[0], arguments[2]), "rename")
+            _writes(resolve(arguments[1], arguments[3]), "replace")
         elif event == "os.remove":
-            _writes(_resolve(*arguments), "remove")
+            _writes(resolve(*arguments), "remove")
         else:
-            _writes(_resolve(arguments[0]), "truncate")
+            _writes(resolve(arguments[0]), "truncate")
 
 
-def _resolve(path: Any, folder: int = -1) -> str:
+def resolve(path: Any, folder: int = -1) -> str:
     base = os.readlink(f"/proc/self/fd/{folder}") if folder >= 0 else ""
     return os.path.abspath(os.path.join(base, os.fsdecode(path)))
 
@@ -166,20 +213,16 @@ def _reads(path: str) -> None:
 
 
 def _writes(path: str, verb: str, only_if_new: bool = False) -> None:
+    if Seen.phase is Phase.RETIRED and is_lasting(path) and not os.path.isdir(path):
+        from marea.runtime.launch import Retired
+
+        raise Retired
     if path in Seen.written or not is_users(path):
         return
     if _is_resumed_setup() and (os.path.isfile(path) or os.path.isdir(path)):
         if only_if_new or (verb == "write to" and os.path.isdir(path)):
             return
-        os.write(
-            2,
-            os.fsencode(
-                f"\nmarea: error: the set-up was about to {verb} {path}, and was stopped.\n"
-                "It runs again at each resize: write after State(...), or only "
-                "`if not marea.resumed()`.\n"
-            ),
-        )
-        os._exit(1)  # An exception could be caught.
+        stop_setup(verb, path)
     if len(Seen.written) < MAX_FILES:
         Seen.written.add(path)
 
@@ -187,4 +230,4 @@ def _writes(path: str, verb: str, only_if_new: bool = False) -> None:
 def _is_resumed_setup() -> bool:
     """The workers of a pool that the set-up made go on to work for the steps."""
     parent = getattr(sys.modules.get("multiprocessing"), "parent_process", lambda: None)()
-    return Seen.in_setup and Seen.resumed and parent is None
+    return Seen.phase is Phase.SETUP and Seen.resumed and parent is None

@@ -43,7 +43,8 @@ class Checkpointer:
             return {name: value for name, value in others.items() if name != runtime.ADDRESS}
         signal = self._job.saves.settings.signal
         own = {runtime.CHECKPOINT_SIGNAL: signal} if signal else {}
-        return {**others, runtime.SHELF: str(self.shelf.folder), **own}
+        folders = {runtime.SHELF: str(self.shelf.folder), runtime.CUTS: str(self.shelf.cuts)}
+        return {**others, **folders, **own}
 
     def newest(self) -> tuple[Shelf, int] | None:
         found = [(shelf, step) for shelf in (self.shelf, self.lasting) for step in shelf.steps()]

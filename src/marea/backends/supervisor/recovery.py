@@ -47,7 +47,7 @@ class Recovery:
                 )
         if job.saves.expected and not checkpointer.stopper:
             with suppress(OSError):
-                checkpointer.shelf.begin(again=job.charter.order.attempt > 0)
+                self._tell(checkpointer.shelf.begin(again=job.charter.order.attempt > 0))
         await self._start(resumed=False)
 
     async def follow(self, last: Generation) -> bool:
@@ -75,8 +75,9 @@ class Recovery:
             self._announce(cause, "launching it again", None, None)
             await self._start(resumed=True)
         elif not await self._resume(cause):
-            self._checkpointer.shelf.undo_appends()
+            notes = self._checkpointer.shelf.undo_appends()
             self._announce(cause, "beginning again", None, self._beginning)
+            self._tell(notes)
             await self._start(resumed=False)
         return True
 
@@ -106,10 +107,11 @@ class Recovery:
             if await self._fill(new, str(shelf.path(step)), new_run=not ours):
                 new.relay.hold()
                 # Only the program knows where an earlier job's files now are.
-                for each in {shelf.folder, self._checkpointer.shelf.folder} if ours else ():
-                    Shelf(each).undo_appends()
+                shelves = (shelf, self._checkpointer.shelf) if ours else ()
+                notes = [note for each in shelves for note in each.undo_appends()]
                 words = f"resuming at step {step}, from {shelf.path(step)}"
                 self._announce(cause, words, step, mark if ours else self._beginning)
+                self._tell(notes)
                 launch.current, launch.incoming = new, None
                 new.send(runtime.Go)
                 new.relay.release()
@@ -156,6 +158,9 @@ class Recovery:
             streams.tell(stderr, printed)
             reason = f"the program exited with code {new.child.status} in its set-up"
         raise CannotRun(f"{cause}, and cannot resume from {shelf.path(step)}: {reason}", 1)
+
+    def _tell(self, notes: list[str]) -> None:
+        streams.tell(self._launch.context.stderr, "".join(f"marea: {note}\n" for note in notes))
 
     def _announce(
         self, cause: str, remedy: str, step: int | None, mark: rollback.Bookmark | None

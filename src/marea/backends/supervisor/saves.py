@@ -71,7 +71,8 @@ class Saves:
             key = f"{zlib.crc32(os.fsencode(repr([context.folder, *command]))):08x}"
             self._launched[key] += 1
             name = f"launch-{key}-{self._launched[key]}"
-        return Shelf((self._memory or self.folder) / name), Shelf(self.folder / name)
+        cuts = Path(patterns.expand("marea-%j.cut", self._job.charter.order))
+        return Shelf((self._memory or self.folder) / name, cuts), Shelf(self.folder / name, cuts)
 
     def tidy(self, state: JobState) -> None:
         if self._memory:

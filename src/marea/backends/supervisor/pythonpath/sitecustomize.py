@@ -39,9 +39,14 @@ def _step_aside() -> None:
 
 def _guard_files() -> None:
     """A resumed set-up may write before it gets to its own `import marea`."""
-    if os.environ.get("MAREA_RESUMED") == "1" and "MAREA_SUPERVISOR" in os.environ:
-        with suppress(ImportError):
+    if "MAREA_SUPERVISOR" not in os.environ:
+        return
+    with suppress(ImportError, AttributeError):
+        if os.environ.get("MAREA_RESUMED") == "1":
             __import__("marea")
+        # This tells a first generation that the files which it opens before then can go on.
+        if any(finder.find_spec("marea", None) for finder in sys.meta_path):
+            vars(sys)["_marea_guards_setup"] = True
 
 
 _step_aside()

@@ -1,0 +1,162 @@
+"""What this rank has opened for writing, and what it has learnt from earlier generations."""
+
+import gc
+import io
+import os
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from marea.protocol.runtime import REHEARSAL
+from marea.runtime.launch import checkpoint_shelf
+
+if TYPE_CHECKING:
+    from marea.runtime.manifest import Output
+
+_FORMATS = ("gzip", "bz2", "lzma", "compression", "zipfile", "tarfile", "wave", "aifc")
+"""The modules that can be given an open file, and that write the end of its format on closing."""
+
+
+class Opening(Struct):
+    """What is known of one file object."""
+
+    path: str
+    by_library: bool = False
+    """A library keeps a format of its own in the file, so a new handle cannot simply go on."""
+
+
+class Use(Struct):
+    """What one rank has done with a file. The fields are those of `Output`."""
+
+    is_open: bool = False
+    grows: bool = False
+    prefaced: bool = False
+    appended: bool = False
+    rewritten: bool = False
+    positions: list[int] = []
+
+
+class Ledger:
+    """The process has one ledger, so the class itself holds the data."""
+
+    handles: "weakref.WeakKeyDictionary[IO[Any], Opening]" = weakref.WeakKeyDictionary()  # noqa: RUF012
+    streams: "weakref.WeakSet[IO[Any]]" = weakref.WeakSet()  # noqa: RUF012
+    """File objects that need only to be flushed, such as a second one for standard output."""
+    uses: dict[str, Use] = {}  # noqa: RUF012
+    sizes_before: dict[str, int] = {}  # noqa: RUF012
+    """The size that each file had when it was first opened, if that was before the loop."""
+    claimed: set[str] = set()  # noqa: RUF012
+    """The files that this generation's steps have had open. Opening one with "w" rewrites it."""
+    journaled: set[str] = set()  # noqa: RUF012
+    asleep: dict[str, Use] = {}  # noqa: RUF012
+    """Under `swap`, these are the files of the ranks that have gone to sleep."""
+
+    inherited: "dict[str, Output]" = {}  # noqa: RUF012
+    written: frozenset[str] = frozenset()
+    """All that earlier generations wrote, by whatever means."""
+    held: set[str] = set()  # noqa: RUF012
+    """The real paths that the generation before had open by a library, and could not pass on."""
+
+
+def is_continued(handle: object) -> bool:
+    """Whether `handle` is a file object whose file goes on by itself in a new generation."""
+    return any(
+        handle is each and not opening.by_library for each, opening in list(Ledger.handles.items())
+    )
+
+
+def is_jobs_own(path: str) -> bool:
+    """Whether an earlier generation has written this file."""
+    return path in Ledger.inherited or path in Ledger.written
+
+
+def is_rehearsal() -> bool:
+    return os.environ.get(REHEARSAL) == "1"
+
+
+def use_of(path: str) -> Use:
+    return Ledger.uses.setdefault(path, Use())
+
+
+def size_of(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0
+
+
+def open_handles() -> Iterator[tuple[IO[Any], Opening]]:
+    for handle, opening in list(Ledger.handles.items()):
+        with suppress(ValueError):  # The program has detached it.
+            if not handle.closed:
+                yield handle, opening
+
+
+def note_append(path: str) -> None:
+    """Note a file's size, so that a run which goes back to a checkpoint can undo what follows."""
+    if path not in Ledger.journaled and not is_rehearsal() and (shelf := checkpoint_shelf()):
+        Ledger.journaled.add(path)
+        shelf.note_append(path)
+
+
+def flush_buffers() -> None:
+    """Pass on all that the program has written. The outer layers come first."""
+    for reference in list(getattr(sys.modules.get("logging"), "_handlerList", ())):
+        with suppress(AttributeError, OSError, ValueError):  # It is gone, broken or closed.
+            reference().flush()
+    for stream in list(Ledger.streams):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    for handle, _ in open_handles():
+        handle.flush()
+
+
+def examine_wrappers() -> list[str]:
+    """Find what the program has wrapped round its binary files, and list the spoilt ones.
+
+    A text layer needs only to be flushed. A compressed stream or an archive cannot go on.
+    """
+    spoilt = []
+    binary = {
+        id(handle): (handle, opening.path)
+        for handle, opening in open_handles()
+        if not (opening.by_library or isinstance(handle, io.TextIOBase))
+    }
+    handles = [handle for handle, _ in binary.values()]
+    holders = gc.get_referrers(*handles) if handles else []
+    # An object refers to its attributes either directly or through its dictionary.
+    spaces = [each for each in holders if type(each) is dict and "__name__" not in each]
+    for holder in [*holders, *(gc.get_referrers(*spaces) if spaces else ())]:
+        if type(holder) in (io.TextIOWrapper, io.BufferedWriter):
+            Ledger.streams.add(holder)
+        elif str(type(holder).__module__).partition(".")[0] in _FORMATS:
+            inside = [*getattr(holder, "__dict__", {}).values()]
+            if not getattr(holder, "closed", False):
+                spoilt += [binary[id(each)][1] for each in inside if id(each) in binary]
+    return spoilt
+
+
+def flush() -> dict[str, Use]:
+    """Write this rank's files to disk, and say what a later generation must know of each."""
+    flush_buffers()
+    uses = {path: replace(use, positions=[]) for path, use in Ledger.uses.items()}
+    for handle, opening in open_handles():
+        os.fsync(handle.fileno())
+        use = uses.setdefault(opening.path, Use())
+        if opening.by_library:
+            use.grows = False  # The library may write its index where the file now ends.
+        elif not use.rewritten:
+            use.is_open = use.grows = True
+            use.positions.append(os.lseek(handle.fileno(), 0, os.SEEK_CUR))
+    return uses
+
+
+def remember(flushed: list[dict[str, Use]]) -> None:
+    """Keep the reports of ranks that are going to sleep, and so will miss the checkpoints."""
+    for report in flushed:
+        Ledger.asleep |= report

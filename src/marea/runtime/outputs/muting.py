@@ -1,0 +1,106 @@
+"""Lets an old generation run its `finally` blocks and exit handlers without leaving a trace.
+
+An undisturbed run would reach that code only at its very end, and the last generation does so.
+Whatever is not given a harmless substitute here, `watch` stops by raising `Retired`.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from marea.runtime import watch
+from marea.runtime.output import flush_streams
+from marea.runtime.outputs import ledger, printed, stand_ins
+from marea.runtime.outputs.stand_ins import STAND_INS, StandIn
+from marea.runtime.watch import Phase, Seen
+
+_CHANGES = ("remove", "unlink", "rmdir", "mkdir", "truncate", "chmod", "utime", "rename", "replace")
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+
+
+class _Muted:
+    standard_output: int | None = None
+    """A duplicate of the real one."""
+
+
+def mute() -> None:
+    flush_streams()
+    for handle, opening in ledger.open_handles():
+        if not opening.by_library:
+            sink = StandIn(opening.path, keeps=True)
+            writers = stand_ins.writers_of(os.fstat(handle.fileno()))
+            stand_ins.turn(writers, sink.alias, os.lseek(handle.fileno(), 0, os.SEEK_CUR))
+            sink.close()
+    with suppress(OSError):
+        _Muted.standard_output = os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    Seen.phase = Phase.RETIRED
+    for name in _CHANGES:
+        setattr(os, name, _skipping(getattr(os, name), 2 if name in ("rename", "replace") else 1))
+    vars(os).update(open=_opening(os.open), stat=_following(os.stat), system=lambda command: 0)
+    _disarm_subprocesses()
+
+
+def release_standard_output() -> None:
+    """At the exit, Fortran or C++ may still hold what the steps printed in buffers of their own."""
+    if _Muted.standard_output is not None:
+        flush_streams()
+        for stream in printed.standard_outputs():
+            stream.buffer.write = len
+        os.dup2(_Muted.standard_output, 1)
+
+
+def _lasting(name: Any, folder: int | None) -> str | None:
+    with suppress(OSError, TypeError, ValueError):
+        path = watch.resolve(name, -1 if folder is None else folder)
+        return path if watch.is_lasting(path) else None
+    return None
+
+
+def _skipping(real: Callable[..., None], count: int) -> Callable[..., None]:
+    """`real`, whose first `count` arguments are paths, made to spare the job's files."""
+
+    def call(*arguments: Any, **options: Any) -> None:
+        names = [*arguments[:count], *(options.get(key) for key in ("path", "src", "dst"))]
+        folder = options.get("dir_fd", options.get("dst_dir_fd"))
+        if not any(_lasting(name, folder) for name in names):
+            real(*arguments, **options)
+
+    return call
+
+
+def _opening(real: Callable[..., int]) -> Callable[..., int]:
+    def call(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+        lasting = _lasting(path, dir_fd) if flags & _WRITING else None
+        if lasting and (os.path.isfile(lasting) or not os.path.exists(lasting)):
+            alias = stand_ins.stand_in_for(lasting, flags).alias
+            return real(alias, flags & ~(os.O_EXCL | os.O_NOFOLLOW))
+        return real(path, flags, mode, dir_fd=dir_fd)
+
+    return call
+
+
+def _following(real: Callable[..., os.stat_result]) -> Callable[..., os.stat_result]:
+    """The program finds the files that it believes it has just written."""
+
+    def call(path: Any, **options: Any) -> os.stat_result:
+        stand_in = STAND_INS.get(_lasting(path, options.get("dir_fd")) or "")
+        return real(stand_in.alias) if stand_in else real(path, **options)
+
+    return call
+
+
+def _disarm_subprocesses() -> None:
+    """What another program would do to the job's files cannot be seen, so it is not started."""
+    import subprocess
+
+    real: Any = subprocess.Popen.__init__
+
+    def start(self: Any, args: Any, *more: Any, **options: Any) -> None:
+        harmless = {"executable": None, "shell": False, "cwd": None}
+        print(f"marea: an old generation does not run {args!r}", file=sys.stderr)
+        real(self, ["/bin/sh", "-c", ":"], *more[:1], **(options | harmless))
+
+    subprocess.Popen.__init__ = start  # type: ignore[method-assign]

@@ -1,0 +1,208 @@
+"""`marea.open`, which also takes the place of the built-in `open` in a job."""
+
+import gc
+import io
+import os
+import stat
+import sys
+from functools import update_wrapper
+from types import FrameType
+from typing import IO, Any
+
+from marea.runtime import watch
+from marea.runtime.outputs import ledger, printed
+from marea.runtime.outputs.ledger import Ledger, Opening
+from marea.runtime.outputs.stand_ins import STAND_INS, stand_in_for
+from marea.runtime.watch import Phase, Seen
+
+_GO_BETWEENS = frozenset(["pathlib", "codecs", "_pyio"])
+"""These modules only open a file for their caller."""
+_FLAGS = {"w": os.O_TRUNC, "x": os.O_EXCL, "a": os.O_APPEND}
+
+
+class _Builtin:
+    """This is no function, since a class that has it as an attribute must not make it a method."""
+
+    real: Any = staticmethod(io.open)
+    process = 0
+    """The process in which it has taken the place of the real one, or 0."""
+
+    def __call__(self, file: Any, mode: Any = "r", *more: Any, **options: Any) -> IO[Any]:
+        return _open(sys._getframe().f_back, False, file, mode, more, options)
+
+    def __reduce__(self) -> str:
+        return "open"
+
+
+def open(file: "str | os.PathLike[str]", mode: str = "r", *more: Any, **options: Any) -> IO[Any]:
+    """As the built-in `open`, but a resumed generation goes on from where the state was saved.
+
+    In a job the built-in `open` does the same, except in system folders and caches. A file that
+    one step opens with "w" and closes is simply rewritten.
+    """
+    return _open(None, True, file, mode, more, options)
+
+
+def install() -> None:
+    """Take the place of the built-in `open`, also in modules that have kept it under a name."""
+    # A worker that multiprocessing starts imports the program again, but never reaches its loop.
+    if any(word.startswith("from multiprocessing.") for word in sys.orig_argv):
+        return
+    real, ours = _Builtin.real, _Builtin()
+    update_wrapper(ours, real)
+    ours.__module__ = "builtins"
+    for holder in gc.get_referrers(real):
+        if type(holder) is dict and holder.get("__name__") not in ("_io", "open"):
+            holder.update({key: ours for key, value in holder.items() if value is real})
+    _Builtin.process = os.getpid()
+
+
+def _open(
+    caller: FrameType | None,
+    is_explicit: bool,
+    file: Any,
+    mode: Any,
+    more: tuple[Any, ...],
+    options: dict[str, Any],
+) -> IO[Any]:
+    def really(name: Any = file, without: int = 0) -> IO[Any]:
+        def opener(name: Any, flags: int) -> int:
+            return os.open(name, flags & ~without, 0o666)
+
+        handle: IO[Any] = _Builtin.real(
+            name, mode, *more, **(options | {"opener": opener} if without else options)
+        )
+        if name is not file:
+            buffer: Any = getattr(handle, "buffer", handle)
+            getattr(buffer, "raw", buffer).name = os.fspath(file)
+        return handle
+
+    if not isinstance(mode, str) or _Builtin.process != os.getpid():
+        return really()
+    flags = _flags(mode)
+    if not (flags or STAND_INS):
+        return really()
+    while caller and _package(caller) in _GO_BETWEENS:
+        caller = caller.f_back
+    if caller and _package(caller) == "marea":
+        return really()
+    path = _path(file)
+    has_opener = not is_explicit and (options.get("opener") or len(more) > 5)
+    if path is None or has_opener or not (is_explicit or watch.is_users(path)):
+        handle = really()
+        if flags and isinstance(file, int):
+            Ledger.streams.add(handle)
+        return handle
+    if not flags or ("r" in mode and Seen.phase is not Phase.RETIRED):
+        written = STAND_INS.get(path)
+        return really(written.alias if written and written.begun_anew and not flags else file)
+
+    by_library = bool("b" in mode and caller and not watch.is_users(caller.f_code.co_filename))
+    if by_library and Seen.phase is not Phase.RETIRED and flags & os.O_TRUNC:
+        spare_held_file(path, f"{_package(caller)} with mode {mode!r}", _CURE_FOR_FORMATS)
+    if _needs_stand_in(path, flags, by_library):
+        # After marea.open, the prologue finds the file as it was.
+        kept = os.O_TRUNC | os.O_EXCL if is_explicit and path in Ledger.inherited else 0
+        if path in STAND_INS or Seen.phase is Phase.RETIRED:
+            kept = 0
+        stand_in = stand_in_for(path, flags & ~kept)
+        stand_in.by_library |= by_library
+        handle = really(stand_in.alias, os.O_EXCL | kept)
+        if kept:
+            handle.seek(0, os.SEEK_END)
+    elif Seen.phase is Phase.STEPS:
+        goes_on = _prepare_in_step(path, flags)
+        handle = really(without=os.O_TRUNC | os.O_EXCL if goes_on else 0)
+        if goes_on:
+            handle.seek(ledger.size_of(path) if flags & os.O_APPEND else position_in(path))
+            printed.drop_repeated_header(handle, path)
+    else:
+        # A resumed set-up must not write to the journal, which is the old generation's.
+        if not flags & os.O_TRUNC and not (Seen.resumed and Seen.phase is Phase.SETUP):
+            ledger.note_append(path)
+        handle = really()
+        if not ledger.is_jobs_own(path):
+            Ledger.sizes_before.setdefault(path, ledger.size_of(path))
+    if flags & os.O_APPEND:
+        use = ledger.use_of(path)
+        use.appended, use.rewritten = True, False
+        use.grows |= Seen.phase is Phase.STEPS
+        if Ledger.held:
+            Ledger.held.discard(os.path.realpath(path))
+    Ledger.handles[handle] = Opening(path, by_library)
+    return handle
+
+
+def position_in(path: str) -> int:
+    """Where the generation before would have written next."""
+    size, saved = ledger.size_of(path), Ledger.inherited.get(path)
+    if saved is None or not saved.is_open:
+        return size
+    return min(size, saved.size if saved.position is None else saved.position)
+
+
+_CURE_FOR_FORMATS = "open, append to and close it within one step, or write a file for each step"
+
+
+def spare_held_file(path: str, how: str, cure: str) -> None:
+    """Stop a generation that is about to empty a file which the one before was still writing."""
+    if Ledger.held and os.path.realpath(path) in Ledger.held and ledger.size_of(path):
+        watch.stop(f"{path} would be emptied by {how}; {cure}.")
+
+
+def _needs_stand_in(path: str, flags: int, by_library: bool) -> bool:
+    if Seen.phase is Phase.RETIRED:
+        return watch.is_lasting(path)
+    if Seen.phase is Phase.STEPS or not Seen.resumed:
+        return False
+    if path in STAND_INS:
+        return True
+    if not os.path.exists(path) or path in Ledger.sizes_before:
+        return False
+    if Seen.phase is Phase.SETUP:
+        return True
+    if by_library:
+        return ledger.is_jobs_own(path) and os.path.realpath(path) not in Ledger.held
+    return ledger.is_jobs_own(path) or not flags & os.O_EXCL
+
+
+def _prepare_in_step(path: str, flags: int) -> bool:
+    """Whether the opening takes the place of one that the generation before had left open."""
+    saved, is_first = Ledger.inherited.get(path), path not in Ledger.claimed
+    if len(Ledger.claimed) < watch.MAX_FILES or saved:
+        Ledger.claimed.add(path)
+    goes_on = bool(is_first and saved and saved.is_open)
+    if flags & os.O_APPEND or (flags & os.O_EXCL and not goes_on):
+        ledger.note_append(path)
+    elif not goes_on and (saved or not is_first):
+        use = ledger.use_of(path)
+        use.grows, use.rewritten = False, not is_first or bool(saved and saved.rewritten)
+    return goes_on
+
+
+def _flags(mode: str) -> int:
+    """The flags of `os.open` that matter here. They are 0 if the mode only reads."""
+    access = os.O_RDWR if "+" in mode else os.O_WRONLY
+    for letter, flag in _FLAGS.items():
+        if letter in mode:
+            return access | flag
+    return access if "+" in mode else 0
+
+
+def _package(frame: FrameType | None) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] if frame else ""
+
+
+def _path(file: Any) -> str | None:
+    """None unless `file` names a plain file, or one that does not exist yet."""
+    try:
+        path = os.path.abspath(os.fsdecode(file))
+    except (OSError, TypeError):
+        return None
+    try:
+        is_plain = stat.S_ISREG(os.stat(path).st_mode)
+    except FileNotFoundError:
+        is_plain = True
+    except (OSError, ValueError):
+        is_plain = False
+    return path if is_plain and not path.startswith(("/dev/std", "/dev/fd/", "/proc/")) else None
