@@ -57,7 +57,6 @@ def test_outside_the_queue_it_is_a_plain_loop(wheel, cases, tmp_path):
 @pytest.mark.parametrize(
     ("quirk", "variables", "message"),
     [
-        ("fopen", {}, "plain.txt is open for writing at the first marea_step"),
         ("none", {protocol.ACTIVE: "1"}, "swap needs a Python program"),
         ("none", {protocol.CHECKPOINT_SIGNAL: "KILL"}, "no signal that can be caught"),
     ],
@@ -69,6 +68,23 @@ def test_what_cannot_work_in_the_queue_stops_before_any_step(
     done = wheel.launch(1, cases, 3, quirk, env=env, cwd=tmp_path, check=False)
     assert done.returncode == 2
     assert message in done.stderr
+
+
+OPEN_FILE = "plain.txt is open for writing at the first marea_step"
+
+
+def test_a_file_left_open_stops_a_run_that_keeps_its_own_checkpoints(wheel, cases, tmp_path):
+    env = {protocol.CHECKPOINT_DIR: "saved"}
+    done = wheel.launch(1, cases, 3, "fopen", env=env, cwd=tmp_path, check=False)
+    assert done.returncode == 2
+    assert OPEN_FILE in done.stderr
+
+
+def test_in_the_queue_a_file_left_open_refuses_each_pause(stage, cases):
+    old = stage.start(2, *staged(cases, 0, "fopen"))
+    assert OPEN_FILE in stage.pause(old).reason
+    assert OPEN_FILE in stage.pause(old, "checkpoint").reason
+    assert_ends_well(stage, old)
 
 
 def test_a_world_of_the_wrong_size_takes_no_step(stage, cases):

@@ -19,6 +19,22 @@ SOURCES = Path(__file__).parent
 C_FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-pthread")
 FORTRAN_FLAGS = ("-O2", "-fPIC")
 
+_ALLOCATORS = (
+    *("malloc", "calloc", "realloc", "free", "aligned_alloc", "posix_memalign"),
+    *("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm"),
+)
+_STATEMENTS = ("read", "write", "inquire", "open", "close", "flush")
+"""The linker sends these calls through checks/wrappers.c and fortran/statements.c."""
+
+_SECTIONS = {
+    "marea_text": (".text", ".text.unlikely", ".text.startup"),
+    "marea_data": (".data", ".data.rel", ".data.rel.local"),
+    "marea_bss": (".bss",),
+}
+"""The library's code and data get sections of their own, to be told from the program's."""
+_UNFIT_FLAGS = ("-flto", "-ffunction-sections", "-fdata-sections")
+"""With these of the user's flags, the library's code and data would not be in those sections."""
+
 
 class Library(Struct, frozen=True):
     prefix: Path
@@ -33,7 +49,11 @@ class Library(Struct, frozen=True):
 
     @property
     def link_flags(self) -> list[str]:
-        return [f"-L{self.archive.parent}", "-lmarea", "-pthread", "-ldl"]
+        wrapped = [*_ALLOCATORS]
+        if (self.prefix / "include" / "marea.mod").exists():
+            wrapped += [f"_gfortran_st_{name}" for name in _STATEMENTS]
+        wraps = ",".join(f"--wrap={name}" for name in wrapped)
+        return [f"-L{self.archive.parent}", "-lmarea", "-pthread", "-ldl", f"-Wl,{wraps}"]
 
 
 def cached(compilers: Compilers) -> Library:
@@ -65,7 +85,7 @@ def build(compilers: Compilers, library: Library) -> None:
 
 
 def _compile(compilers: Compilers, work: Path) -> None:
-    sources = list(SOURCES.glob("c/*.c"))
+    sources = [*SOURCES.glob("c/*.c"), *SOURCES.glob("checks/*.c")]
     commands = []
     if compilers.mpif90:
         check_same_mpi(compilers.mpicc, compilers.mpif90, work)
@@ -79,10 +99,13 @@ def _compile(compilers: Compilers, work: Path) -> None:
     with ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0)))) as pool:
         list(pool.map(partial(run, folder=work), commands))
     run(["ar", "rcs", "libmarea.a", *sorted(path.name for path in work.glob("*.o"))], work)
+    renamings = [f"--rename-section={old}={new}" for new in _SECTIONS for old in _SECTIONS[new]]
+    run(["objcopy", *renamings, "libmarea.a"], work)
 
 
 def _own(variable: str) -> list[str]:
     try:
-        return shlex.split(os.environ.get(variable, ""))
+        flags = shlex.split(os.environ.get(variable, ""))
     except ValueError as error:
         raise InputError(f"cannot read {variable}: {str(error).lower()}") from None
+    return [flag for flag in flags if not flag.startswith(_UNFIT_FLAGS)]

@@ -62,6 +62,13 @@ static void check_code(void)
         mra_refuse_edit(edited);
 }
 
+/* The path does not exist. Looking for it tells a sandbox how far the program has come. */
+static void announce_phase(const char *path)
+{
+    int unused = access(path, F_OK);
+    (void)unused;
+}
+
 bool mra_take_over(const marea_field *fields, int count, int64_t *limit)
 {
     struct mra_layout layout;
@@ -73,6 +80,8 @@ bool mra_take_over(const marea_field *fields, int count, int64_t *limit)
     if (mra_launch()->address) {
         mra_send("Filled", "%s", "");
         await(MRA_GO, -1, &go);
+        announce_phase("/marea-phase/filled");
+        announce_phase("/marea-phase/steps");
     } else {
         mra_say("resuming at step %" PRId64 ", from %s", source.manifest.step, source.place);
     }

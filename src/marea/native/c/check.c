@@ -24,6 +24,9 @@ static struct moment {
 
 static int64_t measured_at;
 
+/* The supervisor's last word, until it has been acted on. */
+static struct mra_message order;
+
 bool mra_checkpoint_wanted;
 
 void marea_checkpoint(void)
@@ -69,34 +72,42 @@ static void report(struct moment now, int64_t limit)
     reported = now;
 }
 
-/* True if the last word of the supervisor is Pause. */
-static bool hear(int64_t step, bool wish, struct mra_message *order)
+static void listen_for_orders(void)
 {
     struct mra_message next;
-    order->verb = MRA_NOTHING;
     while (mra_receive(0, &next), next.verb != MRA_NOTHING)
-        *order = next;
-    bool paused = order->verb == MRA_PAUSE;
-    bool due = wish || (mra_launch()->lockstep && step >= mra_heard.until);
+        order = next;
+}
+
+/* True if the program is to pause now. A rehearsal starts after an odd number of steps, where a
+ * variable that each step flips is not as it was when the loop began. */
+static bool must_pause(const struct mra_boundary *at, bool wish)
+{
+    bool paused = order.verb == MRA_PAUSE;
+    bool due = (wish && !mra_launch()->rehearsal) ||
+               (mra_launch()->lockstep && at->step >= mra_heard.until);
     mra_send_request(paused || due);
     if (due)
-        mra_send("Due", ",\"step\":%" PRId64, step);
+        mra_send("Due", ",\"step\":%" PRId64, at->step);
     if (due && !paused)
-        mra_receive(-1, order);
-    return order->verb == MRA_PAUSE;
+        mra_receive(-1, &order);
+    return order.verb == MRA_PAUSE && (due || !order.observe || at->taken % 2);
 }
 
 int64_t mra_check(const struct mra_boundary *at)
 {
-    struct mra_message order;
     struct word word = {0};
     struct moment now = {at->step, mra_seconds()};
     int64_t stopped = mra_epoch_nanoseconds();
+    listen_for_orders();
+    mra_observe_if_due(at);
     if (mra_world.rank == 0) {
         bool wish = mra_take_wish() || mra_checkpoint_wanted;
         word.steps_to_next = steps_to_next_check(now);
         report(now, at->limit);
-        word.pause = mra_launch()->address ? hear(at->step, wish, &order) : wish;
+        word.pause = mra_launch()->address ? must_pause(at, wish) : wish;
+        if (order.verb == MRA_PAUSE && !word.pause)
+            word.steps_to_next = 1;
         word.measure = mra_meter_is_due() && at->step > measured_at;
         word.answer = mra_heard.answer;
     }
@@ -109,11 +120,12 @@ int64_t mra_check(const struct mra_boundary *at)
             mra_pause(&order, at, stopped);
         else
             mra_shelve(at);
+        order.verb = MRA_NOTHING;
         mra_restart_period();
         restart(at->step);
     } else if (word.measure) {
         mra_measure(at->step - measured_at);
         measured_at = at->step;
     }
-    return word.steps_to_next;
+    return mra_min(word.steps_to_next, mra_steps_to_observation(at));
 }

@@ -50,7 +50,8 @@ struct mra_files mra_list_outputs(void);
 void mra_resume_outputs(struct mra_files *before);
 
 /* streams.c */
-extern void (*mra_flush_fortran)(void);
+/* Set by the Fortran module. It flushes a file's unit or, without a path, the standard units. */
+extern void (*mra_flush_fortran)(const char *path, int length);
 void mra_flush_streams(void);
 /* Marks each standard stream that may lead to the supervisor, and counts the marks. */
 int mra_mark_streams(void);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 static const char *const VERBS[] = {
-    "", "Pause", "Continue", "Retire", "Fetch", "Go", "Answered", NULL,
+    "", "Pause", "Continue", "Retire", "Fetch", "Go", "Answered", "Enough", NULL,
 };
 static const char *const OUTCOMES[] = {
     "pending", "granted", "cut down", "deferred", "ignored", NULL,
@@ -55,6 +55,7 @@ static void take_member(const char *key, const char *text, long long number,
     MEMBER("until", until, number);
     MEMBER("mark", mark, number);
     MEMBER("goes_on", goes_on, number);
+    MEMBER("observe", observe, number);
     MEMBER("new_run", new_run, number);
     MEMBER("asked", answer.asked, (int)number);
     MEMBER("outcome", answer.news.outcome, index_of(text, OUTCOMES));

@@ -28,11 +28,13 @@ const struct mra_launch *mra_launch(void)
             .address = variable("MAREA_SUPERVISOR"),
             .token = variable("MAREA_TOKEN"),
             .network = variable("MAREA_NETWORK"),
+            .evidence = variable("MAREA_EVIDENCE"),
             .generation = number("MAREA_GENERATION"),
             .ranks = number("MAREA_RANKS"),
             .resumed = number("MAREA_RESUMED"),
             .lockstep = number("MAREA_LOCKSTEP"),
             .balance = variable("MAREA_BALANCE"),
+            .rehearsal = number("MAREA_REHEARSAL"),
         };
         if (!launch.token)
             mra_abort(
@@ -51,11 +53,14 @@ int marea_resumed(void)
     return mra_launch()->resumed;
 }
 
+bool mra_seeded;
+
 /* A generation's number may come again after a failure, so a resumed one draws its seed by lot. */
 uint64_t marea_seed(uint64_t seed)
 {
     int rank;
     uint64_t key[2] = {seed, 0};
+    mra_seeded = true;
     PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (marea_resumed() && !mra_random(&key[1], sizeof key[1]))
         mra_abort("the system gives no random bytes: %m");

@@ -58,6 +58,8 @@ void *mra_data_of(const marea_field *field);
 
 /* outline.c: this rank's part, as far as it is known without the others. */
 bool mra_outline(const marea_field *field, struct mra_form *form, struct mra_part *part);
+/* NumPy's word for the type, which is the same in every language and MPI. NULL for no number. */
+const char *mra_kind_of_number(MPI_Datatype type);
 /* Ends the program if the field's type is a number of another size than its `cell` bytes. */
 void mra_check_cell(const marea_field *field, int cell);
 

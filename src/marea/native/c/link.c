@@ -22,8 +22,8 @@ int mra_connect(void)
     struct ucred peer = {0};
     if ((supervisor = mra_dial(mra_launch()->address)) < 0)
         mra_abort("cannot reach the job's supervisor at %s: %m", mra_launch()->address);
-    mra_send("Hello", ",\"token\":%s,\"version\":%d", mra_quoted(mra_launch()->token),
-             PROTOCOL_VERSION);
+    mra_send("Hello", ",\"token\":%s,\"version\":%d,\"observes\":%s",
+             mra_quoted(mra_launch()->token), PROTOCOL_VERSION, mra_truth(mra_launch()->evidence));
     getsockopt(supervisor, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
     return peer.pid;
 }
@@ -75,9 +75,12 @@ void mra_receive(int milliseconds, struct mra_message *message)
                 continue;
             if (message->verb == MRA_CONTINUE)
                 mra_heard.until = message->until;
-            if (message->verb != MRA_ANSWERED)
+            if (message->verb == MRA_ENOUGH)
+                mra_heard.enough = true;
+            else if (message->verb == MRA_ANSWERED)
+                mra_heard.answer = message->answer;
+            else
                 return;
-            mra_heard.answer = message->answer;
         }
     while (supervisor >= 0 && read_more(milliseconds));
     message->verb = MRA_NOTHING;

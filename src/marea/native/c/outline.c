@@ -4,8 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* NumPy's word for the type, which is the same in every language and MPI. NULL for no number. */
-static const char *kind_of_number(MPI_Datatype type)
+const char *mra_kind_of_number(MPI_Datatype type)
 {
     const struct {
         const char *kind;
@@ -33,7 +32,7 @@ static const char *kind_of_number(MPI_Datatype type)
 /* A complex number may well be kept as two reals. */
 void mra_check_cell(const marea_field *field, int cell)
 {
-    const char *number = kind_of_number(field->type);
+    const char *number = mra_kind_of_number(field->type);
     int bytes;
     if (!number || strcmp(number, "complex") == 0)
         return;
@@ -46,7 +45,7 @@ void mra_check_cell(const marea_field *field, int cell)
 /* A Fortran field brings its element's size, and is MPI_BYTE unless it holds numbers. */
 static bool name_type(const marea_field *field, struct mra_form *form)
 {
-    const char *number = kind_of_number(field->type);
+    const char *number = mra_kind_of_number(field->type);
     MPI_Aint low, extent, true_low, true_extent;
     if (field->type == MPI_DATATYPE_NULL)
         return mra_refuse("%s cannot be sent: its type is MPI_DATATYPE_NULL", field->name);

@@ -1,9 +1,11 @@
 /* The old generation's side of a resize or a checkpoint. */
 #include "steps.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 bool mra_capture(const struct mra_boundary *at, struct mra_manifest *manifest)
 {
@@ -54,18 +56,41 @@ static void say_paused(const struct mra_message *order, const struct mra_manifes
                  mra_truth(all.files_open || manifest->outputs.count), all.marks);
 }
 
+static struct mra_refusal lasting;
+
+void mra_refuse_pauses(void)
+{
+    lasting = mra_refusal;
+    mra_forget_refusal();
+}
+
+/* The program's exit handlers run, but this is not the job's end, so what they print is dropped. */
+static _Noreturn void retire(void)
+{
+    int nowhere = open("/dev/null", O_WRONLY);
+    if (nowhere >= 0)
+        dup2(nowhere, STDOUT_FILENO);
+    MPI_Finalize();
+    exit(0);
+}
+
 void mra_pause(struct mra_message *order, const struct mra_boundary *at, int64_t stopped)
 {
     struct mra_manifest manifest;
     mra_broadcast(order, sizeof *order, 0);
+    bool observe = order->observe;
     mra_flush_streams();
+    mra_refusal = lasting;
     if (!order->goes_on)
         mra_check_code_unedited();
     if (mra_capture(at, &manifest) &&
         (order->place[0] ? mra_save(&manifest, order->place) : mra_offer(&manifest))) {
         say_paused(order, &manifest, stopped);
+        mra_inspect(at, observe);
         mra_receive(-1, order);
         mra_broadcast(&order->verb, sizeof order->verb, 0);
+        if (observe && order->verb == MRA_CONTINUE)
+            mra_open_window(at);
     } else {
         /* Whatever does not fit here is no fault of the size to come. */
         mra_refusal.size_unfit = false;
@@ -73,8 +98,6 @@ void mra_pause(struct mra_message *order, const struct mra_boundary *at, int64_t
     }
     mra_withdraw_offer();
     mra_free_manifest(&manifest);
-    if (order->verb == MRA_RETIRE) {
-        MPI_Finalize();
-        exit(0);
-    }
+    if (order->verb == MRA_RETIRE)
+        retire();
 }

@@ -12,7 +12,7 @@ static struct {
     enum { SETTING_UP, ARRIVED, STEPPING, LEFT } phase;
     /* In the queue, or with a shelf of checkpoints. */
     bool driven;
-    int64_t step, steps_to_check;
+    int64_t step, taken, steps_to_check;
     /* While the program passes the one, the other holds. */
     int64_t own_limit, first_limit;
 } loop;
@@ -82,6 +82,7 @@ static void end_setup(const marea_field *fields, int count, struct mra_layout *l
 {
     const struct mra_launch *launch = mra_launch();
     loop.driven = launch->address || launch->shelf;
+    mra_note_arrival();
     mra_join_world();
     if (launch->address)
         check_launcher();
@@ -90,6 +91,8 @@ static void end_setup(const marea_field *fields, int count, struct mra_layout *l
     if (!loop.driven)
         return;
     mra_check_nothing_open();
+    if (launch->address && !mra_agree())
+        mra_refuse_pauses();
     mra_read_wishes();
     if (launch->shelf)
         mra_check_shelf();
@@ -110,6 +113,7 @@ void marea_arrive_(void *step, size_t bytes, const marea_field *fields, int coun
 {
     struct mra_layout layout;
     end_setup(fields, count, &layout);
+    mra_observe_setup(&(struct mra_boundary){0, 0, fields, count, 0, step, bytes}, &layout);
     if (marea_resumed())
         write_integer(step, bytes, mra_arrive(&layout));
     mra_free_layout(&layout);
@@ -144,6 +148,7 @@ static void enter(struct mra_boundary *at)
                 at->limit, loop.own_limit);
     if (loop.driven)
         mra_begin_checks(at->step);
+    mra_begin_observing(at);
     loop.phase = STEPPING;
     loop.step = at->step;
     loop.steps_to_check = 1;
@@ -159,7 +164,9 @@ static void leave(int64_t steps_done)
 
 int marea_step_(void *step, size_t bytes, int64_t limit, const marea_field *fields, int count)
 {
-    struct mra_boundary at = {mra_read_integer(step, bytes), limit, fields, count};
+    struct mra_boundary at = {
+        mra_read_integer(step, bytes), limit, fields, count, loop.taken++, step, bytes,
+    };
     bool first = loop.phase == ARRIVED;
     if (first)
         enter(&at);
@@ -168,10 +175,12 @@ int marea_step_(void *step, size_t bytes, int64_t limit, const marea_field *fiel
     if (loop.phase == LEFT || at.step < loop.step)
         mra_abort(ONE_LOOP);
     loop.step = at.step;
-    if (at.step >= at.limit)
+    if (at.step >= at.limit) {
+        mra_observe_end(&at);
         leave(at.step);
-    else if (loop.driven && !first && (--loop.steps_to_check == 0 || mra_checkpoint_wanted))
+    } else if (loop.driven && !first && (--loop.steps_to_check == 0 || mra_checkpoint_wanted)) {
         loop.steps_to_check = mra_check(&at);
+    }
     return loop.phase == STEPPING;
 }
 

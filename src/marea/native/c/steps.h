@@ -9,6 +9,10 @@ struct mra_boundary {
     int64_t step, limit;
     const marea_field *fields;
     int count;
+    /* The steps that this generation has taken, whatever the program adds to `step` in each. */
+    int64_t taken;
+    const void *variable;
+    size_t variable_bytes;
 };
 
 /* step.c. Not collective. */
@@ -26,6 +30,8 @@ bool mra_take_over(const marea_field *fields, int count, int64_t *limit);
 bool mra_capture(const struct mra_boundary *at, struct mra_manifest *manifest);
 /* Rank 0 brings the order. It returns to go on, or ends the program. */
 void mra_pause(struct mra_message *order, const struct mra_boundary *at, int64_t stopped);
+/* Moves the agreed reason aside, and refuses every later pause with it. */
+void mra_refuse_pauses(void);
 /* Tells the supervisor the agreed reason, and forgets it. A step of -1 is unknown. */
 void mra_send_refusal(int resize, int64_t step);
 
@@ -33,6 +39,18 @@ void mra_send_refusal(int resize, int64_t step);
 void mra_begin_checks(int64_t step);
 int64_t mra_check(const struct mra_boundary *at);
 extern bool mra_checkpoint_wanted;
+
+/* checks/evidence.c. All of these do nothing unless the supervisor has asked for evidence. Only
+ * mra_observe_setup, mra_inspect and mra_observe_if_due are collective. */
+void mra_note_arrival(void);
+void mra_observe_setup(const struct mra_boundary *at, const struct mra_layout *layout);
+void mra_begin_observing(const struct mra_boundary *at);
+/* Leaves out the variables that are known to be harmless, unless `everything` is wanted. */
+void mra_inspect(const struct mra_boundary *at, bool everything);
+void mra_open_window(const struct mra_boundary *at);
+void mra_observe_if_due(const struct mra_boundary *at);
+int64_t mra_steps_to_observation(const struct mra_boundary *at);
+void mra_observe_end(const struct mra_boundary *at);
 
 /* shelf.c: checkpoints outside the queue. The first two are not collective. */
 char *mra_absolute(const char *path);

@@ -10,15 +10,6 @@
 
 #define MARK "\036marea: end of set-up\036\n"
 
-void (*mra_flush_fortran)(void);
-
-void mra_flush_streams(void)
-{
-    if (mra_flush_fortran)
-        mra_flush_fortran();
-    fflush(NULL);
-}
-
 int mra_mark_streams(void)
 {
     struct stat status;
@@ -55,6 +46,31 @@ static int find_writer(bool (*test)(const struct writer *, const void *), const 
     if (folder)
         closedir(folder);
     return found;
+}
+
+void (*mra_flush_fortran)(const char *path, int length);
+
+static bool flush_unit(const struct writer *each, const void *unused)
+{
+    (void)unused;
+    mra_flush_fortran(each->path, (int)strlen(each->path));
+    return false;
+}
+
+/* These are std::cout and std::ostream::flush, if the program has them. */
+extern void *_ZSt4cout __attribute__((weak));
+void *_ZNSo5flushEv(void *stream) __attribute__((weak));
+
+void mra_flush_streams(void)
+{
+    if (mra_flush_fortran) {
+        mra_flush_fortran("", 0);
+        find_writer(flush_unit, NULL);
+    }
+    /* The stream's first word is set once it has been constructed. */
+    if (&_ZSt4cout && _ZSt4cout && _ZNSo5flushEv)
+        _ZNSo5flushEv(&_ZSt4cout);
+    fflush(NULL);
 }
 
 static bool is_other_writer(const struct writer *each, const void *context)

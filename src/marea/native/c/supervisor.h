@@ -9,13 +9,24 @@
 
 /* launch.c. The address is NULL outside the queue, where there may be a shelf of checkpoints. */
 struct mra_launch {
-    const char *address, *token, *network, *shelf, *folder;
+    const char *address, *token, *network, *shelf, *folder, *evidence;
     int generation, ranks;
-    bool resumed, lockstep, balance;
+    bool resumed, lockstep, balance, rehearsal;
 };
 const struct mra_launch *mra_launch(void);
+/* Whether the program has called marea_seed. */
+extern bool mra_seeded;
 
-enum mra_verb { MRA_NOTHING, MRA_PAUSE, MRA_CONTINUE, MRA_RETIRE, MRA_FETCH, MRA_GO, MRA_ANSWERED };
+enum mra_verb {
+    MRA_NOTHING,
+    MRA_PAUSE,
+    MRA_CONTINUE,
+    MRA_RETIRE,
+    MRA_FETCH,
+    MRA_GO,
+    MRA_ANSWERED,
+    MRA_ENOUGH,
+};
 
 struct mra_answer {
     int asked;
@@ -26,7 +37,7 @@ struct mra_message {
     enum mra_verb verb;
     int generation, resize;
     int64_t until;
-    bool mark, goes_on, new_run;
+    bool mark, goes_on, new_run, observe;
     struct mra_answer answer;
     /* Pause's checkpoint, or Fetch's source. */
     char place[PATH_MAX];
@@ -51,10 +62,11 @@ int mra_connect(void);
 void mra_send(const char *type, const char *members, ...) __attribute__((format(printf, 2, 3)));
 /* MRA_NOTHING if no order comes in time, or ever. A negative time has no end. */
 void mra_receive(int milliseconds, struct mra_message *message);
-/* The latest Answered and Continue.until, which mra_receive notes whenever they come. */
+/* The latest Answered, Continue.until and Enough, which mra_receive notes whenever they come. */
 extern struct mra_heard {
     struct mra_answer answer;
     int64_t until;
+    bool enough;
 } mra_heard;
 
 /* sockets.c. A socket is -1, with errno set, if it cannot be had. */

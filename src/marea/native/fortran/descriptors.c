@@ -1,12 +1,13 @@
 /* The Fortran module's calls, which bring each variable's type and shape in a C descriptor. */
-#include "../c/steps.h"
+#include "../checks/checks.h"
 
 #include <ISO_Fortran_binding.h>
 #include <string.h>
 #include <unistd.h>
 
 /* In marea.f90. */
-void mra_fortran_flush(void);
+void mra_fortran_flush(const char *path, int length);
+void mra_fortran_generator(int32_t *state);
 bool mra_fortran_reopen(int unit, const char *path, int length);
 
 typedef union {
@@ -162,9 +163,11 @@ bool mra_fortran_step(const CFI_cdesc_t *step, const CFI_cdesc_t *limit, const C
                sizeof *fields);
     if (!is_integer(step) || !is_integer(limit))
         mra_abort("the step and the limit of marea_step must be single integers");
-    mra_flush_fortran = mra_fortran_flush;
-    if (marea_arriving_())
+    if (marea_arriving_()) {
+        mra_flush_fortran = mra_fortran_flush;
+        mra_read_fortran_generator = mra_fortran_generator;
         marea_arrive_(step->base_addr, step->elem_len, fields, count);
+    }
     return marea_step_(step->base_addr, step->elem_len,
                        mra_read_integer(limit->base_addr, limit->elem_len), fields, count);
 }

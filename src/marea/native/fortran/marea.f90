@@ -42,9 +42,6 @@ module marea
         integer(c_int64_t) :: first, count
     end type
 
-    ! The units of marea_open, which are flushed before the state is saved.
-    integer, allocatable :: units(:)
-
     interface
         ! True while step < limit. Both are integers, of any kind.
         logical(c_bool) function marea_step(step, limit, fields) bind(c, name='mra_fortran_step')
@@ -224,18 +221,29 @@ contains
         open (newunit=unit, file=trim(path), action='write', form=own_form, access=own_access, &
               position=merge('append', 'rewind', logical(keep)))
         call c_opened(opening, int(unit, c_int))
-        if (.not. allocated(units)) allocate (units(0))
-        if (all(units /= unit)) units = [units, unit]
     end subroutine
 
-    subroutine flush_units() bind(c, name='mra_fortran_flush')
-        integer :: index, status
-        flush (output_unit, iostat=status)
-        flush (error_unit, iostat=status)
-        if (.not. allocated(units)) return
-        do index = 1, size(units)
-            flush (units(index), iostat=status)
-        end do
+    subroutine flush_unit(path, length) bind(c, name='mra_fortran_flush')
+        integer(c_int), value :: length
+        character(kind=c_char), intent(in) :: path(length)
+        character(length) :: file
+        integer :: unit, status
+        if (length == 0) then
+            flush (output_unit, iostat=status)
+            flush (error_unit, iostat=status)
+        else
+            file = transfer(path, file)
+            inquire (file=file, number=unit, iostat=status)
+            if (status == 0 .and. unit /= -1) flush (unit, iostat=status)
+        end if
+    end subroutine
+
+    ! The size is MRA_GENERATOR_WORDS of checks.h.
+    subroutine read_generator(state) bind(c, name='mra_fortran_generator')
+        integer(c_int32_t), intent(inout) :: state(64)
+        integer :: words
+        call random_seed(size=words)
+        if (words <= size(state)) call random_seed(get=state(:words))
     end subroutine
 
     ! Opening a unit on another file closes it first, and keeps its number.

@@ -163,13 +163,15 @@ inline int marea_cell_(const int *) { return sizeof(int); }
 inline int marea_cell_(const long *) { return sizeof(long); }
 inline int marea_cell_(const long long *) { return sizeof(long long); }
 
-inline void marea_arrive_(void *step, size_t bytes, std::initializer_list<marea_field> fields)
+/* These have no frames of their own, whose leftovers would pass for the program's variables. */
+__attribute__((always_inline)) inline void marea_arrive_(void *step, size_t bytes,
+                                                         std::initializer_list<marea_field> fields)
 {
     marea_arrive_(step, bytes, fields.begin(), static_cast<int>(fields.size()));
 }
 
-inline int marea_step_(void *step, size_t bytes, int64_t limit,
-                       std::initializer_list<marea_field> fields)
+__attribute__((always_inline)) inline int marea_step_(void *step, size_t bytes, int64_t limit,
+                                                      std::initializer_list<marea_field> fields)
 {
     return marea_step_(step, bytes, limit, fields.begin(), static_cast<int>(fields.size()));
 }

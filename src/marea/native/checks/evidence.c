@@ -1,0 +1,167 @@
+/* When a generation observes itself, and what each observation holds. */
+#include "checks.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+/* Within these first steps, a field has been in each of the buffers that it takes in turn. */
+enum { EARLY_STEPS = 2 };
+
+/* These count the steps that this generation has taken. */
+static struct {
+    bool open;
+    int64_t began, next;
+} window;
+static int64_t observed_after = -1;
+
+void mra_note_arrival(void)
+{
+    char path[PATH_MAX];
+    int ready, rank;
+    PMPI_Initialized(&ready);
+    if (!mra_launch()->evidence || !ready)
+        return;
+    PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    mkdir(mra_launch()->evidence, 0700);
+    snprintf(path, sizeof path, "%s/arrived.%d", mra_launch()->evidence, rank);
+    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (file >= 0)
+        close(file);
+}
+
+static void barrier(void)
+{
+    mra_reduce(0, MPI_SUM);
+}
+
+/* Filling changes only the fields, so the costly baselines are taken now, before the pause. */
+void mra_observe_setup(const struct mra_boundary *at, const struct mra_layout *layout)
+{
+    if (!mra_launch()->evidence)
+        return;
+    mra_begin_report(false);
+    mra_report_fields(at->fields, layout);
+    mra_write_report("setup", mra_world.rank == 0);
+    mra_read_symbols();
+    struct mra_blocks blocks = mra_hold_blocks();
+    mra_read_mappings();
+    mra_note_buffers(at, blocks);
+    mra_watch_statics();
+    mra_watch_heap(blocks);
+    mra_release_blocks(blocks);
+    mra_watch_generators();
+    barrier();
+}
+
+static void note_buffers(const struct mra_boundary *at)
+{
+    struct mra_blocks blocks = mra_hold_blocks();
+    mra_note_buffers(at, blocks);
+    mra_release_blocks(blocks);
+}
+
+void mra_begin_observing(const struct mra_boundary *at)
+{
+    if (!mra_launch()->evidence)
+        return;
+    mra_watch_stack();
+    note_buffers(at);
+    if (mra_launch()->rehearsal)
+        mra_open_window(at);
+}
+
+void mra_open_window(const struct mra_boundary *at)
+{
+    window.open = mra_launch()->evidence;
+    window.began = at->taken;
+    window.next = at->taken + 1;
+    mra_heard.enough = false;
+}
+
+/* It makes no MPI call that waits, since the program's other threads cannot free meanwhile. */
+static void report_outside(const struct mra_boundary *at)
+{
+    struct mra_blocks blocks = mra_hold_blocks();
+    mra_read_mappings();
+    mra_note_buffers(at, blocks);
+    mra_report_stack();
+    mra_report_statics();
+    mra_report_heap(blocks);
+    mra_report_spare_buffers(at);
+    mra_release_blocks(blocks);
+    mra_report_generators();
+}
+
+static void write_observation(const struct mra_boundary *at)
+{
+    char moment[24];
+    report_outside(at);
+    sprintf(moment, "%" PRId64, at->step);
+    mra_write_report(moment, false);
+    observed_after = at->taken;
+}
+
+static void say_observed(const struct mra_boundary *at)
+{
+    barrier();
+    mra_send("Observed", ",\"step\":%" PRId64, at->step);
+}
+
+void mra_inspect(const struct mra_boundary *at, bool everything)
+{
+    if (!mra_launch()->evidence)
+        return;
+    /* A window's observation of this very step holds all that an inspection would. */
+    if (observed_after != at->taken) {
+        mra_begin_report(!everything);
+        mra_report_plain_fields(at->fields, at->count);
+        write_observation(at);
+    }
+    say_observed(at);
+}
+
+static void observe_in_window(const struct mra_boundary *at)
+{
+    struct mra_layout layout;
+    window.next += at->taken - window.began;
+    window.open = mra_lay_out(at->fields, at->count, true, &layout);
+    if (window.open) {
+        mra_begin_report(false);
+        mra_report_fields(at->fields, &layout);
+        write_observation(at);
+        say_observed(at);
+    } else {
+        mra_send_refusal(0, at->step);
+    }
+    mra_free_layout(&layout);
+}
+
+void mra_observe_if_due(const struct mra_boundary *at)
+{
+    if (mra_launch()->evidence && at->taken <= EARLY_STEPS)
+        note_buffers(at);
+    if (!window.open || at->taken != window.next)
+        return;
+    mra_broadcast(&mra_heard.enough, sizeof mra_heard.enough, 0);
+    if (mra_heard.enough)
+        window.open = false;
+    else
+        observe_in_window(at);
+}
+
+int64_t mra_steps_to_observation(const struct mra_boundary *at)
+{
+    if (mra_launch()->evidence && at->taken < EARLY_STEPS)
+        return 1;
+    return window.open ? window.next - at->taken : INT64_MAX;
+}
+
+void mra_observe_end(const struct mra_boundary *at)
+{
+    if (!mra_launch()->evidence || !marea_resumed())
+        return;
+    mra_begin_report(false);
+    mra_report_plain_fields(at->fields, at->count);
+    mra_write_report("end", false);
+}

@@ -1,0 +1,140 @@
+/* Compares a stretch of the program's memory with what it held when the loop began.
+ *
+ * Single variables are compared word by word, so that a timer cannot hide its neighbour. Arrays are
+ * compared in pieces, of which only a hash is kept.
+ */
+#include "checks.h"
+
+#include <string.h>
+
+enum { WORD = sizeof(uint64_t) };
+
+/* The bytes of the word at `address` that lie in `extent`. The others read as 0. The read is
+ * volatile, since a sanitizer's memcpy would object to the gaps between variables. */
+__attribute__((no_sanitize_address)) static uint64_t word_at(uintptr_t address,
+                                                             struct mra_extent extent)
+{
+    unsigned char bytes[WORD] = {0};
+    uint64_t word;
+    if (extent.start <= address && address + WORD <= extent.end)
+        return *(const volatile uint64_t *)address;
+    for (uintptr_t at = address; at < address + WORD; at++)
+        if (extent.start <= at && at < extent.end)
+            bytes[at - address] = *(const volatile unsigned char *)at;
+    memcpy(&word, bytes, WORD);
+    return word;
+}
+
+static uint64_t mask_of(uintptr_t address, struct mra_extent extent)
+{
+    unsigned char bytes[WORD];
+    uint64_t mask;
+    for (uintptr_t at = address; at < address + WORD; at++)
+        bytes[at - address] = extent.start <= at && at < extent.end ? 0xFF : 0;
+    memcpy(&mask, bytes, WORD);
+    return mask;
+}
+
+#define EACH_VISIBLE(part, whole) \
+    for (struct mra_extent part = mra_next_visible(whole); part.start < part.end; \
+         part = mra_next_visible((struct mra_extent){part.end, (whole).end}))
+
+/* Gives a hash of the piece's data, which unlike the sums notices any change. */
+static uint64_t sum_up(struct mra_extent piece, struct mra_sums *sums)
+{
+    uint64_t hash = 0;
+    *sums = (struct mra_sums){0};
+    EACH_VISIBLE(part, piece)
+    {
+        uint64_t before = 0;
+        for (uintptr_t at = part.start / WORD * WORD; at < part.end; at += WORD) {
+            uint64_t word = word_at(at, part), position = at / WORD - piece.start / WORD;
+            if (word && mra_count_word(sums, word, before, position))
+                hash += mra_mix(word + position);
+            before = word;
+        }
+        sums->cells += (int64_t)(part.end - part.start + WORD - 1) / WORD;
+    }
+    return hash;
+}
+
+/* The word or the piece that begins at `start`. */
+static struct mra_extent cell_at(const struct mra_region *region, uintptr_t start, bool *is_word)
+{
+    struct mra_extent whole = region->extent;
+    *is_word = start - whole.start < region->edge || whole.end - start <= region->edge;
+    uintptr_t limit = *is_word ? whole.end : whole.end - region->edge;
+    uintptr_t end = *is_word ? start / WORD * WORD + WORD : start + region->piece;
+    return (struct mra_extent){start, end < limit ? end : limit};
+}
+
+void mra_watch(struct mra_region *region)
+{
+    size_t count = 0;
+    bool is_word;
+    struct mra_sums unused;
+    region->baseline = NULL;
+    for (struct mra_extent cell = {0, region->extent.start}; cell.end < region->extent.end;) {
+        cell = cell_at(region, cell.end, &is_word);
+        *MRA_APPEND(region->baseline, count) =
+            is_word ? word_at(cell.start / WORD * WORD, cell) : sum_up(cell, &unused);
+    }
+}
+
+static void name_part(const struct mra_region *region, uintptr_t start, bool is_whole,
+                      char name[MRA_NAME_BYTES])
+{
+    snprintf(name, MRA_NAME_BYTES, is_whole ? "%s" : "%s (at offset 0x%zx)", region->name,
+             (size_t)(start - region->extent.start));
+}
+
+static void report_word(const struct mra_region *region, struct mra_extent cell, uint64_t then)
+{
+    char name[MRA_NAME_BYTES];
+    struct mra_change changes[2];
+    uintptr_t address = cell.start / WORD * WORD;
+    uint64_t now = word_at(address, cell), mask = 0;
+    if (now == then)
+        return;
+    EACH_VISIBLE(part, cell) mask |= mask_of(address, part);
+    struct mra_word word = {then & mask, now & mask, word_at(address - WORD, region->extent),
+                            word_at(address + WORD, region->extent)};
+    int count = mra_changes_in(word, changes);
+    for (int index = 0; index < count; index++) {
+        name_part(region, address + (uintptr_t)changes[index].offset,
+                  region->extent.end - region->extent.start <= WORD, name);
+        mra_report(name, "outside", &changes[index].sums);
+    }
+}
+
+static void report_piece(const struct mra_region *region, struct mra_extent cell, uint64_t then)
+{
+    char name[MRA_NAME_BYTES];
+    struct mra_sums sums;
+    name_part(region, cell.start, region->piece >= region->extent.end - region->extent.start, name);
+    if (!mra_is_harmless(name) && sum_up(cell, &sums) != then && sums.cells)
+        mra_report(name, "outside", &sums);
+}
+
+void mra_report_whole(const char *name, struct mra_extent extent)
+{
+    struct mra_sums sums;
+    if (mra_holds_swapped_buffer(extent))
+        name = "the cells around an array that takes turns with another";
+    if (!mra_is_harmless(name) && sum_up(extent, &sums))
+        mra_report(name, "outside", &sums);
+}
+
+void mra_report_region(const struct mra_region *region)
+{
+    const uint64_t *then = region->baseline;
+    bool is_word;
+    if (region->is_one_object && mra_holds_swapped_buffer(region->extent)) {
+        mra_report_whole(region->name, region->extent);
+        return;
+    }
+    for (struct mra_extent cell = {0, region->extent.start}; cell.end < region->extent.end;) {
+        cell = cell_at(region, cell.end, &is_word);
+        (is_word ? report_word : report_piece)(region, cell, *then++);
+    }
+}

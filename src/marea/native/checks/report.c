@@ -1,0 +1,140 @@
+/* Collects one rank's fingerprints, and writes them as the protocol's Observation. */
+#include "checks.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Outside variables beyond this number share one fingerprint. */
+enum { MAX_ENTRIES = 8000 };
+
+static struct entry {
+    char *name;
+    const char *role;
+    struct mra_sums sums;
+} *entries;
+static char **harmless;
+static size_t entry_count, harmless_count;
+static locale_t programs_locale;
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static char *copy_of(const char *text)
+{
+    return strcpy(mra_allocate(NULL, strlen(text) + 1), text);
+}
+
+static void read_harmless(void)
+{
+    char text[PATH_MAX];
+    snprintf(text, sizeof text, "%s/harmless", mra_launch()->evidence);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return;
+    while (fgets(text, sizeof text, file)) {
+        text[strcspn(text, "\n")] = '\0';
+        *MRA_APPEND(harmless, harmless_count) = copy_of(text);
+    }
+    fclose(file);
+    if (harmless_count)
+        qsort(harmless, harmless_count, sizeof *harmless, by_text);
+}
+
+void mra_begin_report(bool leave_out_harmless)
+{
+    static locale_t plain;
+    plain = plain ? plain : newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    programs_locale = uselocale(plain);
+    if (leave_out_harmless)
+        read_harmless();
+}
+
+bool mra_is_harmless(const char *name)
+{
+    return harmless_count && bsearch(&name, harmless, harmless_count, sizeof *harmless, by_text);
+}
+
+static void add(struct mra_sums *sums, const struct mra_sums *more)
+{
+    sums->digest += more->digest;
+    sums->sketch += more->sketch;
+    sums->total += more->total;
+    sums->square += more->square;
+    sums->cells += more->cells;
+    sums->single |= more->single;
+    sums->exact = false;
+    sums->shown[0] = '\0';
+}
+
+static bool is_named(const struct entry *entry, const char *name, const char *role)
+{
+    return strcmp(entry->name, name) == 0 && strcmp(entry->role, role) == 0;
+}
+
+void mra_report(const char *name, const char *role, const struct mra_sums *sums)
+{
+    if (strcmp(role, "outside") == 0) {
+        if (mra_is_harmless(name))
+            return;
+        name = entry_count < MAX_ENTRIES ? name : "one of many further variables";
+    }
+    if (entry_count && is_named(&entries[entry_count - 1], name, role))
+        add(&entries[entry_count - 1].sums, sums);
+    else
+        *MRA_APPEND(entries, entry_count) = (struct entry){copy_of(name), role, *sums};
+}
+
+static void print_entry(FILE *file, const struct entry *entry)
+{
+    const struct mra_sums *sums = &entry->sums;
+    fprintf(file,
+            "{\"name\":%s,\"role\":\"%s\",\"digest\":%" PRIu64 ",\"sketch\":%.17g,\"total\":%.17g,"
+            "\"square\":%.17g,\"cells\":%" PRId64 ",\"single\":%s,\"exact\":%s,\"shown\":\"%s\"}",
+            mra_quoted(entry->name), entry->role, sums->digest, sums->sketch, sums->total,
+            isfinite(sums->square) ? sums->square : 1e308, sums->cells, mra_truth(sums->single),
+            mra_truth(sums->exact), sums->shown);
+}
+
+static void print(FILE *file, bool with_code)
+{
+    struct mra_files code = with_code ? mra_list_code() : (struct mra_files){0};
+    const char *comma = "";
+    fprintf(file, "{\"drew\":%s,\"code\":[", mra_truth(mra_seeded));
+    for (int64_t index = 0; index < code.count; index++)
+        fprintf(file, "%s%s", index ? "," : "", mra_quoted(code.each[index].path));
+    free(code.each);
+    fputs("],\"fingerprints\":[", file);
+    if (entry_count)
+        qsort(entries, entry_count, sizeof *entries, by_text);
+    for (struct entry *each = entries; each < entries + entry_count; each++)
+        if (each + 1 < entries + entry_count && is_named(each + 1, each->name, each->role)) {
+            add(&each[1].sums, &each->sums);
+        } else {
+            fputs(comma, file);
+            print_entry(file, each);
+            comma = ",\n";
+        }
+    fputs("]}\n", file);
+}
+
+void mra_write_report(const char *moment, bool with_code)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s.%d.json", mra_launch()->evidence, moment, mra_world.rank);
+    FILE *file = fopen(path, "we");
+    if (file) {
+        print(file, with_code);
+        if (ferror(file) | fclose(file))
+            unlink(path);
+    }
+    while (entry_count)
+        free(entries[--entry_count].name);
+    while (harmless_count)
+        free(harmless[--harmless_count]);
+    uselocale(programs_locale);
+}

@@ -1,0 +1,62 @@
+/* The executable's global and static variables, COMMON blocks and module variables. */
+#include "checks.h"
+
+#include <string.h>
+
+enum {
+    /* A variable up to this size may be a struct, and is compared word by word. */
+    SMALL_BYTES = 1024,
+    /* A larger one may be a COMMON block, which often has single variables at its ends. */
+    EDGE_BYTES = 256,
+    UNNAMED_EDGE_BYTES = 4096,
+    UNNAMED_PIECES = 256,
+};
+
+static struct mra_region *regions;
+static size_t count;
+
+static void watch(const struct mra_symbol *symbol)
+{
+    char given[MRA_NAME_BYTES / 2], *name = mra_allocate(NULL, MRA_NAME_BYTES / 2 + 32);
+    size_t bytes = symbol->extent.end - symbol->extent.start;
+    struct mra_region *region = MRA_APPEND(regions, count);
+    bool common = symbol->name && symbol->name[0] && strchr(symbol->name, '\0')[-1] == '_';
+    *region = (struct mra_region){name, symbol->extent, 0, bytes, symbol->name, NULL};
+    if (!symbol->name) {
+        sprintf(name, "a static variable in stretch %zu of the program's data", count);
+        region->edge = UNNAMED_EDGE_BYTES;
+        region->piece = (bytes / UNNAMED_PIECES / UNNAMED_EDGE_BYTES + 1) * UNNAMED_EDGE_BYTES;
+    } else {
+        mra_name_symbol(symbol->name, given);
+        sprintf(name, "the variable %s", given);
+        region->edge = bytes <= SMALL_BYTES ? bytes : common ? EDGE_BYTES : 0;
+    }
+    mra_watch(region);
+}
+
+void mra_watch_statics(void)
+{
+    mra_visit_statics(watch);
+}
+
+void mra_report_statics(void)
+{
+    for (size_t index = 0; index < count; index++)
+        mra_report_region(&regions[index]);
+}
+
+bool mra_is_static(uintptr_t address)
+{
+    for (size_t index = 0; index < count; index++)
+        if (regions[index].extent.start <= address && address < regions[index].extent.end)
+            return true;
+    return false;
+}
+
+const char *mra_static_pointing_to(uintptr_t address)
+{
+    for (const struct mra_region *each = regions; each < regions + count; each++)
+        if (each->is_one_object && each->edge && each->baseline[0] == address)
+            return each->name;
+    return NULL;
+}

@@ -1,0 +1,21 @@
+/* gfortran keeps a block of parameters on the stack for each I/O statement, and its library works
+ * in that block. The linker sends the statements through here, so that the blocks do not pass for
+ * variables that the steps change. */
+#include "../checks/checks.h"
+
+/* The sizes are those of libgfortran 5, on a 64-bit machine. */
+#define STATEMENT(name, bytes) \
+    void __real__gfortran_st_##name(void *block); \
+    void __wrap__gfortran_st_##name(void *block) \
+    { \
+        if (mra_tracking && mra_is_on_stack((uintptr_t)block)) \
+            mra_hide((struct mra_extent){(uintptr_t)block, (uintptr_t)block + (bytes)}); \
+        __real__gfortran_st_##name(block); \
+    }
+
+STATEMENT(read, 528)
+STATEMENT(write, 528)
+STATEMENT(inquire, 528)
+STATEMENT(open, 344)
+STATEMENT(close, 56)
+STATEMENT(flush, 48)
