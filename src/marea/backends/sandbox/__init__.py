@@ -1,0 +1,38 @@
+"""Runs a rank so that it can change no real file, and yet believes that it did.
+
+A *tracer* follows the rank with ptrace, and sends its changes to a *shadow* folder that all ranks
+share. This guards against accidents, and is no security boundary. Begin reading at `tracer`, which
+hands each system call to `calls`. `tree` says what the program sees, `overlay` changes it, and
+`judgement` reads the journals that `phases` keeps.
+
+The modules that the tracer loads import little, since every rank waits for it to start.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from marea.backends.sandbox.judgement import can_cover, harm
+from marea.backends.sandbox.layout import UNAVAILABLE
+from marea.backends.sandbox.removal import remove
+from marea.protocol.runtime import PHASE_PATHS
+
+__all__ = ["UNAVAILABLE", "can_cover", "command", "harm", "remove"]
+
+
+def command(
+    program: Sequence[str], shadow: Path, open_folders: Sequence[Path], *, lifts: bool = False
+) -> list[str]:
+    """The command that each rank runs in place of `program`. The program keeps its process id.
+
+    `shadow` is an empty folder that the ranks share. Changes under `open_folders` are real, and
+    each file that is written there marks the end of a step for `harm`.
+
+    With `lifts`, only the set-up is covered. When it ends, the files that it has added become real,
+    its changes to existing files are dropped, and the tracer leaves.
+    """
+    script = Path(__file__).with_name("start.py")
+    folders = [os.path.abspath(folder) for folder in (shadow, *open_folders)]
+    settings = ["lifts" if lifts else "stays", *PHASE_PATHS, *folders]
+    return [sys.executable, "-I", "-S", "-X", "utf8", str(script), *settings, "--", *program]

@@ -1,0 +1,308 @@
+"""Decides what becomes of each system call: it goes on, goes to the shadow, or is answered here.
+
+A method takes the call and the indexes of its arguments, as `syscalls` lists them. If it raises
+OSError, the call fails with that error, so none gets through by mistake.
+"""
+
+import errno
+import os
+import struct
+from binascii import crc32
+from stat import S_IFREG, S_ISDIR, S_ISFIFO, S_ISLNK, S_ISREG
+
+from marea.backends.sandbox import syscalls
+from marea.backends.sandbox.kernel import Call, failure
+from marea.backends.sandbox.layout import FILLED, STEPS, Act, complain
+from marea.backends.sandbox.listings import Listings, position_of
+from marea.backends.sandbox.overlay import Overlay
+from marea.backends.sandbox.phases import Phases
+from marea.backends.sandbox.places import Places
+from marea.backends.sandbox.syscalls import ALWAYS
+from marea.backends.sandbox.tree import Entry, Tree
+
+_WORKING_FOLDER, _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _NO_REPLACE = -100, 0x100, 0x200, 0x400, 1
+_CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_UNIX_SOCKET = struct.pack("H", 1)
+
+
+class Calls:
+    def __init__(
+        self, tree: Tree, places: Places, overlay: Overlay, phases: Phases, marks: tuple[str, str]
+    ) -> None:
+        self._tree = tree
+        self._places = places
+        self._overlay = overlay
+        self._phases = phases
+        self._marks = dict(zip(marks, (FILLED, STEPS), strict=True))
+        self._listings = Listings(tree)
+        self._handlers = {
+            number: (getattr(self, name), indexes)
+            for number, (name, indexes) in syscalls.HANDLERS.items()
+        }
+
+    def handle(self, call: Call) -> None:
+        try:
+            if call.number in self._handlers:
+                handler, indexes = self._handlers[call.number]
+                handler(call, *indexes)
+            elif call.number >= syscalls.FIRST_UNKNOWN:
+                self.refuse(call, errno.ENOSYS)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                complain(
+                    f"there is no room in {self._tree.shadow} for copies of the files that the "
+                    "program changes while it is checked; free some space on that disk"
+                )
+            call.answer(-(error.errno or errno.EIO))
+
+    def refuse(self, call: Call, number: int) -> None:
+        call.answer(-number)
+
+    def look(self, call: Call, at: int | None, path: int, flags: int) -> None:
+        text = call.text(path) if call[path] else ""
+        if text in self._marks:
+            self._phases.reach(self._marks[text])
+        elif text and not text.startswith("/sys/"):
+            self._divert(call, path, self._find(call, at, text, _follows(call, flags)), text)
+
+    def execute(self, call: Call, at: int | None, path: int, flags: int) -> None:
+        if text := call.text(path):
+            self._read(call, path, self._find(call, at, text, _follows(call, flags)), text)
+
+    def read_link(self, call: Call, at: int | None, path: int) -> None:
+        if not (text := call.text(path)) or text.startswith("/sys/"):
+            return
+        entry = self._find(call, at, text, follow=False)
+        self._divert(call, path, entry, text)
+        if entry.path.startswith("/proc/") and S_ISLNK(entry.mode):
+            target = os.readlink(entry.path)
+            if (known := self._tree.known_as(target)) != target:
+                call.write(call[path + 1], data := os.fsencode(known)[: call[path + 2]])
+                call.answer(len(data))
+
+    def working_folder(self, call: Call) -> None:
+        location = _location(call, _WORKING_FOLDER)
+        if (known := self._tree.known_as(location)) != location:
+            if len(data := os.fsencode(known) + b"\0") > call[1]:
+                raise failure(errno.ERANGE)
+            call.write(call[0], data)
+            call.answer(len(data))
+
+    def list_folder(self, call: Call) -> None:
+        self._listings.read(call, self._tree.known_as(_location(call, call.integer(0))))
+
+    def open(self, call: Call, at: int | None, path: int, how: int | None) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC if how is None else call.integer(how)
+        text = call.text(path)
+        changes = flags & _CHANGING and not flags & os.O_PATH
+        if not text or (text.startswith("/sys/") and not changes):
+            return None
+        is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+        follow = not (flags & os.O_NOFOLLOW or is_exclusive)
+        entry = self._find(call, at, text, follow)
+        if S_ISFIFO(entry.mode) and not (entry.is_shadowed or self._places.is_real(entry.path)):
+            if not self._phases.lifts:  # Its other end belongs to the real job.
+                return call.point_at(path, os.devnull)
+        elif changes and not self._is_real(entry):
+            with self._tree.locked():
+                entry = self._reach(call, at, path, follow)
+                if flags & os.O_TMPFILE == os.O_TMPFILE and S_ISDIR(entry.mode):
+                    return call.point_at(path, self._overlay.upper_folder(entry.path))
+                is_plain = S_ISREG(entry.mode) and flags & (_CHANGING ^ os.O_CREAT)
+                if not entry.mode or is_exclusive or is_plain:
+                    mode = _permitted(call, call[(path if how is None else how) + 1])
+                    flags = self._overlay.open(entry, flags, mode)
+                    if how is not None:
+                        call[how] = flags
+                    return call.point_at(path, self._tree.upper + entry.path + _slash(text))
+            if how is not None:  # The real job may remove it before the kernel looks.
+                call[how] = flags & ~os.O_CREAT
+        elif changes:
+            self._note_real(call, entry)
+        return self._read(call, path, entry, text)
+
+    def set_status(self, call: Call, at: int | None, path: int, flags: int) -> None:
+        if not call[path] or not call.text(path):
+            return self.spare_real_file(call) if at is not None else None
+        with self._tree.locked():
+            entry = self._reach(call, at, path, _follows(call, flags))
+            if not entry.mode:
+                raise failure(errno.ENOENT)
+            if self._is_real(entry) or entry.is_shadowed:
+                return call.point_at(path, entry.location)
+            if S_ISREG(entry.mode):
+                return call.point_at(path, self._overlay.copy_up(entry, contents=False))
+            return call.answer(0)
+
+    def spare_real_file(self, call: Call) -> None:
+        """Pretend success, if the call's descriptor is that of a real file."""
+        path = _location(call, call.integer(0))
+        is_named = path.startswith("/") and not path.endswith(" (deleted)")
+        if is_named and not (
+            self._places.is_real(path) or path.startswith(self._tree.shadow + "/")
+        ):
+            call.answer(0)
+
+    def lock(self, call: Call) -> None:
+        """A rehearsal's lock on a real file could stop the real job. HDF5 locks what it reads."""
+        if not self._phases.lifts:
+            self.spare_real_file(call)
+
+    def truncate(self, call: Call) -> None:
+        with self._tree.locked():
+            entry = self._reach(call, None, 0, follow=True)
+            if self._is_real(entry) or (entry.mode and not S_ISREG(entry.mode)):
+                return call.point_at(0, entry.location)
+            self._overlay.open(entry, os.O_WRONLY | (0 if call[1] else os.O_TRUNC), 0)
+            os.truncate(self._tree.upper + entry.path, call[1])
+            return call.answer(0)
+
+    def truncate_open_file(self, call: Call) -> None:
+        location, length = _location(call, call.integer(0)), call[1]
+        path = self._tree.known_as(location)
+        if path == location or path.endswith(" (deleted)"):
+            return self.spare_real_file(call)
+        with self._tree.locked():
+            (self._overlay.hollows.fill if length else self._overlay.hollows.forget)(location)
+        # Fortran empties a file by cutting it off behind the first record that it writes.
+        if length == 0 or os.stat(location).st_size >= length == position_of(call):
+            self._phases.note(Act.EMPTY, path)
+        return None
+
+    def make_folder(self, call: Call, at: int | None, path: int) -> None:
+        with self._tree.locked():
+            if entry := self._to_change(call, at, path):
+                self._overlay.make_folder(entry, _permitted(call, call[path + 1]))
+
+    def make_node(self, call: Call, at: int | None, path: int) -> None:
+        with self._tree.locked():
+            if entry := self._to_change(call, at, path):
+                mode = call[path + 1]
+                self._overlay.make_node(entry, mode & 0o170000 | _permitted(call, mode))
+
+    def make_symlink(self, call: Call, at: int | None, path: int) -> None:
+        with self._tree.locked():
+            if entry := self._to_change(call, at, path):
+                self._overlay.make_symlink(entry, call.text(0))
+
+    def remove(self, call: Call, at: int | None, path: int, flags: int | None) -> None:
+        is_folder = flags == ALWAYS or (flags is not None and call[flags] & _REMOVE_FOLDER != 0)
+        with self._tree.locked():
+            if entry := self._to_change(call, at, path):
+                self._overlay.remove(entry, folder=is_folder)
+
+    def link(
+        self, call: Call, at: int | None, path: int, new_at: int | None, new: int, flags: int | None
+    ) -> None:
+        follow = flags is not None and call[flags] & _FOLLOW != 0
+        with self._tree.locked():
+            source, entry = self._reach(call, at, path, follow), self._reach(call, new_at, new)
+            if source.path.startswith("/proc/") or not self._are_real(source, entry):
+                self._overlay.link(source, entry)
+                call.answer(0)
+
+    def rename(
+        self, call: Call, at: int | None, path: int, new_at: int | None, new: int, flags: int | None
+    ) -> None:
+        how = 0 if flags is None else call.integer(flags)
+        with self._tree.locked():
+            source, entry = self._reach(call, at, path), self._reach(call, new_at, new)
+            if not self._are_real(source, entry):
+                if how & ~_NO_REPLACE:
+                    raise failure(errno.EINVAL)
+                self._overlay.rename(source, entry, replaces=not how)
+                call.answer(0)
+
+    def socket(self, call: Call, binds: bool) -> None:
+        """A path in the shadow may be too long for a socket, which gets an abstract name."""
+        address = call.read(1, min(max(call.integer(2), 0), 110))
+        text = os.fsdecode(address[2:].partition(b"\0")[0])
+        if not address.startswith(_UNIX_SOCKET) or not text:
+            return
+        with self._tree.locked():
+            entry = self._find(call, None, text, follow=not binds)
+            if self._is_real(entry) or not (binds or entry.is_shadowed):
+                return
+            if binds and (entry.error or entry.mode):
+                raise failure(entry.error or errno.EADDRINUSE)
+            if binds:
+                self._overlay.make_node(entry, S_IFREG | 0o600)
+                self._phases.sockets.add(entry.path)
+        name = f"marea-{crc32(os.fsencode(self._tree.shadow))}-{crc32(os.fsencode(entry.path))}"
+        call.point_at(1, f"{_UNIX_SOCKET.decode()}\0{name}")
+        call[2] = len(name) + 3
+
+    def _find(self, call: Call, at: int | None, text: str, follow: bool) -> Entry:
+        if not text.startswith("/"):
+            text = f"{_location(call, _WORKING_FOLDER if at is None else call.integer(at))}/{text}"
+            if not text.startswith("/"):
+                raise failure(errno.ENOTDIR)
+        return self._tree.find(text, call.thread, follow or text.endswith(("/", "/.")))
+
+    def _reach(self, call: Call, at: int | None, path: int, follow: bool = False) -> Entry:
+        """Like `_find`, for a call that must not go on if its folder cannot be reached."""
+        if not (text := call.text(path)):
+            raise failure(errno.ENOENT)
+        entry = self._find(call, at, text.rstrip("/") or "/", follow)
+        if entry.error:
+            raise failure(entry.error)
+        return entry
+
+    def _to_change(self, call: Call, at: int | None, path: int) -> Entry | None:
+        """The entry, if the tracer is to make the change. Otherwise the kernel makes it."""
+        entry = self._reach(call, at, path)
+        if self._is_real(entry):
+            call.point_at(path, entry.location)
+            self._note_real(call, entry)
+            return None
+        call.answer(0)
+        return entry
+
+    def _is_real(self, entry: Entry) -> bool:
+        return not entry.error and self._places.is_real(entry.path)
+
+    def _are_real(self, one: Entry, other: Entry) -> bool:
+        if self._is_real(one) != self._is_real(other):
+            raise failure(errno.EXDEV)
+        return self._is_real(one)
+
+    def _note_real(self, call: Call, entry: Entry) -> None:
+        if self._places.is_mpis(entry.path) and not entry.mode:
+            call.made = entry.path
+        elif self._places.is_open(entry.path):
+            self._phases.end_step()
+
+    def _read(self, call: Call, path: int, entry: Entry, text: str) -> None:
+        if entry.is_shadowed and S_ISREG(entry.mode) and self._overlay.hollows.has(entry.location):
+            with self._tree.locked():
+                self._overlay.hollows.fill(entry.location)
+        self._divert(call, path, entry, text)
+
+    def _divert(self, call: Call, path: int, entry: Entry, text: str) -> None:
+        if not entry.is_diverted:
+            return
+        if entry.error or (entry.is_shadowed and not entry.mode):
+            raise failure(entry.error or errno.ENOENT)
+        call.point_at(path, entry.location + _slash(text))
+
+
+def _follows(call: Call, flags: int) -> bool:
+    return flags == ALWAYS if flags < 0 else not call[flags] & _NO_FOLLOW
+
+
+def _slash(text: str) -> str:
+    return "/" if text.endswith("/") else ""
+
+
+def _location(call: Call, descriptor: int) -> str:
+    name = "cwd" if descriptor == _WORKING_FOLDER else f"fd/{descriptor}"
+    try:
+        return os.readlink(f"/proc/{call.thread}/{name}")
+    except FileNotFoundError:
+        raise failure(errno.EBADF) from None
+
+
+def _permitted(call: Call, mode: int) -> int:
+    """The permissions that the program's umask leaves of `mode`."""
+    with open(f"/proc/{call.thread}/status", "rb") as status:
+        return mode & 0o7777 & ~int(status.read().partition(b"\nUmask:")[2].split()[0], 8)

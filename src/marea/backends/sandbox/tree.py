@@ -1,0 +1,163 @@
+"""What the program sees: the upper tree of the shadow, laid over the real one."""
+
+import errno
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from stat import S_IFDIR, S_ISDIR, S_ISLNK
+
+from marea.backends.sandbox import layout
+from marea.backends.sandbox.kernel import failure
+from marea.backends.sandbox.layout import GONE, OWN, mode_of
+
+POLL_SECONDS = 0.0005
+"""How long a tracer sleeps while it waits for another."""
+_MAX_LINKS = 40
+
+
+class Entry:
+    """Where a path leads."""
+
+    path = ""
+    """The absolute path that the program knows, without links."""
+    location = ""
+    """The path at which the kernel finds it."""
+    mode = 0
+    """Its type and permissions, or 0 if it does not exist."""
+    is_diverted = False
+    """The kernel would not come to the same end by the program's own path."""
+    error = 0
+    """Why not even its folder could be reached."""
+
+    @property
+    def is_shadowed(self) -> bool:
+        return self.location != self.path
+
+
+class Tree:
+    def __init__(self, shadow: str) -> None:
+        self.shadow = shadow
+        self.upper = shadow + layout.UPPER
+        self._real_folders: set[str] = set()
+        self._is_locked = False
+        for part in (layout.UPPER, layout.JOURNALS, layout.STEPPING, layout.HOLLOW, layout.WORK):
+            with suppress(FileExistsError):
+                os.mkdir(shadow + part)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep the other ranks from changing the tree. Not every file system has real locks."""
+        lock = f"{self.shadow}{layout.WORK}/lock"
+        while True:
+            with suppress(FileExistsError):
+                os.symlink("taken", lock)
+                break
+            time.sleep(POLL_SECONDS)
+        self._is_locked = True
+        try:
+            yield
+        finally:
+            self._is_locked = False
+            os.unlink(lock)
+
+    def known_as(self, location: str) -> str:
+        """The path that the program knows for one that the kernel has reported."""
+        return location[len(self.upper) :] if location.startswith(self.upper + "/") else location
+
+    def find(self, path: str, thread: int, follow: bool) -> Entry:
+        """Resolve an absolute path as the kernel would, if the shadow's changes were real."""
+        entry, links = Entry(), 0
+        while True:
+            try:
+                onward = self._walk(entry, path, thread, follow)
+            except OSError as error:
+                entry.error = error.errno or errno.EIO
+                return entry
+            if onward is None:
+                return entry
+            path, links = onward, links + 1
+            if links > _MAX_LINKS:
+                entry.error = errno.ELOOP
+                return entry
+
+    def _walk(self, entry: Entry, path: str, thread: int, follow: bool) -> str | None:
+        """Fill in `entry`, or return the path with its first link replaced."""
+        names = [name for name in path.split("/") if name and name != "."]
+        here, location, mode = "", "", S_IFDIR
+        above: list[tuple[str, str, bool, bool]] = []
+        is_layered, is_own = True, False
+        for count, name in enumerate(names, 1):
+            if not S_ISDIR(mode):
+                raise failure(errno.ENOTDIR if mode else errno.ENOENT)
+            if name == "..":
+                if above:
+                    here, location, is_layered, is_own = above.pop()
+                continue
+            above.append((here, location, is_layered, is_own))
+            folder, here = here, f"{here}/{name}"
+            if here == self.upper:
+                entry.is_diverted = True
+                return "/" + "/".join(names[count:])
+            mode = self._upper_mode(folder, here) if is_layered else 0
+            is_layered = mode != 0
+            if S_ISDIR(mode) and not is_own:
+                is_own = os.access(f"{self.upper}{here}/{OWN}", os.F_OK)
+            if is_own or (mode and not (S_ISDIR(mode) and S_ISDIR(self._real_mode(here)))):
+                location, entry.is_diverted = self.upper + here, True
+            else:
+                location, mode = here, self._real_mode(here)
+            if not S_ISLNK(mode):
+                continue
+            is_last = count == len(names)
+            if is_last and not follow and location == here:
+                break
+            is_self = here in ("/proc/self", "/proc/thread-self")
+            target = str(thread) if is_self else os.readlink(location)
+            if target == GONE:
+                mode = 0
+            elif here.startswith("/proc/") and (":[" in target or target.endswith(" (deleted)")):
+                if not is_last:
+                    raise failure(errno.ENOENT)
+            elif follow or not is_last:
+                return "/".join([os.path.join(folder + "/", target), *names[count:]])
+        entry.path, entry.location, entry.mode = here or "/", location or "/", mode
+        return None
+
+    def _upper_mode(self, folder: str, path: str) -> int:
+        if self._is_locked:
+            # Opening a folder makes NFS forget that a name was missing from it.
+            with suppress(PermissionError):
+                os.close(os.open(self.upper + folder, os.O_RDONLY))
+        return mode_of(self.upper + path)
+
+    def _real_mode(self, path: str) -> int:
+        """Real folders are remembered, but nothing is changed on the strength of that."""
+        if path in self._real_folders and not self._is_locked:
+            return S_IFDIR
+        mode = mode_of(path)
+        if S_ISDIR(mode):
+            self._real_folders.add(path)
+        else:
+            self._real_folders.discard(path)
+        return mode
+
+    def listing(self, path: str) -> dict[str, os.DirEntry[str]]:
+        """What a folder holds. Every folder that the program makes is marked as its own."""
+        found: dict[str, os.DirEntry[str]] = {}
+        is_own = os.access(f"{self.upper}{path}/{OWN}", os.F_OK)
+        for folder in [self.upper + path] if is_own else [path, self.upper + path]:
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+                found |= {entry.name: entry for entry in entries}
+        return {
+            name: entry
+            for name, entry in found.items()
+            if name != OWN and entry.path != self.shadow and not is_gone(entry)
+        }
+
+
+def is_gone(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_symlink() and os.readlink(entry.path) == GONE
+    except OSError:
+        return True
