@@ -64,7 +64,7 @@ def mark_of(pid: int) -> int | None:
 
 def _anyones_mark(pid: int) -> int | None:
     """Slower, but in a container even root may lack the right to ask for another user's limits."""
-    found = re.search(rb"^Max file locks +(\d+)", _read(pid, "limits"), re.MULTILINE)
+    found = re.search(rb"^Max file locks +(\d+)", read(pid, "limits"), re.MULTILINE)
     return int(found[1]) if found else None
 
 
@@ -80,7 +80,7 @@ def descendants(pid: int) -> list[int]:
     for parent in family:
         with suppress(OSError):
             for thread in os.listdir(f"/proc/{parent}/task"):
-                family += map(int, _read(parent, f"task/{thread}/children").split())
+                family += map(int, read(parent, f"task/{thread}/children").split())
     return family[1:]
 
 
@@ -93,8 +93,8 @@ def orphans(job_mark: int, uid: int | None = None) -> list[int]:
 
     Anyone can bear a mark, so with `uid` only that user's processes count.
     """
-    read = mark_of if uid is None else _anyones_mark
-    marked = [pid for pid in psutil.pids() if 0 <= (read(pid) or 0) - job_mark < SERIALS]
+    mark = mark_of if uid is None else _anyones_mark
+    marked = [pid for pid in psutil.pids() if 0 <= (mark(pid) or 0) - job_mark < SERIALS]
     found = {member for pid in marked for member in (pid, *descendants(pid))}
     # A server that the job itself started bears its mark.
     return [pid for pid in found - {os.getpid()} if is_alive(pid) and _is_of(pid, uid)]
@@ -127,7 +127,7 @@ def send(pids: Iterable[int], number: signal.Signals | int) -> None:
 
 def catches(pid: int, number: int) -> bool:
     """Whether it has a handler for the signal."""
-    mask = re.search(rb"^SigCgt:\s*(\w+)", _read(pid, "status"), re.MULTILINE)
+    mask = re.search(rb"^SigCgt:\s*(\w+)", read(pid, "status"), re.MULTILINE)
     return bool(mask and int(mask[1], 16) >> (number - 1) & 1)
 
 
@@ -137,7 +137,7 @@ def parent(pid: int) -> int | None:
 
 def name(pid: int) -> str:
     """For a script that was run by its own path, this is the script's name."""
-    return os.fsdecode(_read(pid, "comm").strip())
+    return os.fsdecode(read(pid, "comm").strip())
 
 
 def executable_name(pid: int) -> str:
@@ -148,7 +148,7 @@ def executable_name(pid: int) -> str:
 
 
 def command_line(pid: int) -> bytes:
-    return _read(pid, "cmdline")
+    return read(pid, "cmdline")
 
 
 def is_fork(pid: int) -> bool:
@@ -162,12 +162,12 @@ def is_stopped(pid: int) -> bool:
 
 
 def waits_for_child(pid: int) -> bool:
-    return _read(pid, "wchan") == b"do_wait"
+    return read(pid, "wchan") == b"do_wait"
 
 
 def uses_mpi(pid: int) -> bool:
     """Whether it has loaded an MPI library, as launchers and their daemons have not."""
-    return MPI_LIBRARY.search(_read(pid, "maps")) is not None
+    return MPI_LIBRARY.search(read(pid, "maps")) is not None
 
 
 def unreaped_status(pid: int) -> int:
@@ -185,13 +185,13 @@ def bind(pids: Iterable[int], cpus: Iterable[int]) -> None:
 
 def resident_memory(pid: int) -> Bytes:
     """Quick, but a page that is shared counts in each process."""
-    sizes = _read(pid, "statm").split()
+    sizes = read(pid, "statm").split()
     return int(sizes[1]) * resource.getpagesize() if sizes else 0
 
 
 def own_memory(pid: int) -> Bytes:
     """Its part of the pages that no file backs; the kernel can take the others back at will."""
-    sizes = {line.split()[0]: line.split()[1] for line in _read(pid, "smaps_rollup").splitlines()}
+    sizes = {line.split()[0]: line.split()[1] for line in read(pid, "smaps_rollup").splitlines()}
     return (int(sizes.get(b"Pss:", 0)) - int(sizes.get(b"Pss_File:", 0))) * KIB
 
 
@@ -203,9 +203,15 @@ def cpu_seconds(pid: int) -> Seconds:
         return 0.0
 
 
+def main_thread_seconds(pid: int) -> Seconds:
+    """The CPU time of its first thread alone."""
+    fields = read(pid, f"task/{pid}/stat").rpartition(b")")[2].split()
+    return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
 def _stat(pid: int) -> list[bytes]:
     """The fields that follow its name."""
-    return _read(pid, "stat").rpartition(b")")[2].split()
+    return read(pid, "stat").rpartition(b")")[2].split()
 
 
 def _is_of(pid: int, uid: int | None) -> bool:
@@ -213,11 +219,12 @@ def _is_of(pid: int, uid: int | None) -> bool:
 
 
 def _status(pid: int, name: bytes) -> int | None:
-    lines = _read(pid, "status").split(b"\n")
+    lines = read(pid, "status").split(b"\n")
     return next((int(line.split()[1]) for line in lines if line.startswith(name)), None)
 
 
-def _read(pid: int, name: str) -> bytes:
+def read(pid: int, name: str) -> bytes:
+    """One of its files in /proc, or nothing if that cannot be read."""
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.read()
