@@ -47,11 +47,15 @@ def on_ranks(size, work):
         return list(pool.map(work, [ThreadWorld(rank, slots, barrier) for rank in range(size)]))
 
 
-def move(old, new, open_source=open_memory):
-    """Fill `new` from `old`. Each has the keywords of `State` for each rank, and is unwrapped."""
+def move(old, new, open_source=open_memory, step=lambda rank: None):
+    """Fill `new` from `old`. Each has the keywords of `State` for each rank, and is unwrapped.
+
+    Each old rank calls `step` between making its state and offering it.
+    """
 
     def offer(ranks):
         fields = Fields(ranks, old[ranks.rank])
+        step(ranks.rank)
         placements = fields.pack()
         arrays = [patch.cells for each in placements.values() for patch in each.held]
         return fields.describe(placements), arrays

@@ -25,8 +25,6 @@ def test_a_state_that_could_not_move_is_named_on_every_rank_when_it_is_made(stag
     mistakes = {
         "State(u=Block(u.astype('f4' if rank else 'f8')))": "state.u has dtype float64 on rank 0",
         "State(u=Block(np.zeros((2, 3 + rank))))": "state.u has shape (2, 3) on rank 0 but (2, 4)",
-        "State(f=(lambda: 0) if rank else 0)": "state.f cannot be sent",
-        "State(comm=comm.Dup())": "state.comm cannot be sent",
     }
     setup = f"""
         from marea import Block, State

@@ -70,5 +70,25 @@ def test_the_programs_own_name_for_a_value_stays_right(make):
 def test_an_object_that_its_own_parts_point_to_arrives_whole():
     tree = Settings(np.ones(1), {})
     tree.names["parent"] = tree
-    arrived = refill(Settings(np.ones(1), {}), through_pickle(tree))
-    assert arrived.names["parent"] is arrived
+    made = Settings(np.zeros(1), {})
+    weights = made.weights
+    assert refill(made, through_pickle(tree)) is made
+    assert made.names["parent"] is made
+    assert made.weights is weights
+    assert weights[0] == 1
+
+
+def test_refilling_reaches_into_tuples_and_keeps_views_that_agree_with_their_base():
+    def make(n):
+        whole = np.full(4, n)
+        return [whole, ({"half": whole[:2]}, whole[2:])]
+
+    made, arrived = make(1), through_pickle(make(2))
+    whole, (inner, _) = made
+    half = inner["half"]
+    arrived[1][1][:] = 3
+    refill(made, arrived)
+    assert made[0] is whole
+    assert made[1][0] is inner
+    assert inner["half"] is half
+    assert (whole.tolist(), made[1][1].tolist()) == ([2] * 4, [3] * 2)

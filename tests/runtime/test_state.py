@@ -34,10 +34,16 @@ def test_a_program_runs_as_if_marea_were_not_there():
     assert run(program) == ["True 0.5 [0, 1, 2] range(0, 5)", "True", "None"]
 
 
+def test_a_state_that_cannot_be_sent_draws_a_warning_and_runs():
+    program = "import marea; print(list(marea.State(jobs=[(n for n in [1])]).steps(2)))"
+    result = run_plain("-c", program)
+    assert (result.returncode, result.stdout) == (0, "[0, 1]\n")
+    assert "warning: state.jobs[0] cannot be sent" in result.stderr
+
+
 def test_mistakes_are_named_where_they_are_made():
     mistakes = {
         "State(steps=3)": "`steps` is State's own method",
-        "State(f=lambda: 0)": "state.f cannot be sent",
         "State(u=Block([1, 2]))": "state.u is a list",
         "State(u=Block(np.ma.zeros(2)))": "state.u is a MaskedArray",
         "State(u=Block(np.array([None])))": "state.u has dtype object",

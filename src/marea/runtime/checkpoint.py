@@ -22,7 +22,8 @@ from marea.runtime.layout import Array
 from marea.runtime.manifest import Extent, Manifest
 from marea.runtime.refusal import Refusal
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has one pickle for each plain field, where version 2 has a graph of them all."""
 
 
 class Damaged(Refusal):

@@ -1,9 +1,7 @@
 """A state's fields, turned into arrays for a source to offer, and filled from one."""
 
 import copy
-import hashlib
-import reprlib
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence, Set
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +10,13 @@ from msgspec import Struct
 from marea.runtime import plain
 from marea.runtime.arrival import FieldArrival, check_form
 from marea.runtime.boxes import Box, Piece
-from marea.runtime.layout import ArrayLayout, Form, Layout, Placement, Trade, stacked
+from marea.runtime.graph import transfer
+from marea.runtime.graph.links import Key, Links
+from marea.runtime.graph.packing import Packed
+from marea.runtime.graph.views import Regions
+from marea.runtime.layout import ArrayLayout, Form, Layout, Placement, Trade
+from marea.runtime.layouts.objects import Root
+from marea.runtime.layouts.pickled import PickledLayout
 from marea.runtime.manifest import PLAIN, Field, Manifest, Source
 from marea.runtime.memory import touch_pages
 from marea.runtime.refusal import Refusal, about_field
@@ -22,27 +26,32 @@ if TYPE_CHECKING:
 
 
 class Survey(Struct, frozen=True):
-    """The fields at one moment."""
+    """The distributed fields at one moment."""
 
     outlines: dict[str, list[Any]]
-    """Each rank's outline of a distributed value, or digest of a plain one."""
+    """Each rank's outline of each."""
     packed: dict[str, Any]
-    """This rank's distributed value as its layout packed it, or pickle of a plain one."""
+    """This rank's value as its layout packed it."""
 
 
 class Fields:
     """Making one, `pack`, `describe` and `fill` are collective: all ranks succeed, or all raise."""
 
-    def __init__(self, world: "World", values: MutableMapping[str, Any]) -> None:
-        """`values` stays the state's own, so that rebinding is seen."""
-        self._world = world
-        self._values = values
+    def __init__(
+        self, world: "World", values: MutableMapping[str, Any], holders: Sequence[object] = ()
+    ) -> None:
+        """`values` stays the state's own, so that rebinding is seen.
+
+        `holders` are the objects that have the fields as attributes. A field may refer to them.
+        """
+        self._world, self._values, self._holders = world, values, holders
         self._layouts: dict[str, Layout[Any]] = {}
         self._given: dict[str, object] = {}
+        self.linked: dict[str, set[str]] = {}
+        """For each plain field, the distributed ones that it referred to at the last `pack`."""
         world.each(self._unwrap)
-        first = self._survey()
-        self._outlines = first.outlines
-        self._forms = {name: each.form for name, each in self._place(first).items()}
+        self._look_at_setup()
+        world.each(self._number_objects)
 
     @property
     def world(self) -> "World":
@@ -60,39 +69,71 @@ class Fields:
         """For a swap: the same layouts around other values, to be filled while these stay whole."""
         other = copy.copy(self)
         other._world, other._values, other._given = world, made, {}
-        survey = other._survey()
-        other._outlines = survey.outlines
-        other._forms = {name: each.form for name, each in other._place(survey).items()}
+        other._look_at_setup()
         return other
 
-    def adopt(self, filled: "Fields", manifest: Manifest, *, plain_too: bool) -> None:
-        """Take the values of what `remade` gave. A rank that has not slept has its plain ones."""
-        for name in self._values.keys() - filled._values.keys():
-            del self._values[name]
-        for name, value in filled._values.items():
-            if plain_too or name in self._layouts:
-                self._keep(name, value, manifest.fields[name])
+    def adopt(self, filled: "Fields", manifest: Manifest) -> None:
+        """Take the distributed values of what `remade` gave."""
+        for name in self._layouts.keys() - self._roots():
+            self._keep(name, filled._values[name], manifest.fields[name])
+
+    def links(self) -> Links:
+        """It tells which objects are distributed fields as they now stand, or views of them."""
+        values: dict[Key, Any] = {}
+        for name, layout in self._layouts.items():
+            if not isinstance(layout, Root):
+                values[name, None] = value = self._values.get(name)
+                values |= {(name, part): each for part, each in layout.arrays(value).items()}
+        return Links(values, self._holders)
 
     def distributed(self) -> dict[str, Placement]:
         """Where this rank's part of each field with a layout lies. It is collective."""
-        return self._place(self._survey())
+        return self._place(self._survey(self._layouts.keys()))
 
     def pack(self) -> dict[str, Placement]:
         """Every field as it stands, and every part of one, with views of what this rank gives."""
-        survey = self._survey()
-        placed = self._place(survey)
         placements = {}
-        for name, outlines in survey.outlines.items():
-            if name in placed:
-                placements[name] = placed[name]
-                placements |= {f"{name}/{part}": each for part, each in placed[name].parts.items()}
-                continue
-            if len(set(outlines)) > 1:
-                self._compare(name, survey.packed[name])
-            whole = np.frombuffer(survey.packed[name], np.uint8)
-            rank = self._world.rank
-            placements[name] = stacked(whole[:0] if rank else whole, [len(whole)], rank, PLAIN)
-        return placements
+        for name, placed in self._place(self._survey(self._layouts.keys() - self._roots())).items():
+            placements[name] = placed
+            if not isinstance(self._layouts[name], Root):
+                placements |= {f"{name}/{part}": each for part, each in placed.parts.items()}
+        placements |= dict.fromkeys(self._plain(), Placement(Form(PLAIN, (0,), "uint8"), [], []))
+        return placements | self._pack_graph()
+
+    def why_unsendable(self) -> str | None:
+        """What would stop `pack`, apart from values that differ between ranks. It is collective."""
+        try:
+            self._survey(self._layouts.keys() - self._roots())
+            self._world.each(lambda: bool(self._pack_plain(digest=False)))
+        except Refusal as refusal:
+            return refusal.reason
+        return None
+
+    def _pack_plain(self, *, digest: bool) -> Packed:
+        private = {name: self._values.get(name) for name in self._roots() if not self._world.rank}
+        pieced = {
+            name: self._values.get(name)
+            for name, layout in self._layouts.items()
+            if isinstance(layout, PickledLayout) and not isinstance(layout, Root)
+        }
+        return self._graph.pack(self._plain(), private, pieced, self.links(), digest=digest)
+
+    def _pack_graph(self) -> dict[str, Placement]:
+        world, packed = self._world, list[Packed]()
+
+        def pack() -> tuple[dict[str, bytes], dict[str, set[str]], dict[str, Form]]:
+            packed.append(graph := self._pack_plain(digest=world.size > 1))
+            parts = {} if world.rank else transfer.place(graph)
+            return graph.digests, graph.linked, {name: each.form for name, each in parts.items()}
+
+        digests, linked, forms = zip(*world.each(pack), strict=True)
+        self.linked = linked[0]
+        unlike = [name for name in digests[0] if len({each[name] for each in digests}) > 1]
+        if unlike:
+            self._graph.compare(world, {name: self._values[name] for name in unlike}, self.links())
+        if world.rank == 0:
+            return transfer.place(packed[0])
+        return {name: Placement(form, [], []) for name, form in forms[0].items()}
 
     def describe(self, placements: dict[str, Placement]) -> dict[str, Field]:
         """A rank's pieces are numbered in the order of `placements`."""
@@ -123,20 +164,23 @@ class Fields:
 
     def fill(self, source: Source) -> None:
         """Take this rank's part of every field."""
+        before = self.links()
+        self.fill_distributed(source)
+        self._world.each(lambda: self.fill_plain(source, before))
+
+    def fill_distributed(self, source: Source) -> None:
         world = self._world
         fields = {name: each for name, each in source.manifest.fields.items() if "/" not in name}
+        in_graph = set(self._roots() if transfer.has_graph(source.manifest) else ())
         taken: dict[str, object] = {}
 
         def take() -> None:
             self._make_room(fields)
-            for name, field in fields.items():
-                arrival = FieldArrival(source, name, world.rank, world.size)
-                with about_field(name):
-                    if layout := self._layouts.get(name):
+            for name, layout in self._layouts.items():
+                if name not in in_graph:
+                    arrival = FieldArrival(source, name, world.rank, world.size)
+                    with about_field(name):
                         taken[name] = layout.take(self._values[name], self._outlines[name], arrival)
-                    else:
-                        pickled = arrival.rows("", range(field.form.shape[0]), np.uint8)
-                        taken[name] = plain.load(pickled.data)
 
         def keep() -> None:
             for name, value in taken.items():
@@ -151,9 +195,24 @@ class Fields:
                 world.trade(trade.columns, trade.counts)
         world.each(keep)
 
+    def fill_plain(self, source: Source, before: Links) -> None:
+        """`before` has the distributed fields as the set-up made them. This is not collective."""
+        fields = source.manifest.fields
+        for name in self._values.keys() - fields.keys():
+            del self._values[name]
+        if transfer.has_graph(source.manifest):
+            self._values.update(self._graph.fill(source, self._world.rank, before, self.links()))
+            return
+        for name in (name for name, field in fields.items() if field.form.layout == PLAIN):
+            with about_field(name):
+                rows = range(fields[name].form.shape[0])
+                value = plain.load(FieldArrival(source, name, 0, 1).rows("", rows, np.uint8).data)
+                made = None if fields[name].rebound else self._values.get(name)
+                self._values[name] = plain.refill(made, value, deep=False)
+
     def _keep(self, name: str, value: object, field: Field) -> None:
         if not field.rebound and name in self._given:
-            value = self._given[name] = plain.refill(self._given[name], value)
+            value = self._given[name] = plain.refill(self._given[name], value, deep=False)
         self._values[name] = value
 
     def _make_room(self, fields: dict[str, Field]) -> None:
@@ -165,8 +224,6 @@ class Fields:
         for name, other in self._overlaps():
             if fields[name].overlaps != other:
                 self._values[name] = np.empty_like(self._values[name])
-        for name in self._values.keys() - fields.keys():
-            del self._values[name]
 
     def _unwrap(self) -> None:
         for name, value in self._values.items():
@@ -181,10 +238,18 @@ class Fields:
                         raise Refusal("is read-only, so it could not be filled; pass a copy")
                 elif hidden := plain.hidden_layout(value):
                     raise Refusal(f"has a {hidden} inside it; give each a field of its own")
-                else:
-                    self._given[name] = value
 
-    def _survey(self) -> Survey:
+    def _look_at_setup(self) -> None:
+        survey = self._survey(set())
+        self._outlines = survey.outlines
+        self._forms = {name: each.form for name, each in self._place(survey).items()}
+
+    def _number_objects(self) -> None:
+        roots = {name: self._values[name] for name in self._roots()}
+        self._graph = transfer.Graph(self._plain() | roots, self.links())
+
+    def _survey(self, in_full: Set[str]) -> Survey:
+        """Of a field that is not wanted `in_full`, it may have only the form."""
         packed: dict[str, Any] = {}
 
         def outline() -> dict[str, tuple[str, object]]:
@@ -194,11 +259,11 @@ class Fields:
                     if "/" in name:
                         raise Refusal("has a slash in its name; give it another")
                     if layout := self._layouts.get(name):
-                        packed[name] = layout.pack(self._values.get(name), self._world.rank)
+                        pack = layout.pack if name in in_full else layout.sketch
+                        packed[name] = pack(self._values.get(name), self._world.rank)
                         mine[name] = type(layout).__name__, layout.outline(packed[name])
                     else:
-                        packed[name] = plain.dump(self._values[name])
-                        mine[name] = PLAIN, hashlib.sha256(packed[name]).digest()
+                        mine[name] = PLAIN, None
             return mine
 
         ranks = self._world.each(outline)
@@ -210,7 +275,7 @@ class Fields:
                         f"state.{name} is missing, or is another kind of field, on one of "
                         f"ranks 0 and {rank}; all ranks must have the same fields"
                     )
-        return Survey({name: [other[name][1] for other in ranks] for name in first}, packed)
+        return Survey({name: [other[name][1] for other in ranks] for name in packed}, packed)
 
     def _place(self, survey: Survey) -> dict[str, Placement]:
         placed = {}
@@ -224,28 +289,22 @@ class Fields:
         self._world.each(place)
         return placed
 
-    def _compare(self, name: str, pickled: bytes) -> None:
-        theirs = self._world.first(lambda: pickled)
+    def _plain(self) -> dict[str, Any]:
+        """They are sorted, since the ranks may have added them in different orders."""
+        return {
+            name: self._values[name] for name in sorted(self._values.keys() - self._layouts.keys())
+        }
 
-        def check() -> None:
-            first, mine = plain.load(theirs), self._values[name]
-            if pickled != theirs and not plain.same(first, mine):
-                raise Refusal(
-                    f"is {reprlib.repr(first)} on rank 0 but {reprlib.repr(mine)} on rank "
-                    f"{self._world.rank}; a plain value must be the same on every rank, "
-                    "so reduce it, or wrap it in Sum, Root or Block"
-                )
-
-        with about_field(name):
-            self._world.each(check)
+    def _roots(self) -> list[str]:
+        return [name for name, each in self._layouts.items() if isinstance(each, Root)]
 
     def _arrays(self) -> list[str]:
         return [name for name, each in self._layouts.items() if isinstance(each, ArrayLayout)]
 
     def _overlaps(self) -> Iterator[tuple[str, str]]:
+        """Each array field that shares memory with an earlier one, and the first of those."""
         names = self._arrays()
+        regions = Regions({index: self._values[name] for index, name in enumerate(names)})
         for index, name in enumerate(names):
-            for other in names[:index]:
-                if np.shares_memory(self._values[name], self._values[other]):
-                    yield name, other
-                    break
+            if (first := min(regions.sharing(self._values[name]), default=index)) < index:
+                yield name, names[first]

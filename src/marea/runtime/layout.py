@@ -1,7 +1,7 @@
 """What a way of distributing a value must say, for the planner to move it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -69,7 +69,7 @@ class Layout(ABC, Generic[Outline]):
     """Wraps a distributed value on its way into `State`. No method communicates."""
 
     refills = False
-    """What `take` returns is put into the object that the set-up made, as a plain value is."""
+    """What `take` returns is put into the object that the set-up made, one level deep."""
 
     def __init__(self, value: object) -> None:
         self._value = value
@@ -82,6 +82,14 @@ class Layout(ABC, Generic[Outline]):
                 "wrap each field by itself"
             )
         return vars(self).pop("_value")
+
+    def arrays(self, value: Any) -> Mapping[str, Array]:
+        """The arrays of a value that has several. A plain object may hold one of them too."""
+        return {}
+
+    def sketch(self, value: Any, rank: int) -> Any:
+        """As `pack`, but it may leave out the data, since only the form is wanted."""
+        return self.pack(value, rank)
 
     def pack(self, value: Any, rank: int) -> Any:
         """The value as `outline` and `place` are given it."""

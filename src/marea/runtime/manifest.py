@@ -8,14 +8,14 @@ from marea.runtime.boxes import Box, Piece
 from marea.runtime.layout import Array, Form
 
 PLAIN = "a plain value"
-"""The layout of a pickle: one row of bytes, which rank 0 holds and every rank wants."""
+"""The layout of a field that has no cells of its own, since it is a part of the graph."""
 
 
 class Field(Struct, frozen=True):
     form: Form
     pieces: list[Piece]
     rebound: bool = False
-    """A plain value is no longer the object that was given to `State`."""
+    """A distributed value is no longer the object that was given to `State`."""
     overlaps: str | None = None
     """An earlier field whose memory this one shares."""
 

@@ -42,7 +42,7 @@ class State:
 
     def __init__(self, /, **fields: Any) -> None:
         vars(self).update(fields)
-        _begin(vars(self))
+        _begin(vars(self), [self])
 
     def steps(self, n: int | None = None) -> Iterator[int]:
         """Count like `range(n)`, from where the last generation stopped; without `n`, for ever.
@@ -79,7 +79,7 @@ class State:
 class _Tracked(State):
     def __init__(self, attributes: Attributes) -> None:
         vars(self)[""] = attributes  # Under a name that no field can have.
-        _begin(attributes)
+        _begin(attributes, [self, attributes.target])
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -106,7 +106,7 @@ def track(target: object, /, **fields: Any) -> State:
     return _Tracked(Attributes(target, fields))
 
 
-def _begin(values: MutableMapping[str, Any]) -> None:
+def _begin(values: MutableMapping[str, Any], holders: list[object]) -> None:
     if "steps" in values:
         raise InputError(_RESERVED)
     if _Process.has_state:
@@ -116,7 +116,9 @@ def _begin(values: MutableMapping[str, Any]) -> None:
         check_launcher(launch)
     world = World()
     try:
-        held = Fields(world, values)
+        held = Fields(world, values, holders)
+        if not launch and (reason := held.why_unsendable()) and world.rank == 0:
+            print(f"marea: warning: {reason}", file=sys.stderr)
         generation: Generation | Alone | None = Generation(launch, world, held) if launch else None
         if shelf := own_shelf():
             generation = Alone(shelf, world, held)

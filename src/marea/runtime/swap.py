@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from marea.runtime import active, chunk_loads, handover, randomness, swap_fields, waiting
 from marea.runtime.fields import Fields
-from marea.runtime.manifest import Manifest
+from marea.runtime.manifest import Manifest, Source
 from marea.runtime.outputs import ledger
 from marea.runtime.refusal import Refusal
 from marea.runtime.shares import Shares
@@ -48,6 +48,7 @@ class Swapper:
             if ranks < world.size:
                 ledger.remember(world.each(ledger.flush if world.rank >= ranks else dict))
             placements = fields.pack()
+            swap_fields.check_links(fields)
             loads = world.first(chunk_loads.saved)
             manifest = Manifest(step, None, fields.describe(placements), loads=loads)
             arrays = [patch.cells for each in placements.values() for patch in each.held]
@@ -96,7 +97,13 @@ class Swapper:
                 )
                 remade.append(fields.remade(new, blanks))
                 with closing(handover.OldGeneration(move.catalogue, self._token)) as source:
-                    remade[0].fill(source)
+                    remade[0].fill_distributed(source)
+                    new.each(lambda: wake(source))
+
+        def wake(source: Source) -> None:
+            """A rank that has not slept has its plain values, and a sleeper can lose nothing."""
+            if rank >= move.old_ranks:
+                fields.fill_plain(source, fields.links())
 
         try:
             self._world_of(max(move.old_ranks, move.ranks)).each(take)
@@ -105,7 +112,7 @@ class Swapper:
             raise
         swap_fields.retire(fields.layouts, fields.values)
         if new:
-            fields.adopt(remade[0], manifest, plain_too=rank >= move.old_ranks)
+            fields.adopt(remade[0], manifest)
             self._world.comm, self._world.size = new.comm, new.size
         active.replace_comm(duplicate(new.comm) if new else MPI.COMM_NULL)
 

@@ -29,6 +29,17 @@ def check(fields: Fields) -> None:
         )
 
 
+def check_links(fields: Fields) -> None:
+    """A swap makes new arrays, and no set-up runs to point the plain objects at them."""
+    for name, linked in fields.linked.items():
+        for other in sorted(linked & fields.layouts.keys()):
+            if not isinstance(fields.layouts[other], Chunks):
+                raise Refusal(
+                    f"state.{name} holds state.{other}, or a view of it, which a swap replaces; "
+                    f"reach it as state.{other}, or submit the job with --resize-by handover"
+                )
+
+
 def blanks(fields: Fields, manifest: Manifest, rank: int, ranks: int) -> dict[str, Any]:
     """What this rank's set-up would have made, if it split its rows with `marea.split`."""
     made = {}

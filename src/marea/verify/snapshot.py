@@ -16,8 +16,10 @@ from msgspec import Struct
 from marea.model.errors import InputError
 from marea.runtime import checkpoint
 from marea.runtime.boxes import Box
+from marea.runtime.graph import transfer, unpacking
+from marea.runtime.graph.links import Links
+from marea.runtime.graph.origins import Origins
 from marea.runtime.layout import Array
-from marea.runtime.manifest import PLAIN
 
 _LOADED = {
     *("builtins", "collections", "copyreg", "datetime", "decimal", "fractions", "numpy"),
@@ -67,14 +69,17 @@ def read(folder: Path) -> Snapshot:
         snapshot.draws_by_rank |= unpickler.saw_rng
         return value
 
+    header, stream, fetch = transfer.open_graph(source, 0)
+    nothing = Links({})
+    graph = _Unpacker(header, stream, Origins({}, nothing), (nothing, nothing), fetch, True)
+    snapshot.values.update(graph.values())
+    snapshot.draws_by_rank = graph.saw_rng
     for name, field in fields.items():
-        if "/" in name:
+        if "/" in name or name in snapshot.values:
             continue
         kind = field.form.layout
         parts = {key.partition("/")[2]: grid(key) for key in fields if key.startswith(f"{name}/")}
-        if kind == PLAIN:
-            snapshot.values[name] = load(grid(name).cells)
-        elif kind == "Records":
+        if kind == "Records":
             snapshot.values[name] = _sorted({key: part.cells for key, part in parts.items()})
         elif {"table", "bytes"} <= parts.keys():
             joined = parts["bytes"].cells
@@ -90,8 +95,6 @@ def _join(kind: str, objects: dict[Any, Any]) -> object:
     if kind == "Chunks":
         return objects
     parts = list(objects.values())
-    if kind == "Root":
-        return parts[0]
     if kind != "Sum":
         return PerRank(parts)
     if isinstance(parts[0], Counter):
@@ -197,6 +200,32 @@ class _Unpickler(pickle.Unpickler):
             return super().find_class(module, name)
         self.saw_rng |= module == "marea.runtime.randomness"
         return _stand_in(name)
+
+
+class _Unpacker(unpacking.Unpacker, _Unpickler):
+    """It reads the plain fields without the set-up, and so fills nothing in place."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == unpacking.__name__:
+            return _INERT.get(name) or getattr(unpacking, name)
+        return super().find_class(module, name)
+
+
+def _fill(made: Any, contents: Any) -> None:
+    if isinstance(made, Foreign):
+        made.__setstate__(contents)
+    else:
+        unpacking.fill_blank(made, contents)
+
+
+_INERT: dict[str, Callable[..., object]] = {
+    "linked": lambda _, key, *__: f"a part of state.{key[0]}",
+    "own": lambda _, __, path: _stand_in(path)(),
+    "blank": lambda _, __, cls: cls() if isinstance(cls, type) else type(cls)(),
+    "method": lambda function, _: f"the method {getattr(function, '__name__', '')}",
+    "tensor": lambda _, __, cells, *___: _stand_in("Tensor")(cells),
+    **dict.fromkeys(["fill_blank", "fill_function", "fill_tensor"], _fill),
+}
 
 
 class _Part(Struct):

@@ -124,7 +124,10 @@ class Sum(PickledLayout):
 
 
 class Root(PickledLayout):
-    """A value that only rank 0 holds. The other ranks keep what their set-up gave."""
+    """A value that only rank 0 holds. The other ranks keep what their set-up gave.
+
+    It is sent with the plain fields, so it keeps what it shares with them.
+    """
 
     __module__ = "marea"
 
@@ -132,6 +135,7 @@ class Root(PickledLayout):
         return {} if rank else {rank: value}
 
     def take(self, made: Any, outlines: Sequence[Sizes], arrival: Arrival) -> object:
+        """Only a checkpoint of version 1 has it by itself."""
         return made if arrival.rank else read_objects(arrival, read_table(arrival))[0]
 
 

@@ -33,6 +33,9 @@ class PickledLayout(Layout[Sizes]):
         """What this rank stores, under keys that no other rank uses."""
         return {rank: value}
 
+    def sketch(self, value: Any, rank: int) -> Pickles:
+        return Pickles([(key, 0) for key in self.objects(value, rank)], np.empty(0, np.uint8))
+
     def pack(self, value: Any, rank: int) -> Pickles:
         buffer, sizes = io.BytesIO(), []
         for key, each in self.objects(value, rank).items():

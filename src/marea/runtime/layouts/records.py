@@ -48,6 +48,9 @@ class Records(Layout[Batch]):
         self._owner, self.has_owner = owner, owner is not None
         self.refills = isinstance(records, dict)
 
+    def arrays(self, value: Any) -> dict[str, Array]:
+        return value if isinstance(value, dict) else {}
+
     def pack(self, value: object, rank: int) -> dict[str, Array]:
         given = value if isinstance(value, dict) else {_ONLY: value}
         if not given or not all(isinstance(name, str) for name in given):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from marea.runtime.layout import Arrival, Form, Layout, Placement, agree, stacked
+from marea.runtime.layout import Array, Arrival, Form, Layout, Placement, agree, stacked
 from marea.runtime.refusal import Refusal
 
 
@@ -28,6 +28,9 @@ class SparseRows(Layout[Band]):
 
     def __init__(self, matrix: Any) -> None:
         super().__init__(matrix)
+
+    def arrays(self, value: Any) -> dict[str, Array]:
+        return {name: getattr(value, name) for name in ("data", "indices", "indptr")}
 
     def outline(self, value: Any) -> Band:
         if getattr(value, "format", None) != "csr" or value.ndim != 2:
