@@ -1,0 +1,41 @@
+"""Has a twin draw the very random numbers that the real generation draws.
+
+Those of `marea.rng`, and of a generator without a seed, are meant to differ in each generation. Left
+so, they would hide any other difference between the two.
+"""
+
+import pickle
+from pathlib import Path
+
+from marea.runtime import randomness
+from marea.runtime.checks import objects
+from marea.runtime.checks.changes import Baseline
+from marea.runtime.checks.variables import Search
+
+
+def lend(folder: Path, rank: int, search: Search, baseline: Baseline) -> None:
+    """In the real generation, at the pause from which a twin starts."""
+    others = {
+        name: (baseline.digest_of(name), state)
+        for name, variable in search.variables.items()
+        if not variable.field and (state := objects.generator_state(variable.value)) is not None
+    }
+    _path(folder, rank).write_bytes(pickle.dumps((randomness.streams(), others)))
+
+
+def borrow(folder: Path, rank: int, search: Search, baseline: Baseline) -> list[str]:
+    """In the twin, before its first step. It gives the names of the generators without a seed."""
+    streams, others = pickle.loads(_path(folder, rank).read_bytes())
+    randomness.take_over(streams)
+    unseeded = [
+        name
+        for name, (digest, _) in others.items()
+        if name in search.variables and None is not baseline.digest_of(name) != digest
+    ]
+    for name in unseeded:
+        objects.set_generator_state(search.variables[name].value, others[name][1])
+    return unseeded
+
+
+def _path(folder: Path, rank: int) -> Path:
+    return folder / f"draws.{rank}"

@@ -1,0 +1,280 @@
+"""Looks into Python objects of any kind, without running the program's own code."""
+
+import collections
+import functools
+import gc
+import io
+import random
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from marea.protocol.evidence import GENERATOR, Fingerprint, Role
+from marea.runtime.checks.tally import Tally, digest_of, within
+from marea.runtime.files import is_users
+from marea.runtime.outputs import is_continued
+from marea.runtime.randomness import RankGenerator
+
+FEW_ITEMS = 32
+"""A container of up to this many items is taken apart, so that each gets a name of its own."""
+SHOWN_CHARACTERS = 40
+EXACT_INTEGERS = 2**53
+
+ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.generic)
+_SEQUENCES = (list, tuple, collections.deque)
+_NO_DATA = frozenset(
+    [
+        *("marea", "mpi4py", "logging", "threading", "_thread", "multiprocessing", "concurrent"),
+        *("queue", "_queue", "socket", "subprocess", "weakref", "re", "pathlib", "typing", "_abc"),
+        *("tqdm", "rich", "progressbar", "cProfile", "matplotlib", "h5py", "netCDF4", "_csv"),
+    ]
+)
+"""The packages whose objects communicate, display, or stand for a file, and so hold no result."""
+_PICKLED = frozenset(["builtins", "itertools", "datetime", "decimal", "collections", "numpy"])
+"""The packages whose compiled types tell all their contents when they are pickled."""
+
+Parts = list[tuple[str, Any]]
+"""Each part of an object, with what is added to the object's name to name it, as in `.t`."""
+
+
+def is_users_code(code: types.CodeType) -> bool:
+    return _is_users_file(code.co_filename)
+
+
+def is_users_module(module: object) -> bool:
+    if not issubclass(type(module), types.ModuleType):
+        return False
+    space = object.__getattribute__(module, "__dict__")
+    path, name = space.get("__file__"), space.get("__name__")
+    return name == "__main__" or (isinstance(path, str) and _is_users_file(path))
+
+
+@functools.cache
+def _is_users_file(path: str) -> bool:
+    ours = __file__.rpartition("/runtime/")[0]
+    return not path.startswith(("<frozen", ours + "/runtime/", ours + "/__init__")) and (
+        not path.startswith((ours + "/protocol/", ours + "/model/")) and is_users(path)
+    )
+
+
+def holds_no_data(value: object) -> bool:
+    kind = type(value)
+    if issubclass(kind, types.ModuleType):
+        return True  # The user's own modules are looked at by themselves.
+    if issubclass(kind, type):
+        return not is_users_module(sys.modules.get(vars(value).get("__module__", "")))
+    if kind is types.FunctionType:
+        return not is_users_code(value.__code__)  # type: ignore[attr-defined]
+    if issubclass(kind, io.IOBase):
+        return value in (sys.stdout, sys.stderr) or is_continued(value)
+    return issubclass(kind, RankGenerator | np.memmap) or _package(kind) in _NO_DATA
+
+
+@functools.cache
+def _package(kind: type) -> str:
+    module = str(kind.__module__)
+    own = is_users_module(sys.modules.get(module))
+    return "" if own else module.partition(".")[0]
+
+
+def generator_state(value: Any) -> object:
+    """The state of a random generator, or None if the value is no such thing."""
+    kind = type(value)
+    if issubclass(kind, np.random.Generator):
+        return value.bit_generator.state
+    if issubclass(kind, np.random.RandomState):
+        return value.get_state(legacy=False)
+    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+        return value.getstate()
+    return value.get_state() if (_package(kind), kind.__name__) == ("torch", "Generator") else None
+
+
+def set_generator_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def as_array(value: Any) -> np.ndarray[Any, Any] | None:
+    """The numbers of an array or tensor of any library, without a copy where that can be done."""
+    kind = type(value)
+    if issubclass(kind, np.ndarray):
+        return None if value.dtype.hasobject else np.asarray(value)
+    torch = sys.modules.get("torch")
+    with suppress(Exception):
+        if torch and issubclass(kind, torch.Tensor):
+            tensor = value.detach().cpu()
+            return np.asarray(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)
+        if _package(kind) == "cupy":
+            return np.asarray(value.get())
+        if _package(kind) == "petsc4py":
+            return np.asarray(value.array_r)
+        if _package(kind) in ("jaxlib", "jax"):
+            return np.asarray(value)
+        return np.asarray(memoryview(value))
+    return None
+
+
+def named_parts(value: Any) -> Parts | None:
+    """The parts of an object that are worth a name each, or None if it is to be taken whole."""
+    kind = type(value)
+    if issubclass(kind, ATOMS) or issubclass(kind, np.ndarray | set | frozenset | io.IOBase):
+        return None
+    if issubclass(kind, dict):
+        if len(value) > FEW_ITEMS or not all(type(key) is str for key in dict.keys(value)):
+            return None
+        return [(f"[{key!r}]", item) for key, item in dict.items(value)] + _attributes(value)
+    if issubclass(kind, _SEQUENCES):
+        holds_objects = len(value) <= FEW_ITEMS and not any(isinstance(it, ATOMS) for it in value)
+        return [(f"[{at}]", it) for at, it in enumerate(value)] if holds_objects and value else None
+    if generator_state(value) is not None or as_array(value) is not None:
+        return None
+    if kind is types.MethodType:
+        return [(".__self__", value.__self__), (".__func__", value.__func__)]
+    if kind is types.FunctionType:
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        held = [(f"().{name}", it) for name, cell in cells for it in gc.get_referents(cell)]
+        defaults = [(f".__defaults__[{at}]", it) for at, it in enumerate(value.__defaults__ or ())]
+        return held + defaults + _attributes(value)
+    if kind is functools.partial:
+        return [(".func", value.func), (".args", value.args), (".keywords", value.keywords)]
+    if hasattr(kind, "__next__") and _package(kind):
+        return None
+    return _attributes(value) if _has_attributes(kind) else None
+
+
+def _has_attributes(kind: type) -> bool:
+    return bool(kind.__dictoffset__ or hasattr(kind, "__slots__") or not _package(kind))
+
+
+def _attributes(value: Any) -> Parts:
+    found: dict[str, Any] = {}
+    with suppress(AttributeError, TypeError):
+        found.update(object.__getattribute__(value, "__dict__"))
+    if isinstance(value, type):
+        found = dict(vars(value))
+    for kind in type(value).__mro__:
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if type(slot) is types.MemberDescriptorType:
+                with suppress(AttributeError):
+                    found[name] = slot.__get__(value)
+    return [(f".{name}", it) for name, it in found.items() if not str(name).startswith("__")]
+
+
+def fingerprint(name: str, role: Role, value: object, skipped: Iterable[int] = ()) -> Fingerprint:
+    """Of the whole value, less the objects whose ids are `skipped`."""
+    tally = Tally()
+    if isinstance(value, int | float | np.integer | np.floating):
+        exact = isinstance(value, int | np.integer)
+        if not exact or abs(int(value)) < EXACT_INTEGERS:
+            tally.add_number(float(value), None)
+            tally.single = isinstance(value, np.float16 | np.float32)
+            return tally.fingerprint(name, role, exact=exact, shown=str(value))
+    add(tally, value, 0, set(skipped))
+    shown = repr(value)[:SHOWN_CHARACTERS] if isinstance(value, str | range | None) else ""
+    shown = GENERATOR if generator_state(value) is not None else shown
+    return tally.fingerprint(name, role, shown=shown.encode(errors="replace").decode())
+
+
+def add(tally: Tally, value: object, place: int, seen: set[int]) -> None:
+    """Add all that can be reached from `value`. An object that is met again is passed over."""
+    stack, alive = [(value, place)], []
+    while stack:
+        value, place = stack.pop()
+        if isinstance(value, ATOMS):
+            _add_atom(tally, value, place)
+        elif id(value) not in seen and not holds_no_data(value):
+            if type(value) is not tuple:
+                seen.add(id(value))
+                alive.append(value)  # Its id must not be given to another object meanwhile.
+            parts = [(part, within(place, key)) for key, part in _take_apart(tally, value, place)]
+            stack.extend(reversed(parts))
+
+
+def _add_atom(tally: Tally, value: object, place: int) -> None:
+    if isinstance(value, np.generic):
+        tally.add_array(np.asarray(value), place=place)
+    elif isinstance(value, complex):
+        tally.add_array(np.asarray(value), place=place)
+    elif isinstance(value, float) or (isinstance(value, int) and abs(value) < EXACT_INTEGERS):
+        tally.add_number(float(value), place)
+    else:
+        text = hex(value) if isinstance(value, int) else value
+        tally.add_text(text if isinstance(text, str | bytes) else repr(text), place)
+
+
+def key_of(key: object) -> int:
+    """A number for a dictionary's key or a set's member, which is the same in every process."""
+    if type(key) is int:
+        return key
+    if isinstance(key, tuple):
+        return functools.reduce(within, map(key_of, key), 0)
+    plain = key.item() if isinstance(key, np.generic) else key
+    if isinstance(plain, int):
+        return int(plain)
+    return digest_of(ascii(plain).encode()) if isinstance(plain, ATOMS) else 0
+
+
+def _take_apart(tally: Tally, value: Any, place: int) -> Iterator[tuple[int, object]]:
+    """Adds what the value holds itself, and yields the objects in it, each with its key."""
+    kind = type(value)
+    if (state := generator_state(value)) is not None:
+        inner = Tally()
+        add(inner, state, 0, set())
+        tally.add_text(f"{inner.digest} {inner.sketch}", place)
+    elif (array := _numbers_in(value)) is not None:
+        tally.add_text(repr(array.shape), place)
+        tally.add_array(array, place=place)
+    elif issubclass(kind, np.ndarray):
+        yield from enumerate(value.flat)
+    elif issubclass(kind, _SEQUENCES):
+        tally.add_text(str(len(value)), place)
+        yield from enumerate(value)
+    elif issubclass(kind, dict):
+        for at, (key, item) in enumerate(list(dict.items(value))):
+            tally.add_text("key", within(place, number := key_of(key) or at))
+            yield number, item
+    elif issubclass(kind, set | frozenset):
+        tally.cells += len(value)
+        tally.digest += sum(within(place, key_of(member)) ** 2 for member in value)
+    elif issubclass(kind, io.IOBase):
+        with suppress(OSError, ValueError):
+            if not value.closed:
+                tally.add_text(str(getattr(value, "buffer", value).tell()), place)
+                yield 0, value.getvalue() if isinstance(value, io.StringIO | io.BytesIO) else None
+    elif kind is types.GeneratorType:
+        # Its variables, and the iterators that its loops are going through.
+        frame = value.gi_frame
+        if frame and not value.gi_running:
+            yield -1, frame.f_lasti
+            yield from ((key_of(name), it) for name, it in frame.f_locals.items())
+            yield from enumerate(it for it in gc.get_referents(value) if hasattr(it, "__next__"))
+    elif _package(kind) in _PICKLED and not _has_attributes(kind) and not callable(value):
+        yield from _pickled_parts(value)
+    else:
+        yield from ((key_of(name), part) for name, part in named_parts(value) or _attributes(value))
+
+
+def _pickled_parts(value: Any) -> list[tuple[int, object]]:
+    try:
+        return list(enumerate(value.__reduce_ex__(2)[1:3]))
+    except Exception:  # From Python 3.14 on, the iterators of itertools cannot be pickled.
+        counts = [repr(value)] if type(value).__name__ in ("count", "repeat") else []
+        return list(enumerate([*counts, *gc.get_referents(value)]))
+
+
+def _numbers_in(value: Any) -> np.ndarray[Any, Any] | None:
+    """A list of numbers is read as an array, which is a hundred times quicker."""
+    if not isinstance(value, _SEQUENCES):
+        return None if isinstance(value, dict | set) else as_array(value)
+    if len(value) > FEW_ITEMS and set(map(type, value)) <= {int, float, np.float64}:
+        with suppress(OverflowError):
+            return np.array(value, np.float64)
+    return None

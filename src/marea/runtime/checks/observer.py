@@ -1,0 +1,119 @@
+"""Writes one rank's evidence, at the moments that `marea.protocol.evidence` lists."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from marea.protocol import evidence
+from marea.protocol import runtime as protocol
+from marea.protocol.evidence import Fingerprint, Observation
+from marea.runtime import randomness
+from marea.runtime.checks import draws, field_marks
+from marea.runtime.checks.changes import Baseline
+from marea.runtime.checks.variables import Search
+from marea.runtime.fields import Fields
+from marea.runtime.layout import ArrayLayout
+
+
+def note_arrival(folder: Path, rank: int) -> None:
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        evidence.arrival(folder, rank).touch()
+
+
+def listed(folder: Path, name: str) -> set[str]:
+    try:
+        return set((folder / name).read_text(encoding="utf-8").splitlines())
+    except FileNotFoundError:
+        return set()
+
+
+class Observer:
+    """`end_setup`, `inspect` and `observe` are collective, and raise `Refusal` on every rank."""
+
+    def __init__(self, folder: Path, fields: Fields) -> None:
+        self._folder, self._fields, self._world = folder, fields, fields.world
+        self._rank = fields.world.rank
+        self._rehearses = os.environ.get(protocol.REHEARSAL) == "1"
+        self._baseline = Baseline()
+        self._failure: Exception | None = None
+        """Why there is no baseline. The program goes on, and is never found safe."""
+        self._beside: list[object] = []
+        self._followed: set[str] = set()
+        """The variables that had changed at the last inspection."""
+        self._unseeded: list[str] = []
+
+    def end_setup(self, code: list[str]) -> None:
+        placements = self._fields.distributed()
+
+        def write() -> None:
+            arrays = field_marks.of_distributed(self._fields, placements, arrays_only=True)
+            self._write(evidence.SETUP, [*field_marks.of_plain(self._fields), *arrays], code=code)
+            self._baseline.take(self.search(), listed(self._folder, evidence.HARMLESS))
+
+        self._world.each(write)
+
+    def search(self) -> Search:
+        return Search(self._fields, self._beside)
+
+    def enter_loop(self, beside: list[object]) -> None:
+        self._beside = beside
+        try:
+            search = self.search()
+            self._baseline.take(search, listed(self._folder, evidence.HARMLESS))
+            if lender := os.environ.get(protocol.DRAWS):
+                self._unseeded = draws.borrow(Path(lender), self._rank, search, self._baseline)
+        except Exception as error:
+            self._failure = error
+
+    def inspect(self, step: int, *, for_twin: bool) -> None:
+        def write() -> None:
+            search = self.search()
+            changed = [mark for mark in self._outside(search) if not mark.untouched]
+            self._followed = {mark.name for mark in changed}
+            self._write(step, [*field_marks.of_plain(self._fields), *changed])
+            if for_twin:
+                draws.lend(self._folder, self._rank, search, self._baseline)
+
+        self._world.each(write)
+
+    def observe(self, step: int) -> None:
+        placements = self._fields.pack()
+
+        def write() -> None:
+            outside = [
+                replace(mark, can_carry=False) if mark.name in self._unseeded else mark
+                for mark in self._outside(self.search())
+                if self._rehearses or mark.name in self._followed
+            ]
+            spread = field_marks.of_distributed(self._fields, placements)
+            marks = [*field_marks.of_plain(self._fields), *spread, *outside]
+            self._write(step, marks, drew=randomness.is_used() or bool(self._unseeded))
+
+        self._world.each(write)
+
+    def leave_loop(self) -> None:
+        with suppress(Exception):
+            self._write(evidence.END, field_marks.of_plain(self._fields))
+
+    def _outside(self, search: Search) -> Iterable[Fingerprint]:
+        if self._failure:
+            raise self._failure
+        layouts = self._fields.layouts.items()
+        in_place = [f"state.{name}" for name, each in layouts if isinstance(each, ArrayLayout)]
+        return self._baseline.compare(search, listed(self._folder, evidence.HARMLESS), in_place)
+
+    def _write(
+        self,
+        moment: int | str,
+        marks: list[Fingerprint],
+        *,
+        drew: bool = False,
+        code: Iterable[str] = (),
+    ) -> None:
+        text = msgspec.json.encode(Observation(marks, drew, list(code)))
+        evidence.path(self._folder, moment, self._rank).write_bytes(text)

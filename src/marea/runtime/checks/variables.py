@@ -1,0 +1,221 @@
+"""Finds the variables that a program holds outside its state, each under a name that a user knows.
+
+The search begins at the frames that run the loop, the user's modules and the global random
+generators, and goes into every object that has attributes. It leaves out what belongs to the state,
+and the variables that each step assigns before it reads them.
+"""
+
+import ctypes
+import functools
+import gc
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from marea.runtime.checks import liveness, objects
+from marea.runtime.checks.field_marks import is_view
+from marea.runtime.fields import Fields
+
+NAMED_VARIABLES = 20_000
+"""Past this many, an object is fingerprinted whole, so that a large graph stays quick to compare."""
+
+
+class Variable(Struct):
+    value: Any
+    field: str = ""
+    """The field that it is another name for, in whole or in part."""
+
+
+class Search:
+    """One look at the program. `variables` has what it found."""
+
+    def __init__(self, fields: Fields, beside: Collection[object] = ()) -> None:
+        """`beside` are the iterators that the loop goes through together with its steps."""
+        self.variables: dict[str, Variable] = {}
+        self.sources: set[str] = set()
+        """The user's files of code."""
+        self.owners, self._arrays = state_objects(fields)
+        self._setters: dict[str, Callable[[str, object], None]] = {}
+        self._waiting: deque[tuple[str, Any]] = deque()
+        target = getattr(fields.values, "target", None)
+        self._tracked = id(target), {f".{name}" for name in fields.values}
+        self._add_roots()
+        if beside:
+            self.variables["the input that the loop reads beside its steps"] = Variable(beside)
+        self._waiting.append(("the tracked object", target))
+        self._walk()
+
+    def assign(self, name: str, value: object) -> None:
+        """Bind a variable, which need not exist yet. Raises an error if its holder does not."""
+        holder = max((each for each in self._setters if _is_part(name, each)), key=len)
+        self._setters[holder](name.removeprefix(holder), value)
+
+    def can_assign(self, name: str) -> bool:
+        return any(_is_part(name, each) for each in self._setters)
+
+    def _add_roots(self) -> None:
+        running: dict[int, set[str] | None] = {}
+        for frame in user_frames():
+            code = frame.f_code
+            live = liveness.live_names(code, frame.f_lasti)
+            self.sources.add(code.co_filename)
+            if code.co_name == "<module>":
+                running[id(frame.f_globals)] = live
+            else:
+                setter = functools.partial(_set_local, frame)
+                self._add_space(f"{code.co_name}().", dict(frame.f_locals), live, setter)
+        for name, module in sorted(_user_modules(len(sys.modules)).items()):
+            space = vars(module)
+            if id(module) == self._tracked[0]:
+                space = {key: it for key, it in space.items() if f".{key}" not in self._tracked[1]}
+            self.sources.add(space.get("__file__") or "")
+            prefix = "" if name == "__main__" else f"{name}."
+            self._add_space(prefix, space, running.get(id(vars(module))), vars(module).__setitem__)
+        self._waiting.append(("the generator of Python's random module", random._inst))  # type: ignore[attr-defined]
+        self._waiting.append(("NumPy's global random generator", np.random.mtrand._rand))
+        if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+            self._waiting.append(("PyTorch's global random generator", generator))
+
+    def _add_space(
+        self,
+        prefix: str,
+        space: dict[str, Any],
+        live: set[str] | None,
+        setter: Callable[[str, object], None],
+    ) -> None:
+        self._setters.setdefault(prefix, setter)
+        for name in sorted(space):
+            if not name.startswith("__") and (live is None or name in live):
+                self._waiting.append((prefix + name, space[name]))
+
+    def _walk(self) -> None:
+        seen: set[int] = set()
+        while self._waiting:
+            name, value = self._waiting.popleft()
+            if isinstance(value, objects.ATOMS):
+                self.variables[name] = Variable(value)
+            elif field := self._field_of(value):
+                self.variables[name] = Variable(value, field)
+            elif objects.holds_no_data(value):
+                continue
+            elif len(self.variables) > NAMED_VARIABLES or not (parts := self._parts(name, value)):
+                self.variables[name] = Variable(value)
+            elif id(value) not in seen:
+                seen.add(id(value))
+                self._setters.setdefault(name, functools.partial(_set_part, value))
+                skipped = self._tracked[1] if id(value) == self._tracked[0] else ()
+                self._waiting.extend((name + key, it) for key, it in parts if key not in skipped)
+
+    def _parts(self, name: str, value: object) -> objects.Parts | None:
+        """A container that the steps may add to is one variable, so that it can be carried whole."""
+        parts = objects.named_parts(value)
+        if parts and isinstance(value, dict | list | deque):
+            if any(self._field_of(part) for _, part in parts):
+                return parts
+            if isinstance(value, dict) and not liveness.is_cache(last_word(name), self.sources):
+                return parts
+            return None
+        return parts
+
+    def _field_of(self, value: object) -> str:
+        if field := self.owners.get(id(value)):
+            return field
+        if not isinstance(value, np.ndarray):
+            return ""
+        return next((field for field, array in self._arrays if is_view(value, [array])), "")
+
+
+def state_objects(fields: Fields) -> tuple[dict[int, str], list[tuple[str, Any]]]:
+    """The field that each mutable object of the state belongs to, by id; and the state's arrays."""
+    owners: dict[int, str] = {}
+    arrays = []
+    for name, value in fields.values.items():
+        stack = [value]
+        while stack:
+            value = stack.pop()
+            if isinstance(value, objects.ATOMS) or id(value) in owners:
+                continue
+            if objects.holds_no_data(value) or isinstance(value, type) or _is_function(value):
+                continue
+            if not isinstance(value, tuple):
+                owners[id(value)] = f"state.{name}"
+            if isinstance(value, np.ndarray):
+                arrays.append((f"state.{name}", value))
+            elif isinstance(value, dict):
+                stack.extend(dict.values(value))
+            elif isinstance(value, list | tuple | deque):
+                stack.extend(value)
+            else:
+                stack.extend(part for _, part in objects.named_parts(value) or ())
+    return owners, arrays
+
+
+def _is_function(value: object) -> bool:
+    """A function is sent by its name, so what it holds does not travel with the state."""
+    return type(value) is type(_is_function)
+
+
+def user_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if objects.is_users_code(frame.f_code):
+            yield frame
+        frame = frame.f_back
+
+
+def iterators_beside(steps: object) -> list[object]:
+    """What a `zip`, `map` or `enumerate` around the steps also draws from, and may alone hold."""
+    found: list[object] = []
+    inner = [steps]
+    while inner:
+        holders = [it for it in gc.get_referrers(*inner) if it is not inner and it is not found]
+        tuples = [it for it in holders if type(it) is tuple]
+        outer = gc.get_referrers(*tuples) if tuples else []
+        inner = [it for it in (*holders, *outer) if type(it) in (zip, map, filter, enumerate)]
+        inner = [it for it in inner if not any(it is known for known in found)]
+        found += inner
+    return found
+
+
+def last_word(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+@functools.cache
+def _user_modules(_count: int) -> dict[str, Any]:
+    """They are listed anew only when the number of modules has changed."""
+    modules = list(sys.modules.items())
+    return {name: it for name, it in modules if name != "__mp_main__" and objects.is_users_module(it)}
+
+
+def _is_part(name: str, holder: str) -> bool:
+    """Whether `name` is that of a variable, attribute or key directly in `holder`."""
+    rest = name.removeprefix(holder) if name.startswith(holder) else ""
+    if not holder or holder.endswith("."):
+        return rest.isidentifier()
+    if rest.startswith("['"):
+        return rest.endswith("']") and "']" not in rest[:-2] and "\\" not in rest
+    return rest.startswith((".", "().")) and rest.removeprefix("()")[1:].isidentifier()
+
+
+def _set_part(holder: Any, key: str, value: object) -> None:
+    if key.startswith("["):
+        holder[key[2:-2]] = value
+    elif key.startswith("()"):
+        holder.__closure__[holder.__code__.co_freevars.index(key[3:])].cell_contents = value
+    elif isinstance(holder, type):
+        setattr(holder, key[1:], value)
+    else:
+        object.__setattr__(holder, key[1:], value)
+
+
+def _set_local(frame: FrameType, name: str, value: object) -> None:
+    frame.f_locals[name] = value
+    if sys.version_info < (3, 13):  # Until then `f_locals` is a copy, which debuggers write back so.
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
