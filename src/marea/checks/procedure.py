@@ -56,7 +56,7 @@ class _Outcome(Struct):
 
 
 async def check(stage: Stage, findings: Findings, goal: Goal) -> None:
-    """Add to `findings` that the program has passed, or raise `Unsafe`, `Crash` or `Inconclusive`."""
+    """Note in `findings` that the program passes, or raise `Unsafe`, `Crash` or `Inconclusive`."""
     await _Check(stage, findings, goal).run()
     findings.resumes = True
     findings.resizes |= goal.ranks is not None

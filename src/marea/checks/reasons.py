@@ -13,7 +13,9 @@ _NOT_PLAIN = "add it up over the ranks in each step, or give it a layout such as
 
 def forgotten(names: Sequence[str], *, draws: bool) -> str:
     it, it_is = ("it", "it is") if len(names) == 1 else ("them", "they are")
-    cure = f"add {it} to the state, with a layout if the ranks have different values"
+    cure = (
+        f"add {it} to the state, with a layout if it differs by rank, or derive {it} from the step"
+    )
     if draws:
         cure += ", and take each rank's own random numbers from marea.rng"
     return (
@@ -67,9 +69,9 @@ def is_a_share(ours: Fingerprint, ranks: int, theirs: Fingerprint, other_ranks: 
 
 def differs_between_ranks(mine: Fingerprint, other: Fingerprint, rank: int) -> str:
     return (
-        f"{mine.name} is given as a plain value, but the set-up makes it {_apart(mine, other, rank)}"
-        "; give it a layout such as Sum, Root or Block, or leave it out of the state if the set-up "
-        "can derive it"
+        f"{mine.name} is given as a plain value, but the set-up makes it "
+        f"{_apart(mine, other, rank)}; give it a layout such as Sum, Root or Block, or leave it "
+        "out of the state if the set-up can derive it"
     )
 
 

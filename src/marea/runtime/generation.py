@@ -4,16 +4,19 @@ import math
 import os
 import sys
 import time
+import weakref
 from array import array
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NoReturn
 
 from mpi4py import MPI
+from msgspec.structs import replace
 
 from marea.model.errors import InputError
 from marea.model.units import plural
+from marea.protocol import evidence
 from marea.protocol import runtime as protocol
 from marea.runtime import (
     checkpoint,
@@ -25,6 +28,9 @@ from marea.runtime import (
     saving,
     sensors,
 )
+from marea.runtime.checks import variables
+from marea.runtime.checks.carrying import Carrier
+from marea.runtime.checks.observer import Observer, listed, note_arrival
 from marea.runtime.fields import Fields
 from marea.runtime.files import JobFiles
 from marea.runtime.launch import Launch
@@ -44,6 +50,8 @@ LINGER_SECONDS = 5
 def check_launcher(launch: Launch) -> None:
     found = MPI.COMM_WORLD.size
     if found == launch.ranks:
+        if launch.evidence:
+            note_arrival(launch.evidence, MPI.COMM_WORLD.rank)
         return
     library = MPI.Get_library_version().splitlines()[0].split(",")[0].strip("\0 ")
     reason = (
@@ -53,6 +61,19 @@ def check_launcher(launch: Launch) -> None:
     )
     Link(launch).send(protocol.WrongLauncher(launch.generation, reason))
     raise SystemExit(f"marea: {reason}")
+
+
+class _Window:
+    """Says before which steps the program is to be observed: 1, 2, 4, … after the first."""
+
+    def __init__(self, first: int) -> None:
+        self._first, self.next = first, first + 1
+
+    def is_due(self, step: int) -> bool:
+        due = step >= self.next
+        if due:
+            self.next += self.next - self._first
+        return due
 
 
 class Generation:
@@ -67,6 +88,14 @@ class Generation:
         self._files = JobFiles(world)
         self._inherited: Manifest | None = None
         self._new_run = False
+        self._carrier = Carrier(fields)
+        self._evidence = launch.evidence
+        self._observer = Observer(launch.evidence, fields) if launch.evidence else None
+        if self._observer:
+            with suppress(Refusal):  # The supervisor finds the evidence missing, and says so.
+                self._observer.end_setup(self._files.user_files())
+        self._pause_put_off: protocol.Pause | None = None
+        self._window: _Window | None = None
 
         def connect() -> int:
             self._link = Link(launch)
@@ -100,18 +129,26 @@ class Generation:
             print(f"marea: warning: {warning}", file=sys.stderr)
 
     def steps(self, asked: int | None) -> Iterator[int]:
+        steps = self._steps(asked)
+        wrapped = self._observer and not variables.loops_directly()
+        self._wrapped_steps = weakref.ref(steps) if wrapped else None
+        return steps
+
+    def _steps(self, asked: int | None) -> Iterator[int]:
         """Rank 0 alone hears the supervisor. At each check it tells the others when the next is."""
         step, total = self._bounds(asked)
-        self._files.enter_loop()
-        step = self._steering.begin(step)
+        self._enter_loop(step)
+        step = self._first_step = self._steering.begin(step)
         pace = Pace(step)
-        word = array("q", [step + 1, False, False])
+        word = array("q", [step + 1, False, False, False])
         check_at, end = step + 1, math.inf if total is None else total
         self._send(protocol.Entered(self._number, time.time(), step, total))
         try:
             while step < end:
                 if step == check_at or saving.Wanted.by_program:
                     saving.check_all_want_it(self._world, step)
+                    if self._window:
+                        self._observe(step)
                     stopped = time.time()
                     pause = None
                     if self._world.rank == 0:
@@ -119,27 +156,57 @@ class Generation:
                         if (seconds := pace.due_report(step)) is not None:
                             figures = seconds, *sensors.read(step)
                             self._send(protocol.Advanced(self._number, step, total, *figures))
-                        pause = self._pending_pause()
-                        if self._until is not None:
+                        pause = self._choose_pause(step)
+                        if self._until is not None or self._pause_put_off:
                             word[0] = step + 1
-                        if self._is_due(step):
-                            pause = self._ask_for_pause(step, pause)
                         word[1] = pause is not None
                         word[2] = self._steering.is_due(pausing=pause is not None)
+                        word[3] = self._link.has_had_enough
                     self._world.comm.Bcast(word)
                     check_at, saving.Wanted.by_program = word[0], False
+                    if word[3]:
+                        self._window = None
                     if word[1]:
                         self._pause(pause, step, total, stopped)
                         self._steering.after_pause(step)
                         pace = Pace(step)
                     if word[2] and (woken_at := self._steering.act(step)) is not None:
                         step, check_at, pace = woken_at, woken_at + 1, Pace(woken_at)
+                        self._window = None
+                    if self._window:
+                        check_at = min(check_at, self._window.next)
                 yield step
                 step += 1
         except GeneratorExit:
-            self._send(protocol.Left(self._number, step + 1))
+            self._leave_loop(step + 1)
             raise
+        self._leave_loop(step)
+
+    def _enter_loop(self, step: int) -> None:
+        self._files.enter_loop()
+        if self._observer:
+            wrapped = self._wrapped_steps and self._wrapped_steps()
+            self._observer.enter_loop(variables.iterators_beside(wrapped) if wrapped else [])
+        self._carrier.unpack(self._inherited.carried if self._inherited else None)
+        if os.environ.get(protocol.REHEARSAL) == "1":
+            self._window = _Window(step)
+
+    def _leave_loop(self, step: int) -> None:
+        if self._observer and self._inherited:
+            self._observer.leave_loop()
         self._send(protocol.Left(self._number, step))
+
+    def _observe(self, step: int) -> None:
+        assert self._observer
+        if not (self._window and self._window.is_due(step)):
+            return
+        try:
+            self._observer.observe(step)
+        except Refusal as refusal:
+            self._window = None
+            self._refuse(0, step, refusal)
+        else:
+            self._send(protocol.Observed(self._number, step))
 
     def _bounds(self, asked: int | None) -> tuple[int, int | None]:
         """The first step and the total. As in `range(n)`, n is read once for the whole run."""
@@ -162,10 +229,15 @@ class Generation:
             )
         return self._inherited.step, total
 
-    def _pending_pause(self) -> protocol.Pause | None:
-        pause = None
+    def _choose_pause(self, step: int) -> protocol.Pause | None:
+        pause, self._pause_put_off = self._pause_put_off, None
         while (message := self._link.receive(0)) is not None:
             pause = message if isinstance(message, protocol.Pause) else None
+        if self._is_due(step):
+            return self._ask_for_pause(step, pause)
+        # After an even number of steps, two buffers that swap roles are back where they began.
+        if pause and pause.observe and (step - self._first_step) % 2 == 0:
+            self._pause_put_off, pause = pause, None
         return pause
 
     def _is_due(self, step: int) -> bool:
@@ -195,6 +267,7 @@ class Generation:
                 if not pause.goes_on:
                     self._files.check_unedited()
                 manifest, arrays = saving.capture(self._fields, self._files, step, total)
+                manifest = replace(manifest, carried=world.first(self._pack_carried))
                 if pause.checkpoint is None:
                     source = self._offer(manifest, arrays, offers.callback)
                 else:
@@ -213,9 +286,24 @@ class Generation:
                     self._number, pause.resize, step, max(times), source, any(files), sum(marks)
                 )
             )
+            if self._observer:
+                try:
+                    self._observer.inspect(step, for_twin=pause.observe)
+                except Refusal as refusal:
+                    self._refuse(pause.resize, step, refusal)
+                    return
+                self._send(protocol.Observed(self._number, step))
             verdict = world.first(self._verdict)
         if isinstance(verdict, protocol.Retire):
             retire()
+        if pause.observe:
+            self._window = _Window(step)
+
+    def _pack_carried(self) -> bytes | None:
+        if self._evidence is None:
+            return self._carrier.pack()
+        names = (listed(self._evidence, name) for name in (evidence.CARRIED, evidence.HARMLESS))
+        return self._carrier.pack(*names)
 
     def _offer(
         self,

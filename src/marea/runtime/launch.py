@@ -22,6 +22,7 @@ class Launch(Struct, frozen=True):
     generation: int
     ranks: int
     network: str | None = None
+    evidence: Path | None = None
 
 
 def read_launch() -> Launch | None:
@@ -34,6 +35,7 @@ def read_launch() -> Launch | None:
         generation=int(os.environ[protocol.GENERATION]),
         ranks=int(os.environ[protocol.RANKS]),
         network=os.environ.get(protocol.NETWORK),
+        evidence=Path(folder) if (folder := os.environ.get(protocol.EVIDENCE)) else None,
     )
 
 

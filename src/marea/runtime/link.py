@@ -25,7 +25,10 @@ class Link:
         self.answer: protocol.Answered | None = None
         self.swap: protocol.Swap | None = None
         """These two may come at any time, so `receive` leaves the latest of each here."""
-        self.send(protocol.Hello(launch.generation, launch.token))
+        self.has_had_enough = False
+        """The supervisor has closed the window that its last Pause opened."""
+        observes = launch.evidence is not None
+        self.send(protocol.Hello(launch.generation, launch.token, observes=observes))
 
     def send(self, message: protocol.FromRuntime) -> None:
         with suppress(OSError):
@@ -52,5 +55,8 @@ class Link:
                 self.answer = message
             elif isinstance(message, protocol.Swap):
                 self.swap = message
+            elif isinstance(message, protocol.Enough):
+                self.has_had_enough = True
             else:
+                self.has_had_enough &= not (isinstance(message, protocol.Pause) and message.observe)
                 self._inbox.append(message)

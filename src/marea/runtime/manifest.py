@@ -62,6 +62,8 @@ class Manifest(Struct, frozen=True):
     files: Files | None = None
     loads: bytes | None = None
     """What each chunk cost, in a Python program that times them."""
+    carried: bytes | None = None
+    """The variables outside the state that go along with it, as `checks.carrying` packs them."""
 
 
 class Extent(Struct, frozen=True, array_like=True):

@@ -3,12 +3,14 @@ to be right."""
 
 from collections.abc import Collection
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from marea.runtime import plain
 from marea.runtime.checks import objects
 from marea.runtime.checks.variables import Search
+from marea.runtime.fields import Fields
 from marea.runtime.refusal import Refusal
 
 MAX_BYTES = 1 << 24
@@ -28,31 +30,40 @@ def can_carry(search: Search, name: str) -> bool:
     return False
 
 
-def pack(search: Search, names: Collection[str], optional: Collection[str]) -> bytes | None:
-    """Rank 0's values. An `optional` one is harmless to lose, and is left out if it cannot go."""
-    parcels = {}
-    for name in names:
-        if name in search.variables and can_carry(search, name):
-            value = search.variables[name].value
-            state = objects.generator_state(value)
-            parcels[name] = name in optional, plain.dump(value if state is None else state)
-    return plain.dump(parcels) if parcels else None
+class Carrier:
+    """Remembers what came with the state, so that it goes with every later copy of it too."""
 
+    def __init__(self, fields: Fields) -> None:
+        self._fields = fields
+        self._optional: dict[str, bool] = {}
+        """For each variable, whether it is harmless to lose."""
 
-def unpack(search: Search, packed: bytes) -> list[str]:
-    """Put the values into the new generation's variables, and give the names of those needed."""
-    parcels = plain.load(packed)
-    assert isinstance(parcels, dict)
-    for name, (optional, pickled) in parcels.items():
-        made = search.variables[name].value if name in search.variables else None
-        if not optional:
-            _put(search, name, made, plain.load(pickled))
-            continue
-        with suppress(Exception):
-            arrived = plain.load(pickled)
-            if not isinstance(made, np.ndarray) or made.shape == np.shape(arrived):  # type: ignore[arg-type]
-                _put(search, name, made, arrived)
-    return list(parcels)
+    def pack(self, names: Collection[str] = (), harmless: Collection[str] = ()) -> bytes | None:
+        """The values of `names` or, without any, of what came. Only rank 0's are sent."""
+        wanted = {name: name in harmless for name in names} or self._optional
+        if not wanted:
+            return None
+        search, parcels = Search(self._fields), {}
+        for name, optional in wanted.items():
+            if name in search.variables and can_carry(search, name):
+                value = search.variables[name].value
+                state = objects.generator_state(value)
+                parcels[name] = optional, plain.dump(value if state is None else state)
+        return plain.dump(parcels)
+
+    def unpack(self, packed: bytes | None) -> None:
+        """Call it when the loop begins, since a variable may be made after `State`."""
+        parcels: Any = plain.load(packed) if packed else {}
+        if not parcels:
+            return
+        search = Search(self._fields)
+        for name, (optional, pickled) in parcels.items():
+            self._optional[name] = optional
+            made = search.variables[name].value if name in search.variables else None
+            with suppress(*[Exception] * optional):
+                arrived: Any = plain.load(pickled)
+                if not (optional and isinstance(made, np.ndarray) and made.shape != arrived.shape):
+                    _put(search, name, made, arrived)
 
 
 def _put(search: Search, name: str, made: object, arrived: object) -> None:

@@ -41,7 +41,12 @@ class Baseline:
             value, known = variable.value, earlier.get(name)
             if variable.field:
                 self._origins[name] = _Origin(id(value), None, variable.field)
-            elif known and known.mark and known.mark.cells > SMALL_CELLS and known.identity == id(value):
+            elif (
+                known
+                and known.mark
+                and known.mark.cells > SMALL_CELLS
+                and known.identity == id(value)
+            ):
                 self._origins[name] = known
             elif name not in ignored:
                 origin = self._origins[name] = _Origin(id(value), _mark(search, name))

@@ -1,7 +1,7 @@
 """Has a twin draw the very random numbers that the real generation draws.
 
-Those of `marea.rng`, and of a generator without a seed, are meant to differ in each generation. Left
-so, they would hide any other difference between the two.
+Those of `marea.rng`, and of a generator without a seed, are meant to differ in each generation.
+Left so, they would hide any other difference between the two.
 """
 
 import pickle

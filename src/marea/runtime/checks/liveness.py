@@ -111,7 +111,9 @@ def is_cache(name: str, sources: Iterable[str]) -> bool:
     return bool(tests and stores) and len(keys) == len(scopes) == 1
 
 
-def _stores_on_a_miss(name: str, statement: ast.AST, parents: list[ast.AST], scope: ast.AST) -> bool:
+def _stores_on_a_miss(
+    name: str, statement: ast.AST, parents: list[ast.AST], scope: ast.AST
+) -> bool:
     if not isinstance(statement, ast.Assign) or name in map(_name_of, ast.walk(statement.value)):
         return False
     returns_early = any(
@@ -129,7 +131,9 @@ def _mentions(path: str) -> dict[str, list[tuple[ast.AST, list[ast.AST]]]]:
     """Each use of each name in a file, with the nodes that it lies in, from the outermost on."""
     found = defaultdict(list)
     try:
-        stack: list[tuple[ast.AST, list[ast.AST]]] = [(ast.parse("".join(linecache.getlines(path))), [])]
+        stack: list[tuple[ast.AST, list[ast.AST]]] = [
+            (ast.parse("".join(linecache.getlines(path))), [])
+        ]
     except (SyntaxError, ValueError, RecursionError):
         return {}
     while stack:

@@ -15,9 +15,9 @@ import numpy as np
 
 from marea.protocol.evidence import GENERATOR, Fingerprint, Role
 from marea.runtime.checks.tally import Tally, digest_of, within
-from marea.runtime.files import is_users
 from marea.runtime.outputs import is_continued
 from marea.runtime.randomness import RankGenerator
+from marea.runtime.watch import is_users
 
 FEW_ITEMS = 32
 """A container of up to this many items is taken apart, so that each gets a name of its own."""
@@ -42,7 +42,9 @@ Parts = list[tuple[str, Any]]
 
 
 def is_users_code(code: types.CodeType) -> bool:
-    return _is_users_file(code.co_filename)
+    """A script is the user's own wherever it lies, even if it was installed as a library is."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    return code.co_filename == script or _is_users_file(code.co_filename)
 
 
 def is_users_module(module: object) -> bool:
@@ -55,10 +57,8 @@ def is_users_module(module: object) -> bool:
 
 @functools.cache
 def _is_users_file(path: str) -> bool:
-    ours = __file__.rpartition("/runtime/")[0]
-    return not path.startswith(("<frozen", ours + "/runtime/", ours + "/__init__")) and (
-        not path.startswith((ours + "/protocol/", ours + "/model/")) and is_users(path)
-    )
+    ours = __file__.rpartition("/runtime/")[0] + "/"
+    return not path.startswith(("<frozen", ours)) and is_users(path)
 
 
 def holds_no_data(value: object) -> bool:
@@ -199,9 +199,7 @@ def add(tally: Tally, value: object, place: int, seen: set[int]) -> None:
 
 
 def _add_atom(tally: Tally, value: object, place: int) -> None:
-    if isinstance(value, np.generic):
-        tally.add_array(np.asarray(value), place=place)
-    elif isinstance(value, complex):
+    if isinstance(value, np.generic) or isinstance(value, complex):
         tally.add_array(np.asarray(value), place=place)
     elif isinstance(value, float) or (isinstance(value, int) and abs(value) < EXACT_INTEGERS):
         tally.add_number(float(value), place)

@@ -96,7 +96,9 @@ def _blocks(array: Array, axes: _Axes) -> Iterator[tuple[Array, _Axes]]:
     for start in range(0, array.shape[cut], rows):
         part = slice(start, start + rows)
         own = number, None if indices is None else indices[part]
-        yield from _blocks(array[(slice(None),) * cut + (part,)], [*axes[:cut], own, *axes[cut + 1 :]])
+        yield from _blocks(
+            array[(slice(None),) * cut + (part,)], [*axes[:cut], own, *axes[cut + 1 :]]
+        )
 
 
 @functools.cache

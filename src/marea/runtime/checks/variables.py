@@ -47,7 +47,9 @@ class Search:
         self._tracked = id(target), {f".{name}" for name in fields.values}
         self._add_roots()
         if beside:
-            self.variables["the input that the loop reads beside its steps"] = Variable(beside)
+            self.variables["the place reached in the zip or enumerate around steps()"] = Variable(
+                beside
+            )
         self._waiting.append(("the tracked object", target))
         self._walk()
 
@@ -128,13 +130,20 @@ class Search:
             return field
         if not isinstance(value, np.ndarray):
             return ""
-        return next((field for field, array in self._arrays if is_view(value, [array])), "")
+        near = self._arrays.get(_base_of(value), ())
+        return next((field for field, array in near if is_view(value, [array])), "")
 
 
-def state_objects(fields: Fields) -> tuple[dict[int, str], list[tuple[str, Any]]]:
-    """The field that each mutable object of the state belongs to, by id; and the state's arrays."""
+def _base_of(array: Any) -> int:
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return id(array)
+
+
+def state_objects(fields: Fields) -> tuple[dict[int, str], dict[int, list[tuple[str, Any]]]]:
+    """The field of each mutable object of the state, by its id; and the arrays, by their memory."""
     owners: dict[int, str] = {}
-    arrays = []
+    arrays: dict[int, list[tuple[str, Any]]] = {}
     for name, value in fields.values.items():
         stack = [value]
         while stack:
@@ -146,11 +155,11 @@ def state_objects(fields: Fields) -> tuple[dict[int, str], list[tuple[str, Any]]
             if not isinstance(value, tuple):
                 owners[id(value)] = f"state.{name}"
             if isinstance(value, np.ndarray):
-                arrays.append((f"state.{name}", value))
-            elif isinstance(value, dict):
-                stack.extend(dict.values(value))
-            elif isinstance(value, list | tuple | deque):
-                stack.extend(value)
+                arrays.setdefault(_base_of(value), []).append((f"state.{name}", value))
+            elif isinstance(value, dict | list | tuple | deque):
+                items = dict.values(value) if isinstance(value, dict) else value
+                if not all(issubclass(kind, objects.ATOMS) for kind in set(map(type, items))):
+                    stack.extend(items)
             else:
                 stack.extend(part for _, part in objects.named_parts(value) or ())
     return owners, arrays
@@ -169,8 +178,19 @@ def user_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def loops_directly() -> bool:
+    """Whether the user's code that has just called `steps()` goes straight into a loop over it."""
+    frame = next(user_frames(), None)
+    program = liveness.instructions(frame.f_code) if frame else {}
+    later = (each.opname for at, each in program.items() if frame and at > frame.f_lasti)
+    return next(later, None) == "GET_ITER"
+
+
 def iterators_beside(steps: object) -> list[object]:
-    """What a `zip`, `map` or `enumerate` around the steps also draws from, and may alone hold."""
+    """What a `zip`, `map` or `enumerate` around the steps also draws from, and may alone hold.
+
+    Finding them takes a look at every object of the program, so ask `loops_directly` first.
+    """
     found: list[object] = []
     inner = [steps]
     while inner:
@@ -191,7 +211,9 @@ def last_word(name: str) -> str:
 def _user_modules(_count: int) -> dict[str, Any]:
     """They are listed anew only when the number of modules has changed."""
     modules = list(sys.modules.items())
-    return {name: it for name, it in modules if name != "__mp_main__" and objects.is_users_module(it)}
+    return {
+        name: it for name, it in modules if name != "__mp_main__" and objects.is_users_module(it)
+    }
 
 
 def _is_part(name: str, holder: str) -> bool:
@@ -217,5 +239,8 @@ def _set_part(holder: Any, key: str, value: object) -> None:
 
 def _set_local(frame: FrameType, name: str, value: object) -> None:
     frame.f_locals[name] = value
-    if sys.version_info < (3, 13):  # Until then `f_locals` is a copy, which debuggers write back so.
+    if sys.version_info < (
+        3,
+        13,
+    ):  # Until then `f_locals` is a copy, which debuggers write back so.
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
