@@ -230,3 +230,12 @@ def read(pid: int, name: str) -> bytes:
             return file.read()
     except OSError:
         return b""
+
+
+def available_memory() -> Bytes | None:
+    """What the machine could give a new process without swapping, if the kernel says."""
+    with suppress(OSError), open("/proc/meminfo", "rb") as file:
+        for line in file:
+            if line.startswith(b"MemAvailable:"):
+                return int(line.split()[1]) * 1024
+    return None

@@ -22,6 +22,10 @@ class Findings(Struct):
     """A new generation of the same size goes on rightly, as it must from a checkpoint."""
     resizes: bool = False
     """So does one of another size."""
+    bound_to_size: str = ""
+    """Why one of another size does not, if that has been found."""
+    balances: bool = False
+    """A generation whose ranks have uneven shares of `marea.split` goes on rightly too."""
     harmless: set[str] = set()
     """The variables outside the state that a new generation can do without."""
     carried: set[str] = set()

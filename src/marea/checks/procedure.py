@@ -30,8 +30,8 @@ largest value so far looks like scratch for as long as it rises."""
 
 
 class Goal(Struct, frozen=True):
-    ranks: int | None
-    """The other size to rehearse at; None if the program only has to resume at its own."""
+    resizes: bool
+    """False if the program only has to resume at its own size."""
     evolving: bool = False
     """The program chooses its sizes, so its plain fields may well keep count of them."""
     carries: bool = True
@@ -59,7 +59,7 @@ async def check(stage: Stage, findings: Findings, goal: Goal) -> None:
     """Note in `findings` that the program passes, or raise `Unsafe`, `Crash` or `Inconclusive`."""
     await _Check(stage, findings, goal).run()
     findings.resumes = True
-    findings.resizes |= goal.ranks is not None
+    findings.resizes |= goal.resizes
 
 
 class _Check:
@@ -84,11 +84,11 @@ class _Check:
         return self._findings.carried | self._tried.keys()
 
     async def _rehearse_resized(self) -> _Outcome | None:
-        if self._goal.ranks is None:
+        if not self._goal.resizes:
             return None
         async with (
             self._stage.window(self._carried, kept=False) as window,
-            window.rehearse(Trial(self._goal.ranks)) as rehearsal,
+            window.rehearse(Trial(resized=True)) as rehearsal,
         ):
             outcome = await self._follow(window, rehearsal, waits_for=list(self._tried))
         if self._tried and outcome.crash:
@@ -101,7 +101,7 @@ class _Check:
 
     async def _rehearse_twins(self, resized: _Outcome | None, *, kept: bool) -> bool:
         """Whether there are more variables to carry, so that all must be tried again."""
-        twin = Trial(self._stage.ranks, same_draws=True)
+        twin = Trial(same_draws=True)
         async with self._stage.window(self._carried, kept=kept) as window:
             async with window.rehearse(twin) as rehearsal:
                 waits_for = [name for name in self._suspects(window) if name not in self._tried]
@@ -214,7 +214,7 @@ class _Check:
 
     async def _not_random(self, window: Window, fields: list[str]) -> list[str]:
         """Of fields that differ at another size, those that other random numbers leave alone."""
-        async with window.rehearse(Trial(self._stage.ranks)) as rehearsal:
+        async with window.rehearse(Trial()) as rehearsal:
             for steps in (1, COMPARED_STEPS):
                 ours = await window.observed(steps)
                 if ours and (theirs := await rehearsal.observed(steps)):

@@ -32,6 +32,10 @@ def seldom_changed(names: Sequence[str], steps: int) -> str:
     )
 
 
+def unchecked(names: Sequence[str]) -> str:
+    return f"{_some(names)} changed outside the state after the program was last checked"
+
+
 def detached(name: str, field: str) -> str:
     return (
         f"{name} was another name for {field} when the loop began, but is not any more, so a "

@@ -20,7 +20,8 @@ class Inconclusive(Exception):
 class Trial(Struct, frozen=True):
     """How a rehearsal is to be run."""
 
-    ranks: int
+    resized: bool = False
+    """It has the size and split that are being checked, and not the real generation's."""
     same_draws: bool = False
     """It draws the real generation's random numbers, and so must be of the same size."""
 
@@ -53,10 +54,6 @@ class Window(Run, Protocol):
 
 
 class Stage(Protocol):
-    @property
-    def ranks(self) -> int:
-        """The real generation's."""
-
     @property
     def keeps_cheaply(self) -> bool:
         """Whether the state is small enough to be written to disk without a need."""

@@ -187,6 +187,8 @@ class Ready(Message, frozen=True):
     """A resumed generation has finished its set-up, and waits in `State`."""
 
     marks: int
+    evidence: str = ""
+    """A supervisor that speaks for the generation to another one adds its `EVIDENCE` here."""
 
 
 class Entered(Message, frozen=True):

@@ -258,6 +258,11 @@ class Record(Message, frozen=True):
     clearances: tuple[Clearance, ...] = ()
     """One for each of its launches that has passed."""
 
+    @property
+    def second_copy(self) -> Placement | None:
+        """Where another generation or a rehearsal holds the state too, if one does."""
+        return self.also_held or (self.placement if self.checking else None)
+
 
 ToSupervisor: TypeAlias = Resize | Cancel | SetTimeLimit | Reply | Checkpoint
 FromSupervisor: TypeAlias = Record | Will | Progress | Unbalanced

@@ -30,7 +30,7 @@ class _Process:
     """Tells generations apart, as their numbers do not: a failed restart uses its number again."""
     made_in_setup: list[RankGenerator] = []  # noqa: RUF012
     made = 0
-    living: "weakref.WeakValueDictionary[int, RankGenerator]" = weakref.WeakValueDictionary()
+    living: "weakref.WeakValueDictionary[int, RankGenerator]" = weakref.WeakValueDictionary()  # noqa: RUF012
     borrowed_epoch: int | None = None
 
 

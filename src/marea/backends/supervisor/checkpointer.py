@@ -2,11 +2,18 @@
 
 import asyncio
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from marea.backends.supervisor import rollback, streams
+from msgspec.structs import replace
+
+from marea.backends.supervisor import rollback, streams, unchecked
 from marea.backends.supervisor.generation import Generation
+from marea.backends.supervisor.rehearsal import Window
 from marea.backends.supervisor.signalled import Stopper
+from marea.backends.supervisor.transfer import LEFT_ITS_STEPS, Abandon
+from marea.checks import reasons
+from marea.checks.comparison import Snapshot
 from marea.model.job import JobState
 from marea.protocol import runtime
 from marea.protocol.shelf import Shelf
@@ -22,8 +29,9 @@ RETIRE_SECONDS = 30.0
 """For the `finally` blocks of a program that is stopped."""
 
 
-class _Failure(Exception):
-    pass
+TRIES = 3
+"""A checkpoint that lacks a variable which the checks then decide to carry is written again."""
+_NOT_CHECKED = "the program ended before it had been checked"
 
 
 class Checkpointer:
@@ -74,7 +82,9 @@ class Checkpointer:
 
         def can_save() -> bool:
             stepping = bool(launch.current and launch.current.stepping)
-            return stepping and not (launch.resizing or launch.stopped or job.ending)
+            return stepping and not (
+                launch.resizing or launch.checker.busy or launch.stopped or job.ending
+            )
 
         def request() -> Checkpoint | None:
             return job.saves.asked if job.launches == [launch] else None
@@ -109,53 +119,129 @@ class Checkpointer:
             return
         shelf = self.lasting if stop else self.shelf
         try:
-            step = await self._write(generation, shelf, stop)
-        except (_Failure, OSError) as failure:
+            for tries_left in reversed(range(TRIES)):
+                try:
+                    step = await self._save(generation, shelf, stop)
+                    break
+                except Abandon as failure:
+                    if not (failure.doubts and tries_left):
+                        raise
+        except (Abandon, OSError) as failure:
+            reason = failure.reason if isinstance(failure, Abandon) else str(failure)
             generation.due = False
             generation.send(runtime.Continue)
             if generation.stepping:
                 shelf.drop_drafts()
-                self._warn(str(failure))
+                self._warn(reason)
             if request or generation.stepping:
-                saves.answer(request, failure=str(failure))
+                saves.answer(request, failure=reason)
             return
-        self._last_failure, generation.due = None, False
-        generation.send(runtime.Retire if stop else runtime.Continue)
+        self._last_failure = None
         saves.answer(request, step, shelf.path(step))
         if stop:
+            generation.send(runtime.Retire)
             await self._job.changes.until(lambda: generation.ended, RETIRE_SECONDS)
             await self._launch.dispose(generation)
             await self._end_job(f"its state before step {step} is in {shelf.path(step)}")
 
-    async def _write(self, generation: Generation, shelf: Shelf, stop: bool) -> int:
+    async def _save(self, generation: Generation, shelf: Shelf, stop: bool) -> int:
+        """Write a checkpoint that is known to be sound, and give its step.
+
+        A program that is to stop is checked first. Any other is saved first, at the very step that
+        it may have asked for, and that checkpoint is then what its rehearsals start from.
+        """
+        checker = self._launch.checker
+        if stop or checker.cannot_resume:
+            await checker.clear_checkpoints()
+        observe = checker.enabled and generation.observes and not checker.findings.resumes
+        findings, carried = checker.findings, set(checker.findings.carried)
+        paused, inspection = await self._write(generation, shelf, stop, observe)
+        draft, path = Path(paused.source), shelf.path(paused.step)
+        doubts = findings.unexplained(inspection) if inspection else []
+        if stop and doubts:
+            generation.send(runtime.Continue)
+            checker.vet_pause(inspection)
+        if is_unchecked := checker.enabled and bool(doubts or not findings.resumes):
+            unchecked.write(draft, _NOT_CHECKED)
+        # Removing a large checkpoint takes a while, and the job's limits must still be kept.
+        await asyncio.to_thread(shelf.keep_draft, paused.step)
+        generation.due = False
+        if not stop:
+            generation.send(runtime.Continue)
+        if is_unchecked:
+            checker.has_doubts |= bool(doubts)
+            window = Window(self._job, self._launch, kept=False) if observe else None
+            if window and inspection:
+                window.adopt(replace(paused, source=str(path)), inspection)
+            await self._vouch(shelf, paused.step, window, inspection, carried)
+        if findings.bound_to_size:
+            unchecked.write(path, findings.bound_to_size, generation.size)
+        return paused.step
+
+    async def _vouch(
+        self,
+        shelf: Shelf,
+        step: int,
+        window: Window | None,
+        inspection: Snapshot | None,
+        carried: set[str],
+    ) -> None:
+        """Check the program, and trust the checkpoint of `step` if it has all that is needed."""
+        checker, path = self._launch.checker, shelf.path(step)
+        try:
+            await checker.clear_checkpoints(window)
+        except Abandon as failure:
+            # With no variable outside the state, a program that ended too soon leaves no doubt.
+            if failure.refused or checker.cannot_resume or not inspection or inspection.variables():
+                unchecked.write(path, failure.reason if failure.refused else _NOT_CHECKED)
+                raise
+        had = replace(checker.findings, carried=carried)
+        if inspection and (missing := had.unexplained(inspection)):
+            again = Abandon(reasons.unchecked(missing))
+            unchecked.write(path, again.reason)
+            again.doubts = True
+            raise again
+        unchecked.remove(path)
+
+    async def _write(
+        self, generation: Generation, shelf: Shelf, stop: bool, observe: bool
+    ) -> tuple[runtime.Paused, Snapshot | None]:
         job = self._job
         self._taken += 1
         number, draft = -self._taken, shelf.new_draft()
         marks = generation.relay.marks if generation.relay else 0
         mark = self.can_cut_output and generation.relay is not None
-        generation.send(runtime.Pause, number, str(draft), mark, not stop)
+        generation.pause(number, str(draft), mark=mark, goes_on=not stop, observe=observe)
 
-        def answer() -> runtime.Paused | runtime.Refused | None:
-            answers = (generation.paused, generation.refused)
-            return next((each for each in answers if each and each.resize == number), None)
+        def refusal() -> runtime.Refused | None:
+            refused = generation.refused
+            return refused if refused and refused.resize == number else None
 
-        await job.changes.until(lambda: answer() or not generation.stepping or job.ending)
+        def answer() -> runtime.Paused | None:
+            paused = generation.paused
+            inspected = paused and (paused.step in generation.observed or not generation.observes)
+            return paused if paused and paused.resize == number and inspected else None
+
+        await job.changes.until(
+            lambda: answer() or refusal() or not generation.stepping or job.ending
+        )
         job.runtimes.drain()
-        paused = answer()
-        if isinstance(paused, runtime.Refused):
-            raise _Failure(paused.reason)
-        if paused is None:
-            raise _Failure("the program had left its steps")
+        if refused := refusal():
+            generation.release_answers()
+            raise Abandon.of(refused)
+        if (paused := answer()) is None:
+            raise Abandon(LEFT_ITS_STEPS)
         await self.await_output(generation, marks)
         bookmark = self.bookmark()
         job.runtimes.drain()
         # The launcher of a program that has died may have dropped output, and added its own.
         if not generation.stepping:
-            raise _Failure("the program died")
+            raise Abandon("the program died")
         rollback.write(draft, bookmark)
-        # Removing a large checkpoint takes a while, and the job's limits must still be kept.
-        await asyncio.to_thread(shelf.keep_draft, paused.step)
-        return paused.step
+        inspection = generation.read_evidence(paused.step) if generation.observes else None
+        if generation.observes and inspection is None:
+            raise Abandon(f"the program's ranks left no evidence to check in {generation.evidence}")
+        return paused, inspection
 
     async def _end_job(self, reason: str) -> None:
         self._job.stop(JobState.PENDING, reason)

@@ -2,7 +2,10 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from marea.backends import catchers, launchers, processes
 from marea.backends.channel import Channel
@@ -10,8 +13,14 @@ from marea.backends.launchers import Launcher
 from marea.backends.supervisor import ranks
 from marea.backends.supervisor.children import Child
 from marea.backends.supervisor.streams import Relay
+from marea.checks.comparison import Snapshot
 from marea.model.units import Seconds
-from marea.protocol import runtime
+from marea.protocol import evidence, runtime
+
+
+def read_evidence(folder: Path, moment: int | str, ranks: int) -> Snapshot | None:
+    observations = evidence.read(folder, moment, ranks)
+    return None if observations is None else Snapshot(observations)
 
 
 class Generation:
@@ -26,8 +35,8 @@ class Generation:
     ) -> None:
         """One rank needs no `launcher`. Without a `relay` it prints straight to the output."""
         self.number = number
-        self.size = size
-        """Without its spares."""
+        self.launched = self.size = size
+        """The first counts its spares, and the second does not."""
         self.can_swap = False
         self.far_ranks = 0
         """Those on other hosts, which `rank_pids` leaves out."""
@@ -56,6 +65,17 @@ class Generation:
         self.mismatch: str | None = None
         self.evidence: Path | None = None
         """The folder in which its ranks write what the checks need, unless it is not checked."""
+        self.observes = False
+        """Its runtime does write there."""
+        self.observed: dict[int, Seconds] = {}
+        """The steps before which it has since its last pause, each with a monotonic time."""
+        self.rehearses = False
+        self.waits = False
+        """It has said `Due`, and stands still until it is answered."""
+        self.answer: runtime.Answered | None = None
+        """The latest that it was sent to its request for a size."""
+        self._holds_answers = False
+        self._held_answer: runtime.Answered | None = None
         self._launched = time.monotonic()
 
     @property
@@ -67,8 +87,41 @@ class Generation:
         return (self.entered is not None or self.stoppable) and not self.left and not self.ended
 
     def send(self, kind: Callable[..., runtime.FromSupervisor], *fields: object) -> None:
+        message = kind(self.number, *fields)
+        if isinstance(message, runtime.Answered):
+            if self._holds_answers or self.rehearses:
+                self._held_answer = message
+                return
+            self.answer = message
+        self.waits &= not isinstance(message, runtime.Pause | runtime.Continue)
         if self.channel:
-            self.channel.send(kind(self.number, *fields))
+            self.channel.send(message)
+
+    def pause(
+        self, number: int, checkpoint: str | None, *, mark: bool, goes_on: bool, observe: bool
+    ) -> None:
+        """In a window it hears no new answer, since its rehearsals must be told the same."""
+        self.paused, self.refused, self.observed = None, None, {}
+        self._holds_answers |= observe
+        self.send(runtime.Pause, number, checkpoint, mark, goes_on, observe)
+
+    def release_answers(self, instead: runtime.Answered | None = None) -> None:
+        """Send the answer that was held back; or, to a rehearsal, the real generation's."""
+        answer = instead if self.rehearses else self._held_answer
+        self._holds_answers, self._held_answer = False, None
+        if answer and self.channel:
+            self.answer = replace(answer, generation=self.number)
+            self.channel.send(self.answer)
+
+    def read_evidence(self, moment: int | str) -> Snapshot | None:
+        """Each observation is read once, and then removed."""
+        if self.evidence is None:
+            return None
+        snapshot = read_evidence(self.evidence, moment, self.size)
+        for rank in range(self.size):
+            with suppress(OSError):
+                evidence.path(self.evidence, moment, rank).unlink()
+        return snapshot
 
     def hear(self, message: runtime.FromRuntime) -> None:
         if isinstance(message, runtime.Ready | runtime.Entered) and not self.setup_seconds:
@@ -90,8 +143,12 @@ class Generation:
                     self.mismatch = message.reason
             case runtime.Swapped():
                 self.swapped = message
+            case runtime.Due() if self.rehearses:
+                self.send(runtime.Continue)
             case runtime.Due():
-                self.due = True
+                self.due = self.waits = True
+            case runtime.Observed():
+                self.observed[message.step] = time.monotonic()
             case runtime.Filled():
                 self.filled = True
             case runtime.Left():

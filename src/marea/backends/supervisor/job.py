@@ -22,12 +22,14 @@ from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Child, Children, Context
 from marea.backends.supervisor.launch import Launch
 from marea.backends.supervisor.limits import Limits, memory_limit
+from marea.backends.supervisor.rehearsal import Inspection
 from marea.backends.supervisor.resize import Resizing
 from marea.backends.supervisor.runtimes import Door, Runtimes
 from marea.backends.supervisor.saves import Saves
 from marea.backends.supervisor.servers import Servers
 from marea.backends.supervisor.starter import CannotRun, Starter, locate
 from marea.backends.supervisor.succession import Bequest
+from marea.backends.supervisor.transfer import Abandon
 from marea.model.errors import InputError
 from marea.model.job import JobState, Kind, Mechanism
 from marea.protocol import supervisor as protocol
@@ -37,6 +39,8 @@ STOP_GRACE_SECONDS = 5.0
 """From TERM to KILL, for a job that is cancelled or over a limit."""
 LEFTOVER_GRACE_SECONDS = 1.0
 """Likewise for what a finished job has left behind."""
+RECHECKS = 3
+"""How often one resize is tried again because another variable has changed outside the state."""
 SHUTTING_DOWN = "its supervisor was told to stop, as when the machine shuts down"
 """Whether that fails the job or requeues it is for the server to say."""
 
@@ -70,6 +74,8 @@ class Job:
         self.ending = False
         self.last_complaint: str | None = None
         """Of a stand-in: the likely cause if the script then fails."""
+        self.spoiled: str | None = None
+        """Why its result is wrong, if that has come to light after a resize."""
         self.changes = Changes()
         self.children = Children(charter.mark, self.changes)
         self.starter = Starter(folder.path, self.children, self.changes)
@@ -202,6 +208,9 @@ class Job:
         return path
 
     def _judge(self) -> tuple[JobState, str | None]:
+        if self.spoiled:
+            self._status = self._status or 1
+            return JobState.FAILED, self.spoiled
         if self._status == 0:
             return JobState.COMPLETED, None
         assert self._status is not None
@@ -248,6 +257,8 @@ class Job:
         (launch,) = self.launches
         if not launch.follows_job:
             return "its launch names its own number of ranks"
+        if launch.checker.refusal:
+            return launch.checker.refusal
         if not (launch.current and launch.current.stepping):
             return self.saves.not_stepping
         return None
@@ -264,18 +275,20 @@ class Job:
         self._background(self._resize(self.launches[0], request))
 
     async def _resize(self, launch: Launch, request: protocol.Resize) -> None:
-        await self.changes.until(lambda: not launch.checkpointer.busy)
-        outcome: protocol.Committed | Abandoned | None
-        if request.placement.by_heir:
-            if (outcome := await Bequest(self, launch, request).leave()) is None:
-                launch.resizing = False
-                return
-        elif self.saves.by_signal:
-            outcome = await signalled.resize(self, launch, request)
-        elif request.mechanism is Mechanism.SWAP:
-            outcome = await swap.swap(self, launch, request)
-        else:
-            outcome = await Resizing(self, launch, request).run()
+        await self.changes.until(lambda: not (launch.checkpointer.busy or launch.checker.busy))
+        # An heir is started once for each order, so there a doubt waits for the next one.
+        for tries_left in reversed(range(1 if request.placement.by_heir else RECHECKS)):
+            try:
+                outcome = await self._carry_out(launch, request)
+                break
+            except Abandon as failure:
+                outcome = Abandoned(self.id, request.generation, failure.reason, failure.size_unfit)
+                if not (failure.doubts and tries_left):
+                    launch.checker.tell(failure, request.placement.ranks)
+                    break
+        if outcome is None:
+            launch.resizing = False
+            return
         if isinstance(outcome, protocol.Committed):
             with suppress(OSError):
                 self._write_nodefile()
@@ -284,12 +297,33 @@ class Job:
             others = set(self.children.everyone()).difference(ranks)
             processes.bind(others, request.placement.here().cpus or os.sched_getaffinity(0))
         launch.resizing = False
-        self.publish(also_held=None, outcome=outcome)
+        blocked_by = launch.checker.refusal or self.record.blocked_by
+        self.publish(also_held=None, outcome=outcome, blocked_by=blocked_by)
         self.note_change()
+
+    async def _carry_out(
+        self, launch: Launch, request: protocol.Resize
+    ) -> protocol.Committed | Abandoned | None:
+        """None if the job has gone to an heir. Raises `Abandon` if it goes on as it was."""
+        checker = launch.checker
+        await checker.clear_resize(request.placement)
+        if request.placement.by_heir:
+            await Bequest(self, launch, request).leave()
+            return None
+        if self.saves.by_signal:
+            outcome = await signalled.resize(self, launch, request)
+            if isinstance(outcome, protocol.Committed):
+                checker.note_resize(None, request.placement.ranks)
+            return outcome
+        if request.mechanism is Mechanism.SWAP:
+            if checker.enabled:
+                await Inspection(self, launch, checker.next_number()).run(checker.vet_pause)
+            return await swap.swap(self, launch, request)
+        return await Resizing(self, launch, request).run()
 
     def _update_memory_limit(self) -> None:
         request, record = self.charter.order.spec.request, self.record
-        self.limits.memory = memory_limit(request, record.placement, record.also_held)
+        self.limits.memory = memory_limit(request, record.placement, record.second_copy)
 
     def publish(self, **changes: object) -> None:
         self.record = replace(self.record, **changes)

@@ -4,19 +4,22 @@ import asyncio
 import os
 import signal
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from marea.backends import environment, processes
+from marea.backends import environment, launchers, processes, sandbox
 from marea.backends.launchers import Launcher
+from marea.backends.standins import install
 from marea.backends.standins.options import LaunchOptions
 from marea.backends.supervisor import hosts, seats, streams, swap
+from marea.backends.supervisor.checker import Checker
 from marea.backends.supervisor.checkpointer import Checkpointer
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.recovery import Recovery
-from marea.backends.supervisor.starter import CannotRun, Plan
+from marea.backends.supervisor.starter import CannotRun, Plan, Rehearsing
 from marea.backends.supervisor.steering import Steering
 from marea.protocol import runtime
 from marea.protocol.supervisor import Placement
@@ -25,7 +28,10 @@ if TYPE_CHECKING:
     from marea.backends.supervisor.job import Job
 
 INSIDE_A_LAUNCH = runtime.GENERATION
-_PER_GENERATION = (runtime.WEIGHTS, runtime.BALANCE, runtime.ACTIVE)
+_PER_GENERATION = (
+    *(runtime.WEIGHTS, runtime.BALANCE, runtime.ACTIVE),
+    *(runtime.EVIDENCE, runtime.REHEARSAL, runtime.DRAWS),
+)
 """A job that was submitted from inside another must not inherit these."""
 FIRST_LOOK_SECONDS = 0.02
 LAST_LOOK_SECONDS = 5.0
@@ -50,6 +56,7 @@ class Launch:
         self.had_company = False
         """Another launch has run beside it."""
         self.checkpointer = Checkpointer(job, self)
+        self.checker = Checker(job, self)
         self.steering = Steering(job, self)
         self._first: Generation | None = None
         self._has_started = False
@@ -102,13 +109,43 @@ class Launch:
             self.current.child.note_segments()
             processes.send(self.current.child.family(), signal.SIGKILL)
 
-    async def start(self, number: int, placement: Placement, *, resumed: bool) -> Generation:
+    async def start(
+        self,
+        number: int,
+        placement: Placement,
+        *,
+        resumed: bool,
+        rehearsing: Rehearsing | None = None,
+    ) -> Generation:
+        if rehearsing:
+            return await self._start_rehearsal(number, placement, rehearsing)
         self.seats, gpus = self._choose(placement)
         self.gpus = gpus or []
         everyone, told = swap.with_spares(self._job, self, placement)
+        told = self._variables(placement, len(self.seats), gpus) | told
         told |= self.steering.variables(placement)
-        generation = await self._start(number, placement, everyone, gpus, told, resumed=resumed)
+        generation = await self._start(number, placement, everyone, told, resumed=resumed)
         generation.size, generation.can_swap = len(self.seats), runtime.ACTIVE in told
+        return generation
+
+    async def _start_rehearsal(
+        self, number: int, placement: Placement, rehearsing: Rehearsing
+    ) -> Generation:
+        """Its ranks take turns on the cores of `placement`, if they are more than those."""
+        (own, gpus), ranks = self._choose(placement), rehearsing.ranks
+        everyone = [own[rank * len(own) // ranks] for rank in range(ranks)]
+        told = self._variables(placement, ranks, gpus)
+        if ranks == len(own):
+            told |= self.steering.variables(placement)
+        # It shares its cores with the real generation, and must start and submit nothing real.
+        told = {**launchers.settings(oversubscribed=True, overlapping=True), **told}
+        told |= {runtime.REHEARSAL: "1", "MAREA_HOME": os.devnull, install.ADDRESS: ""}
+        if rehearsing.draws:
+            told[runtime.DRAWS] = str(rehearsing.draws)
+        generation = await self._start(
+            number, placement, everyone, told, resumed=True, shadow=rehearsing.shadow
+        )
+        generation.rehearses = True
         return generation
 
     async def _start(
@@ -116,10 +153,10 @@ class Launch:
         number: int,
         placement: Placement,
         everyone: list[seats.Seat],
-        gpus: list[str] | None,
-        told: dict[str, str],
+        variables: dict[str, str],
         *,
         resumed: bool,
+        shadow: Path | None = None,
     ) -> Generation:
         job, size = self._job, len(everyone)
         spans = bool(hosts.elsewhere(placement, everyone))
@@ -127,22 +164,28 @@ class Launch:
             self._launcher = await job.starter.launcher_for(self.options.command, self.context)
         if self.stopped or job.ending:
             raise CannotRun("the launch was stopped", 128 + signal.SIGTERM)
-        variables = self._variables(placement, len(self.seats), gpus) | told
+        command, evidence = self.options.command, None
+        if self.checker.enabled:
+            evidence = job.folder.path / f"evidence.{os.urandom(6).hex()}"
+            variables[runtime.EVIDENCE] = str(evidence)
+        if shadow and evidence:
+            command = sandbox.command(command, shadow, [evidence])
         variables |= runtime.environment(
             job.runtimes.address, self.token, number, size, resumed=resumed
         )
         context = replace(self.context, environment=self.checkpointer.variables(variables))
         door = job.runtimes.open_to_network() if spans else None
-        plan = Plan(
-            number,
-            self.options.command,
-            placement,
-            everyone,
-            job.resizable,
-            self.options.label,
-            door,
-        )
+        plan = Plan(number, command, placement, everyone, job.resizable, self.options.label, door)
         launcher = self._launcher if size > 1 or spans else None
+        generation = await self._spawn(plan, launcher, context, resumed=resumed)
+        generation.evidence = evidence
+        self.checker.brief(generation)
+        return generation
+
+    async def _spawn(
+        self, plan: Plan, launcher: Launcher | None, context: Context, *, resumed: bool
+    ) -> Generation:
+        job = self._job
         first, self._has_started = not self._has_started, True
         # A launcher passes output on when it likes, so only marks tell how far that has come.
         if first and not resumed and not (launcher and self.checkpointer.can_cut_output):
@@ -170,6 +213,7 @@ class Launch:
         self._job.runtimes.drain()
         if generation.channel:
             generation.channel.close()
+        self.checker.see_off(generation)
 
     async def _run_generations(self) -> int:
         job = self._job
@@ -187,12 +231,14 @@ class Launch:
             assert self.current is not None
             job.note_change()
             await asyncio.gather(
-                self._watch_library(self.current), self.checkpointer.tend(self._is_over)
+                self._watch_library(self.current),
+                self.checkpointer.tend(self._is_over),
+                self.checker.tend(self._is_over),
             )
             last = self.current
             await self.dispose(last)
             job.note_change()
-            if not await recovery.follow(last):
+            if job.spoiled or not await recovery.follow(last):
                 break
         if cause := last.mismatch or self.lost:
             raise CannotRun(cause, 1)

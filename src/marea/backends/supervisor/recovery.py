@@ -4,7 +4,7 @@ import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from marea.backends.supervisor import rollback, streams
+from marea.backends.supervisor import rollback, streams, unchecked
 from marea.backends.supervisor.checkpointer import MARKS_SECONDS
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.starter import CannotRun
@@ -100,6 +100,11 @@ class Recovery:
             shelf, step = newest
             mark = rollback.read(shelf.path(step))
             ours = mark is not None and mark.job == job.saves.owner and step not in self._foreign
+            ranks = job.record.placement.ranks if launch.follows_job else launch.options.ranks
+            objection = unchecked.objection(shelf.path(step), ranks or 0)
+            if objection and launch.checker.enabled:
+                cause = self._pass_over(shelf, step, cause, objection, ours=ours)
+                continue
             new = launch.incoming = await launch.start(
                 job.record.generation, job.record.placement, resumed=True
             )
@@ -122,6 +127,17 @@ class Recovery:
             launch.incoming = None
             cause = self._after_failure(new, shelf, step, cause, printed)
         return False
+
+    def _pass_over(self, shelf: Shelf, step: int, cause: str, objection: str, *, ours: bool) -> str:
+        """The cause to give for the next try. An earlier job's checkpoint is left as it is."""
+        words = f"{shelf.path(step)} would not give the right result: {objection}"
+        try:
+            if ours:
+                shelf.set_aside(step)
+                return f"{cause}; {words}"
+        except OSError as error:
+            raise CannotRun(f"{words}; and it cannot be moved: {error}", 1) from None
+        raise CannotRun(f"{words}. To resume from it all the same, submit with --no-checks", 1)
 
     async def _fill(self, new: Generation, source: str, *, new_run: bool) -> bool:
         job, relay = self._job, new.relay

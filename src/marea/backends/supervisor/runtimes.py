@@ -113,6 +113,9 @@ class _Caller:
             return
         elif generation.channel is self.channel or isinstance(message, runtime.WrongLauncher):
             generation.hear(message)
+            if generation.rehearses:
+                self._job.changes.announce()
+                return
             if self._steering:
                 self._steering.hear(generation, message)
             if isinstance(message, runtime.Advanced):
@@ -133,6 +136,7 @@ class _Caller:
                         hello.generation,
                     ):
                         self._generation, self._steering = generation, launch.steering
+                        generation.observes |= hello.observes and generation.channel is None
                         generation.channel = generation.channel or self.channel
                         return
         self.channel.close()

@@ -39,6 +39,16 @@ class CannotRun(InputError):
         self.status = status
 
 
+class Rehearsing(Struct, frozen=True):
+    """What makes a generation a rehearsal."""
+
+    ranks: int
+    shadow: Path
+    """The folder that gets all that it writes."""
+    draws: Path | None
+    """The evidence of the generation whose random numbers it is to draw."""
+
+
 class Plan(Struct, frozen=True):
     number: int
     command: Sequence[str]

@@ -24,6 +24,7 @@ class Steering:
         self._job, self._launch = job, launch
         self._request = job.charter.order.spec.request
         self._balancer = Balancer()
+        self._may_balance = True
         self._weights: list[tuple[Placement, list[int]]] = []
         """Of both sides of the latest resize. A rebalancing's placements are equal, but not one."""
         self._wish: Wish | None = None
@@ -50,6 +51,10 @@ class Steering:
         if old.cpus != new.cpus and old.allocation == new.allocation:
             after = weights_of(new.allocation)  # What was measured was the speed of other cores.
         self._weights = [(old, weights), (new, after)]
+
+    def stop_balancing(self) -> None:
+        """The program has proved unable to work with uneven shares."""
+        self._may_balance = False
 
     def hear(self, generation: Generation, message: runtime.FromRuntime) -> None:
         if isinstance(message, runtime.Measured):
@@ -81,7 +86,9 @@ class Steering:
 
     def _judge(self, generation: Generation, measured: runtime.Measured) -> None:
         job, pace = self._job, generation.advanced
-        if job.record.also_held or not _is_sound(measured, generation.size):
+        if job.record.also_held or job.record.checking or not self._may_balance:
+            return
+        if not _is_sound(measured, generation.size):
             return
         left = pace.total_steps - pace.step if pace and pace.total_steps is not None else None
         weights = self.weights(job.record.placement)

@@ -9,16 +9,21 @@ as `RUNNING`, and touches nothing of it.
 import signal
 import socket
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from marea.backends.channel import Channel
-from marea.backends.supervisor import resize, streams
+from marea.backends.supervisor import resize, streams, transfer
+from marea.backends.supervisor.checker import MAX_CLEARANCES
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.starter import CannotRun
+from marea.backends.supervisor.transfer import Abandon
 from marea.model.errors import InputError
 from marea.model.job import JobState, Mechanism
 from marea.protocol import runtime
-from marea.protocol.supervisor import Abandoned, Committed, Will
+from marea.protocol.supervisor import Committed, Will
 
 if TYPE_CHECKING:
     from marea.backends.supervisor.job import Job
@@ -38,27 +43,35 @@ class _Heir(Generation):
 class Bequest(resize.Resizing):
     """The old supervisor's side."""
 
-    async def leave(self) -> Abandoned | None:
+    async def leave(self) -> None:
+        """Raises `Abandon` if the job goes on here."""
         job, launch, old, number = self._job, self._launch, self._old, self._request.generation
         heir = _Heir(number, self._request.placement.ranks, old.child, None, old.roll, None)
         launch.incoming = heir
         door = job.runtimes.open_to_network()
-        job.report(Will(job.id, number, door, launch.token, job.limits.seconds_used()))
-        seconds = resize.SETUP_FACTOR * launch.first_setup_seconds + resize.SETUP_GRACE_SECONDS
+        cleared = (
+            *job.record.clearances,
+            *(job.charter.order.will or job.charter.order).clearances,
+        )
+        used = job.limits.seconds_used()
+        job.report(Will(job.id, number, door, launch.token, used, cleared[:MAX_CLEARANCES]))
         try:
-            if not await self._until(lambda: heir.ready, seconds):
-                raise resize.Abandon("the new generation did not reach State() in time")
+            if not await self._until(lambda: heir.ready, self._setup_seconds):
+                raise Abandon("the new generation did not reach State() in time")
+            if heir.ready and heir.ready.evidence:
+                launch.checker.vet_setup(Path(heir.ready.evidence), heir.size)
             paused = await self._pause(None)
             heir.send(runtime.Fetch, paused.source)
             if not await self._until(lambda: heir.filled, self._transfer_seconds):
-                raise resize.Abandon("the new generation did not take the state in time")
-        except resize.Abandon as failure:
+                raise Abandon("the new generation did not take the state in time")
+            await self._vet(paused)
+        except Abandon:
             old.send(runtime.Continue)
             launch.incoming = None
             if heir.channel:
                 heir.channel.close()
             job.limits.resume()
-            return Abandoned(job.id, number, failure.reason, failure.size_unfit)
+            raise
         # On NFS two hosts cannot append to one file, so the heir waits until all is written.
         old.send(runtime.Retire)
         await self._see_off(old)
@@ -66,11 +79,10 @@ class Bequest(resize.Resizing):
         if not job.ending:
             heir.send(runtime.Go)
             job.stop(JobState.RUNNING, None)
-        return None
 
-    def _obstacle(self) -> resize.Abandon | None:
+    def _obstacle(self) -> Abandon | None:
         heir = self._launch.incoming
-        gone = resize.Abandon("the new generation's supervisor went away")
+        gone = Abandon("the new generation's supervisor went away")
         return super()._obstacle() or (gone if heir and heir.left else None)
 
 
@@ -105,8 +117,8 @@ async def inherit(job: "Job", launch: "Launch", will: Will) -> None:
 
     await job.changes.until(lambda: new.ready or failed())
     if ready := new.ready:
-        await job.changes.until(lambda: relay.marks >= ready.marks, resize.MARKS_SECONDS)
-        elder.send(ready)
+        await job.changes.until(lambda: relay.marks >= ready.marks, transfer.MARKS_SECONDS)
+        elder.send(replace(ready, evidence=str(new.evidence or "")))
     prepared = time.time()
     await job.changes.until(lambda: told(runtime.Fetch) or failed())
     paused = time.time()
@@ -120,7 +132,7 @@ async def inherit(job: "Job", launch: "Launch", will: Will) -> None:
         await job.changes.until(lambda: told(runtime.Go) or failed())
     if not told(runtime.Go):
         crash = f"the new generation exited with code {new.child.status}"
-        reason = new.mismatch or crash + resize.last_error(printed)
+        reason = new.mismatch or crash + transfer.last_error(printed)
         elder.send(new.refused or runtime.Refused(number, number, reason))
         await job.children.kill(new.child)
         await launch.dispose(new)
@@ -133,7 +145,7 @@ async def inherit(job: "Job", launch: "Launch", will: Will) -> None:
     job.publish(last_requested=number)
     new.send(runtime.Go)
     relay.release()
-    await job.changes.until(lambda: new.entered or new.ended, resize.ENTER_SECONDS)
+    await job.changes.until(lambda: new.entered or new.ended, transfer.ENTER_SECONDS)
     pause = new.entered.time - paused if new.entered else None
     job.publish(
         outcome=Committed(job.id, number, committed, Mechanism.HANDOVER, pause, prepared - began)

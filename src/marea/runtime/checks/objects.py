@@ -74,9 +74,13 @@ def holds_no_data(value: object) -> bool:
     return issubclass(kind, RankGenerator | np.memmap) or _package(kind) in _NO_DATA
 
 
-@functools.cache
 def _package(kind: type) -> str:
-    module = str(kind.__module__)
+    """The package that defines a class, or an empty text if the user's code does."""
+    return _package_of(str(kind.__module__))
+
+
+@functools.cache
+def _package_of(module: str) -> str:
     own = is_users_module(sys.modules.get(module))
     return "" if own else module.partition(".")[0]
 
@@ -199,7 +203,7 @@ def add(tally: Tally, value: object, place: int, seen: set[int]) -> None:
 
 
 def _add_atom(tally: Tally, value: object, place: int) -> None:
-    if isinstance(value, np.generic) or isinstance(value, complex):
+    if isinstance(value, np.generic | complex):
         tally.add_array(np.asarray(value), place=place)
     elif isinstance(value, float) or (isinstance(value, int) and abs(value) < EXACT_INTEGERS):
         tally.add_number(float(value), place)

@@ -23,7 +23,7 @@ from marea.runtime.checks.field_marks import is_view
 from marea.runtime.fields import Fields
 
 NAMED_VARIABLES = 20_000
-"""Past this many, an object is fingerprinted whole, so that a large graph stays quick to compare."""
+"""Past this many, an object is fingerprinted whole, so that a large graph is quick to compare."""
 
 
 class Variable(Struct):
@@ -79,7 +79,7 @@ class Search:
             self.sources.add(space.get("__file__") or "")
             prefix = "" if name == "__main__" else f"{name}."
             self._add_space(prefix, space, running.get(id(vars(module))), vars(module).__setitem__)
-        self._waiting.append(("the generator of Python's random module", random._inst))  # type: ignore[attr-defined]
+        self._waiting.append(("the generator of Python's random module", random._inst))
         self._waiting.append(("NumPy's global random generator", np.random.mtrand._rand))
         if generator := getattr(sys.modules.get("torch"), "default_generator", None):
             self._waiting.append(("PyTorch's global random generator", generator))
@@ -115,7 +115,7 @@ class Search:
                 self._waiting.extend((name + key, it) for key, it in parts if key not in skipped)
 
     def _parts(self, name: str, value: object) -> objects.Parts | None:
-        """A container that the steps may add to is one variable, so that it can be carried whole."""
+        """A container that the steps may add to is one variable, which can be carried whole."""
         parts = objects.named_parts(value)
         if parts and isinstance(value, dict | list | deque):
             if any(self._field_of(part) for _, part in parts):
