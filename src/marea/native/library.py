@@ -45,7 +45,8 @@ class Library(Struct, frozen=True):
 
     @property
     def compile_flags(self) -> list[str]:
-        return [f"-I{self.prefix / 'include'}"]
+        """With -g, a refusal can name a local variable, and pass over those of a loop's body."""
+        return ["-g", f"-I{self.prefix / 'include'}"]
 
     @property
     def link_flags(self) -> list[str]:

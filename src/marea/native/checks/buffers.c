@@ -5,7 +5,7 @@
  */
 #include "checks.h"
 
-enum { MAX_SPARES_PER_FIELD = 8, MAX_HIDDEN = 256 };
+enum { MAX_SPARES_PER_FIELD = 8 };
 
 static struct buffer {
     struct mra_extent extent;
@@ -17,7 +17,7 @@ static struct buffer {
 static size_t buffer_count;
 
 /* The first list lasts. The second is made anew from the fields of each observation. */
-static struct mra_extent hidden[MAX_HIDDEN], *state;
+static struct mra_extent *hidden, *state;
 static size_t hidden_count, state_count;
 
 static struct mra_extent extent_at(const void *data, size_t bytes)
@@ -30,8 +30,7 @@ void mra_hide(struct mra_extent extent)
     for (size_t index = 0; index < hidden_count; index++)
         if (hidden[index].start <= extent.start && extent.end <= hidden[index].end)
             return;
-    if (hidden_count < MAX_HIDDEN)
-        hidden[hidden_count++] = extent;
+    *MRA_APPEND(hidden, hidden_count) = extent;
 }
 
 static bool overlap(struct mra_extent a, struct mra_extent b)

@@ -16,7 +16,7 @@ struct mra_sums {
     uint64_t digest;
     double sketch, total, square;
     int64_t cells;
-    bool single, exact;
+    bool single, exact, untouched;
     char shown[32];
 };
 
@@ -58,6 +58,10 @@ static inline void mra_count_bits(struct mra_sums *sums, uint64_t bits, uint64_t
 enum { MRA_NAME_BYTES = 256 };
 void mra_begin_report(bool leave_out_harmless);
 bool mra_is_harmless(const char *name);
+/* In a twin, learns which variables the real generation has changed before this step. The twin
+ * reports those even if they are untouched, since they may have begun with their later values. */
+void mra_read_suspects(int64_t step);
+bool mra_has_suspects(void);
 void mra_report(const char *name, const char *role, const struct mra_sums *sums);
 void mra_write_report(const char *moment, bool with_code);
 
@@ -113,15 +117,47 @@ struct mra_extent mra_next_visible(struct mra_extent within);
 /* Whether `extent` holds just one of the buffers that a field takes in turn. */
 bool mra_holds_swapped_buffer(struct mra_extent extent);
 
+/* frames.c: the program's own frames beyond the library's, from the innermost. */
+enum { MRA_FRAMES = 32, MRA_REGISTERS = 18 };
+struct mra_trace {
+    struct mra_frame {
+        struct mra_extent extent;
+        uintptr_t code, function;
+    } frames[MRA_FRAMES];
+    int count;
+    /* As the innermost frame has them. It has saved those of the others. */
+    uint64_t registers[MRA_REGISTERS];
+};
+/* The DWARF numbers of the registers that survive a call, and then zeros. */
+extern const int mra_saved_registers[MRA_REGISTERS];
+struct mra_trace mra_trace_stack(void);
+
+/* locals.c: the variables of the frame that ends at `frame_end`. The caller frees the list. */
+struct mra_locals {
+    struct mra_local {
+        const char *name;
+        /* Each is 0 if it is unknown, or if the variable is in a register. */
+        uintptr_t start, bytes;
+        int register_number;
+        /* It can take a value from one step into the next. */
+        bool lasts;
+    } *each;
+    size_t count;
+    /* All else in the frame is the compiler's temporaries, as it is without optimisation. */
+    bool complete;
+};
+struct mra_locals mra_find_locals(uintptr_t code, uintptr_t frame_end);
+
 /* regions.c: a stretch of the program's memory, and what it held when the loop began. Words
  * within `edge` bytes of either end are compared one by one, and the rest in pieces. */
 struct mra_region {
     char *name;
     struct mra_extent extent;
     size_t edge, piece;
-    /* It is one variable or heap block, unlike a stack frame. */
-    bool is_one_object;
+    enum { MRA_FRAME, MRA_OBJECT, MRA_UNNAMED } kind;
     uint64_t *baseline;
+    /* Only a frame has these, and its name is that of its function. */
+    struct mra_locals locals;
 };
 void mra_watch(struct mra_region *region);
 void mra_report_region(const struct mra_region *region);
@@ -142,6 +178,8 @@ struct mra_change {
 };
 /* Gives the number of variables, up to two, that have changed in the word. */
 int mra_changes_in(struct mra_word word, struct mra_change changes[2]);
+/* The same for those that have not changed. */
+int mra_untouched_in(struct mra_word word, struct mra_change changes[2]);
 /* Adds a word of an array. Returns false if it is no data, such as a pointer. */
 bool mra_count_word(struct mra_sums *sums, uint64_t word, uint64_t before, uint64_t position);
 
@@ -154,6 +192,9 @@ struct mra_symbol {
 void mra_read_symbols(void);
 /* Visits all writable static data that is the program's own, in the order of its addresses. */
 void mra_visit_statics(void (*visit)(const struct mra_symbol *symbol));
+/* Where a section of the file is mapped. It is empty if there is none. */
+struct mra_extent mra_section(const char *name);
+uint64_t mra_link_address(uintptr_t code);
 bool mra_imports(const char *function);
 /* Each writes a name as the source would have it. A place is a function and an offset. */
 void mra_name_symbol(const char *symbol, char name[MRA_NAME_BYTES / 2]);
@@ -173,8 +214,10 @@ bool mra_is_on_stack(uintptr_t address);
 void mra_watch_statics(void);
 void mra_report_statics(void);
 bool mra_is_static(uintptr_t address);
-/* The name of a static variable that begins with this address, or NULL. */
-const char *mra_static_pointing_to(uintptr_t address);
+/* Lends a variable's name to the heap blocks that its words point to. It holds until the heap has
+ * next been watched or reported. */
+void mra_note_holders(const uintptr_t *words, size_t count, const char *name);
+void mra_note_holders_on_stack(void);
 void mra_watch_heap(struct mra_blocks blocks);
 void mra_report_heap(struct mra_blocks blocks);
 void mra_watch_generators(void);

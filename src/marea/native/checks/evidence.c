@@ -48,6 +48,7 @@ void mra_observe_setup(const struct mra_boundary *at, const struct mra_layout *l
     mra_read_mappings();
     mra_note_buffers(at, blocks);
     mra_watch_statics();
+    mra_note_holders_on_stack();
     mra_watch_heap(blocks);
     mra_release_blocks(blocks);
     mra_watch_generators();
@@ -67,8 +68,10 @@ void mra_begin_observing(const struct mra_boundary *at)
         return;
     mra_watch_stack();
     note_buffers(at);
-    if (mra_launch()->rehearsal)
+    if (mra_launch()->rehearsal) {
+        mra_read_suspects(at->step);
         mra_open_window(at);
+    }
 }
 
 void mra_open_window(const struct mra_boundary *at)

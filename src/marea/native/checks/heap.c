@@ -16,8 +16,39 @@ enum {
 static struct watched {
     struct mra_block block;
     struct mra_region region;
+    /* It is named after a variable; and that variable has since given it up. */
+    bool held, passed_on;
 } *watched;
 static size_t count;
+
+/* The variables that point into the heap just now. */
+static struct holder {
+    uintptr_t pointer;
+    char name[MRA_NAME_BYTES - 32];
+} *holders;
+static size_t holder_count;
+
+void mra_note_holders(const uintptr_t *words, size_t word_count, const char *name)
+{
+    for (size_t index = 0; index < word_count; index++) {
+        if (!mra_is_readable((struct mra_extent){words[index] & ~(uintptr_t)1, words[index] | 1}))
+            continue;
+        struct holder *holder = MRA_APPEND(holders, holder_count);
+        holder->pointer = words[index];
+        snprintf(holder->name, sizeof holder->name,
+                 index ? "the data of %.160s (pointer at 0x%zx)" : "the data of %.160s", name,
+                 index * sizeof *words);
+    }
+}
+
+/* The first variable that points to the block, or NULL. With a name, only that one will do. */
+static const char *holder_of(const struct mra_block *block, const char *name)
+{
+    for (const struct holder *each = holders; each < holders + holder_count; each++)
+        if (each->pointer == block->extent.start && (!name || strcmp(each->name, name) == 0))
+            return each->name;
+    return NULL;
+}
 
 static int by_site_and_age(const void *first, const void *second)
 {
@@ -36,12 +67,12 @@ static void sort(struct mra_blocks blocks)
 static char *name_block(const struct mra_block *block, size_t number, size_t siblings)
 {
     char place[MRA_NAME_BYTES / 2], *name = mra_allocate(NULL, MRA_NAME_BYTES - 32);
-    const char *holder = mra_static_pointing_to(block->extent.start);
+    const char *holder = holder_of(block, NULL);
     mra_name_code(block->site, true, place);
     if (siblings > MAX_NAMES_PER_SITE)
         sprintf(name, "the memory allocated in %s", place);
     else if (holder)
-        sprintf(name, "the data of %.160s", holder);
+        strcpy(name, holder);
     else
         sprintf(name, siblings > 1 ? "the array allocated in %s (number %zu)"
                                    : "the array allocated in %s", place, number);
@@ -60,7 +91,9 @@ static void watch_site(const struct mra_block *blocks, size_t siblings)
         bool small = !pooled && bytes <= SMALL_BYTES && (small_bytes += bytes) <= ALL_SMALL_BYTES;
         name = pooled && name ? name : name_block(each, (size_t)(each - blocks) + 1, siblings);
         struct watched *added = MRA_APPEND(watched, count);
-        *added = (struct watched){*each, {name, each->extent, small * bytes, bytes, true, NULL}};
+        *added = (struct watched){.block = *each, .held = !pooled && holder_of(each, NULL)};
+        added->region =
+            (struct mra_region){name, each->extent, small * bytes, bytes, .kind = MRA_OBJECT};
         mra_watch(&added->region);
     }
 }
@@ -73,26 +106,46 @@ void mra_watch_heap(struct mra_blocks blocks)
             end++;
         watch_site(blocks.each + first, end - first);
     }
+    holder_count = 0;
+}
+
+/* Which block a variable holds after a swap depends on how many steps a generation has taken, so a
+ * block that has changed hands goes by the name of the variable that has it now. */
+static void report_old(struct watched *old)
+{
+    const char *holder = old->held ? holder_of(&old->block, NULL) : NULL;
+    old->passed_on |= holder && !holder_of(&old->block, old->region.name);
+    if (holder && old->passed_on)
+        mra_report_whole(holder, old->block.extent);
+    else
+        mra_report_region(&old->region);
+}
+
+static void report_new(const struct mra_block *block)
+{
+    static char name[MRA_NAME_BYTES];
+    static uintptr_t named;
+    char place[MRA_NAME_BYTES / 2];
+    const char *holder = holder_of(block, NULL);
+    if (!holder && named != block->site) {
+        mra_name_code(named = block->site, true, place);
+        sprintf(name, "the memory that a step allocates in %s", place);
+    }
+    mra_report_whole(holder ? holder : name, block->extent);
 }
 
 void mra_report_heap(struct mra_blocks blocks)
 {
-    char place[MRA_NAME_BYTES / 2], name[MRA_NAME_BYTES];
-    uintptr_t named = 0;
     sort(blocks);
     for (const struct mra_block *each = blocks.each; each < blocks.each + blocks.count; each++) {
-        const struct watched *old =
+        struct watched *old =
             count ? bsearch(each, watched, count, sizeof *watched, by_site_and_age) : NULL;
         if (!mra_is_readable(each->extent))
             continue;
-        if (old) {
-            mra_report_region(&old->region);
-            continue;
-        }
-        if (named != each->site) {
-            mra_name_code(named = each->site, true, place);
-            sprintf(name, "the memory that a step allocates in %s", place);
-        }
-        mra_report_whole(name, each->extent);
+        if (old)
+            report_old(old);
+        else
+            report_new(each);
     }
+    holder_count = 0;
 }

@@ -25,16 +25,6 @@ __attribute__((no_sanitize_address)) static uint64_t word_at(uintptr_t address,
     return word;
 }
 
-static uint64_t mask_of(uintptr_t address, struct mra_extent extent)
-{
-    unsigned char bytes[WORD];
-    uint64_t mask;
-    for (uintptr_t at = address; at < address + WORD; at++)
-        bytes[at - address] = extent.start <= at && at < extent.end ? 0xFF : 0;
-    memcpy(&mask, bytes, WORD);
-    return mask;
-}
-
 #define EACH_VISIBLE(part, whole) \
     for (struct mra_extent part = mra_next_visible(whole); part.start < part.end; \
          part = mra_next_visible((struct mra_extent){part.end, (whole).end}))
@@ -84,26 +74,59 @@ void mra_watch(struct mra_region *region)
 static void name_part(const struct mra_region *region, uintptr_t start, bool is_whole,
                       char name[MRA_NAME_BYTES])
 {
-    snprintf(name, MRA_NAME_BYTES, is_whole ? "%s" : "%s (at offset 0x%zx)", region->name,
-             (size_t)(start - region->extent.start));
+    struct mra_locals locals = region->locals;
+    uintptr_t offset = start - region->extent.start;
+    snprintf(name, MRA_NAME_BYTES, region->kind == MRA_FRAME ? "a local variable of %s" : "%s",
+             region->name);
+    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+        if (each->lasts && each->name && start - each->start < each->bytes) {
+            snprintf(name, MRA_NAME_BYTES, "the variable %.48s of %s", each->name, region->name);
+            offset = start - each->start;
+            is_whole = each->bytes <= WORD;
+            break;
+        }
+    if (!is_whole)
+        sprintf(name + strlen(name), " (at offset 0x%zx)", (size_t)offset);
+}
+
+static void report_changes(const struct mra_region *region, struct mra_extent part,
+                           const struct mra_change *changes, int count)
+{
+    char name[MRA_NAME_BYTES];
+    for (int index = 0; index < count; index++) {
+        uintptr_t start = part.start + (uintptr_t)changes[index].offset;
+        name_part(region, start, region->extent.end - region->extent.start <= WORD, name);
+        if (start < part.end)
+            mra_report(name, "outside", &changes[index].sums);
+    }
+}
+
+/* The variable that lies in `part` is moved to the word's low end, and the rest is cleared. */
+static void report_variable(const struct mra_region *region, struct mra_extent part, uint64_t then)
+{
+    struct mra_change changes[2];
+    uintptr_t address = part.start / WORD * WORD, shift = 8 * (part.start - address);
+    uint64_t mask = UINT64_MAX >> (64 - 8 * (part.end - part.start));
+    struct mra_word word = {then >> shift & mask, word_at(address, part) >> shift,
+                            word_at(address - WORD, region->extent),
+                            word_at(address + WORD, region->extent)};
+    if (word.now != word.then)
+        report_changes(region, part, changes, mra_changes_in(word, changes));
+    if (mra_has_suspects())
+        report_changes(region, part, changes, mra_untouched_in(word, changes));
 }
 
 static void report_word(const struct mra_region *region, struct mra_extent cell, uint64_t then)
 {
-    char name[MRA_NAME_BYTES];
-    struct mra_change changes[2];
-    uintptr_t address = cell.start / WORD * WORD;
-    uint64_t now = word_at(address, cell), mask = 0;
-    if (now == then)
+    struct mra_locals locals = region->locals;
+    if (word_at(cell.start / WORD * WORD, cell) == then && !mra_has_suspects())
         return;
-    EACH_VISIBLE(part, cell) mask |= mask_of(address, part);
-    struct mra_word word = {then & mask, now & mask, word_at(address - WORD, region->extent),
-                            word_at(address + WORD, region->extent)};
-    int count = mra_changes_in(word, changes);
-    for (int index = 0; index < count; index++) {
-        name_part(region, address + (uintptr_t)changes[index].offset,
-                  region->extent.end - region->extent.start <= WORD, name);
-        mra_report(name, "outside", &changes[index].sums);
+    EACH_VISIBLE(part, cell)
+    {
+        for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+            if (each->lasts && part.start < each->start && each->start < part.end)
+                part.end = each->start;
+        report_variable(region, part, then);
     }
 }
 
@@ -129,7 +152,7 @@ void mra_report_region(const struct mra_region *region)
 {
     const uint64_t *then = region->baseline;
     bool is_word;
-    if (region->is_one_object && mra_holds_swapped_buffer(region->extent)) {
+    if (region->kind == MRA_OBJECT && mra_holds_swapped_buffer(region->extent)) {
         mra_report_whole(region->name, region->extent);
         return;
     }

@@ -15,9 +15,13 @@ static struct entry {
     const char *role;
     struct mra_sums sums;
 } *entries;
-static char **harmless;
-static size_t entry_count, harmless_count;
+static size_t entry_count;
 static locale_t programs_locale;
+
+static struct names {
+    char **each;
+    size_t count;
+} harmless, suspects;
 
 static int by_text(const void *a, const void *b)
 {
@@ -29,38 +33,81 @@ static char *copy_of(const char *text)
     return strcpy(mra_allocate(NULL, strlen(text) + 1), text);
 }
 
-static void read_harmless(void)
+/* Takes from each line what follows `before`, up to one of the characters in `after`. */
+static void read_names(struct names *names, const char *path, const char *before, const char *after)
 {
-    char text[PATH_MAX];
-    snprintf(text, sizeof text, "%s/harmless", mra_launch()->evidence);
-    FILE *file = fopen(text, "re");
+    char line[1024], *name;
+    FILE *file = fopen(path, "re");
     if (!file)
         return;
-    while (fgets(text, sizeof text, file)) {
-        text[strcspn(text, "\n")] = '\0';
-        *MRA_APPEND(harmless, harmless_count) = copy_of(text);
-    }
+    while (fgets(line, sizeof line, file))
+        if ((name = strstr(line, before))) {
+            name += strlen(before);
+            name[strcspn(name, after)] = '\0';
+            *MRA_APPEND(names->each, names->count) = copy_of(name);
+        }
     fclose(file);
-    if (harmless_count)
-        qsort(harmless, harmless_count, sizeof *harmless, by_text);
+    if (names->count)
+        qsort(names->each, names->count, sizeof *names->each, by_text);
+}
+
+static bool has(const struct names *names, const char *name)
+{
+    return names->count && bsearch(&name, names->each, names->count, sizeof name, by_text);
+}
+
+void mra_read_suspects(int64_t step)
+{
+    char path[PATH_MAX];
+    const char *folder = getenv("MAREA_DRAWS");
+    if (folder) {
+        snprintf(path, sizeof path, "%s/%" PRId64 ".%d.json", folder, step, mra_world.rank);
+        read_names(&suspects, path, "{\"name\":\"", "\"");
+    }
+}
+
+bool mra_has_suspects(void)
+{
+    return suspects.count;
+}
+
+/* A program may trap floating-point exceptions, or print at its end which have been raised. The
+ * first call masks them all, and the second puts the program's settings and flags back. */
+static void swap_arithmetic(void)
+{
+#if defined(__x86_64__)
+    enum { ALL_MASKED = 0x1F80 };
+    static unsigned other = ALL_MASKED;
+    unsigned current;
+    __asm__ volatile("stmxcsr %0\n\tldmxcsr %1" : "=m"(current) : "m"(other) : "memory");
+    other = current;
+#endif
 }
 
 void mra_begin_report(bool leave_out_harmless)
 {
     static locale_t plain;
+    char path[PATH_MAX];
     plain = plain ? plain : newlocale(LC_ALL_MASK, "C", (locale_t)0);
     programs_locale = uselocale(plain);
+    swap_arithmetic();
+    snprintf(path, sizeof path, "%s/harmless", mra_launch()->evidence);
     if (leave_out_harmless)
-        read_harmless();
+        read_names(&harmless, path, "", "\n");
 }
 
 bool mra_is_harmless(const char *name)
 {
-    return harmless_count && bsearch(&name, harmless, harmless_count, sizeof *harmless, by_text);
+    return has(&harmless, name);
 }
 
+/* What is untouched counts only if nothing else has its name. */
 static void add(struct mra_sums *sums, const struct mra_sums *more)
 {
+    if (sums->untouched || more->untouched) {
+        *sums = more->untouched ? *sums : *more;
+        return;
+    }
     sums->digest += more->digest;
     sums->sketch += more->sketch;
     sums->total += more->total;
@@ -79,7 +126,7 @@ static bool is_named(const struct entry *entry, const char *name, const char *ro
 void mra_report(const char *name, const char *role, const struct mra_sums *sums)
 {
     if (strcmp(role, "outside") == 0) {
-        if (mra_is_harmless(name))
+        if (mra_is_harmless(name) || (sums->untouched && !has(&suspects, name)))
             return;
         name = entry_count < MAX_ENTRIES ? name : "one of many further variables";
     }
@@ -94,10 +141,11 @@ static void print_entry(FILE *file, const struct entry *entry)
     const struct mra_sums *sums = &entry->sums;
     fprintf(file,
             "{\"name\":%s,\"role\":\"%s\",\"digest\":%" PRIu64 ",\"sketch\":%.17g,\"total\":%.17g,"
-            "\"square\":%.17g,\"cells\":%" PRId64 ",\"single\":%s,\"exact\":%s,\"shown\":\"%s\"}",
+            "\"square\":%.17g,\"cells\":%" PRId64 ",\"single\":%s,\"exact\":%s,\"untouched\":%s,"
+            "\"shown\":\"%s\"}",
             mra_quoted(entry->name), entry->role, sums->digest, sums->sketch, sums->total,
             isfinite(sums->square) ? sums->square : 1e308, sums->cells, mra_truth(sums->single),
-            mra_truth(sums->exact), sums->shown);
+            mra_truth(sums->exact), mra_truth(sums->untouched), sums->shown);
 }
 
 static void print(FILE *file, bool with_code)
@@ -108,7 +156,7 @@ static void print(FILE *file, bool with_code)
     for (int64_t index = 0; index < code.count; index++)
         fprintf(file, "%s%s", index ? "," : "", mra_quoted(code.each[index].path));
     free(code.each);
-    fputs("],\"fingerprints\":[", file);
+    fputs("],\"fingerprints\":[\n", file);
     if (entry_count)
         qsort(entries, entry_count, sizeof *entries, by_text);
     for (struct entry *each = entries; each < entries + entry_count; each++)
@@ -134,7 +182,8 @@ void mra_write_report(const char *moment, bool with_code)
     }
     while (entry_count)
         free(entries[--entry_count].name);
-    while (harmless_count)
-        free(harmless[--harmless_count]);
+    while (harmless.count)
+        free(harmless.each[--harmless.count]);
+    swap_arithmetic();
     uselocale(programs_locale);
 }

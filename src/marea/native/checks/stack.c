@@ -1,75 +1,24 @@
 /* The local variables of the functions that have called marea_step, in memory and in registers. */
 #include "checks.h"
 
-#include <dlfcn.h>
+#include <stdlib.h>
 #include <string.h>
-#include <unwind.h>
 
 /* Compilers put single variables at one end of a frame, and arrays between. */
-enum { MAX_FRAMES = 32, EDGE_BYTES = 8192, PIECE_BYTES = 4096, MAX_PIECES = 128 };
+enum { EDGE_BYTES = 8192, PIECE_BYTES = 4096, MAX_PIECES = 128, SMALL_BYTES = 1024 };
 
-/* The registers that survive a call, by their DWARF numbers. */
-#if defined(__x86_64__)
-static const int REGISTERS[] = {3, 6, 12, 13, 14, 15};
-#elif defined(__aarch64__)
-static const int REGISTERS[] = {19, 20, 21, 22, 23, 24, 25, 26, 27, 28,
-                                72, 73, 74, 75, 76, 77, 78, 79};
-#else
-static const int REGISTERS[] = {-1};
-#endif
-enum { REGISTER_COUNT = sizeof REGISTERS / sizeof *REGISTERS };
-
-/* The frames beyond the library's, from the innermost. Each ends where the next begins. */
-struct trace {
-    struct frame {
-        uintptr_t start, code, function;
-    } frames[MAX_FRAMES];
-    int count;
-    /* As the innermost has them. It has saved those of the others in its frame. */
-    uint64_t registers[REGISTER_COUNT];
-};
-
-static struct trace first;
-static struct mra_region regions[MAX_FRAMES];
-
-static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argument)
-{
-    struct trace *trace = argument;
-    uintptr_t code = _Unwind_GetIP(context) - 1;
-    if (mra_is_library_code(code)) {
-        trace->count = 0;
-        return _URC_NO_REASON;
-    }
-    for (int index = 0; trace->count == 0 && index < REGISTER_COUNT; index++)
-        trace->registers[index] =
-            REGISTERS[index] < 0 ? 0 : _Unwind_GetGR(context, REGISTERS[index]);
-    trace->frames[trace->count++] =
-        (struct frame){_Unwind_GetCFA(context), code, _Unwind_GetRegionStart(context)};
-    return trace->count < MAX_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
-}
-
-static bool is_users(const struct frame *frame)
-{
-    Dl_info object, own;
-    return dladdr((void *)frame->code, &object) && dladdr(__start_marea_text, &own) &&
-           (object.dli_fbase == own.dli_fbase || mra_is_users(object.dli_fname));
-}
+static struct mra_trace first;
+static struct mra_region regions[MRA_FRAMES];
 
 /* Offsets count from the stack pointer, since a frame that is realigned varies at its other end. */
 void mra_watch_stack(void)
 {
-    char function[MRA_NAME_BYTES / 2];
-    _Unwind_Backtrace(add_frame, &first);
-    for (int index = 0; index + 1 < first.count; index++) {
-        struct mra_extent extent = {first.frames[index].start, first.frames[index + 1].start};
-        if (extent.end <= extent.start || !is_users(&first.frames[index]))
-            continue;
+    first = mra_trace_stack();
+    for (int index = 0; index < first.count; index++) {
+        struct mra_extent extent = first.frames[index].extent;
         size_t pieces = (extent.end - extent.start) / MAX_PIECES / PIECE_BYTES + 1;
-        char *name = mra_allocate(NULL, sizeof function + 32);
-        mra_name_code(first.frames[index].code, false, function);
-        sprintf(name, "a local variable of %s", function);
         regions[index] =
-            (struct mra_region){name, extent, EDGE_BYTES, pieces * PIECE_BYTES, false, NULL};
+            (struct mra_region){.extent = extent, .edge = EDGE_BYTES, .piece = pieces * PIECE_BYTES};
         mra_watch(&regions[index]);
     }
 }
@@ -82,31 +31,129 @@ bool mra_is_on_stack(uintptr_t address)
     return false;
 }
 
-static void report_registers(const struct trace *now)
+static bool lies_in(const struct mra_local *local, struct mra_extent frame)
+{
+    return frame.start <= local->start && local->start < frame.end &&
+           local->bytes <= frame.end - local->start;
+}
+
+/* The number of words at the start of a lasting variable that may hold pointers. */
+static size_t pointers_in(const struct mra_local *local, struct mra_extent frame)
+{
+    if (!local->lasts || !lies_in(local, frame) || local->start % sizeof(uintptr_t))
+        return 0;
+    return local->bytes && local->bytes <= SMALL_BYTES ? local->bytes / sizeof(uintptr_t) : 1;
+}
+
+static void note_holders(const struct mra_trace *trace, int frame, struct mra_locals locals)
+{
+    char function[MRA_NAME_BYTES / 2], name[MRA_NAME_BYTES];
+    mra_name_code(trace->frames[frame].code, false, function);
+    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++) {
+        if (!each->name || !each->lasts)
+            continue;
+        snprintf(name, sizeof name, "the variable %.48s of %s", each->name, function);
+        mra_note_holders((const uintptr_t *)each->start,
+                         pointers_in(each, trace->frames[frame].extent), name);
+        for (int index = 0; frame == 0 && index < MRA_REGISTERS; index++)
+            if (each->register_number == mra_saved_registers[index])
+                mra_note_holders(&(uintptr_t){(uintptr_t)trace->registers[index]}, 1, name);
+    }
+}
+
+void mra_note_holders_on_stack(void)
+{
+    struct mra_trace trace = mra_trace_stack();
+    for (int frame = 0; frame < trace.count; frame++) {
+        struct mra_locals locals =
+            mra_find_locals(trace.frames[frame].code, trace.frames[frame].extent.end);
+        note_holders(&trace, frame, locals);
+        free(locals.each);
+    }
+}
+
+static bool is_pointed_to(struct mra_extent gap, const struct mra_region *frame)
+{
+    struct mra_locals locals = frame->locals;
+    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+        for (size_t index = 0; index < pointers_in(each, frame->extent); index++)
+            if (((const uintptr_t *)each->start)[index] - gap.start < gap.end - gap.start)
+                return true;
+    return false;
+}
+
+/* A variable of unknown size may reach as far as the next one. */
+static uintptr_t end_of(const struct mra_local *local, struct mra_locals locals, uintptr_t limit)
+{
+    if (local->bytes)
+        return local->start + local->bytes;
+    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+        if (each->start > local->start && each->start < limit)
+            limit = each->start;
+    return limit;
+}
+
+/* Hides the stretches of `within` that no lasting variable lies in, or points to. */
+static void hide_unless_lasting(struct mra_extent within, const struct mra_region *frame)
+{
+    struct mra_locals locals = frame->locals;
+    while (within.start < within.end) {
+        struct mra_extent gap = within;
+        uintptr_t next = within.end;
+        for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++) {
+            uintptr_t end = each->lasts && each->start ? end_of(each, locals, frame->extent.end) : 0;
+            if (end > gap.start && each->start < gap.end)
+                gap.end = each->start, next = end;
+        }
+        if (gap.start < gap.end && !is_pointed_to(gap, frame))
+            mra_hide(gap);
+        within.start = next;
+    }
+}
+
+/* A variable that is declared inside the loop's body ends with each step, as a temporary does. */
+static void describe(struct mra_region *region, const struct mra_frame *frame)
+{
+    mra_name_code(frame->code, false, region->name = mra_allocate(NULL, MRA_NAME_BYTES / 2));
+    struct mra_locals locals = region->locals = mra_find_locals(frame->code, frame->extent.end);
+    if (locals.complete)
+        hide_unless_lasting(region->extent, region);
+    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+        if (!locals.complete && !each->lasts && lies_in(each, region->extent))
+            hide_unless_lasting((struct mra_extent){each->start, each->start + each->bytes}, region);
+}
+
+static void report_register(int index, uint64_t now)
 {
     char name[MRA_NAME_BYTES];
     struct mra_change changes[2];
-    for (int index = 0; index < REGISTER_COUNT; index++) {
-        struct mra_word word = {first.registers[index], now->registers[index], 0, 0};
-        snprintf(name, sizeof name, "%s (in register %d)", regions[0].name, REGISTERS[index]);
-        /* A register holds one variable, so no part of what it held before lives on. */
-        bool changed = word.then != word.now;
-        word.then = ~word.now;
-        if (changed && mra_changes_in(word, changes))
-            mra_report(name, "outside", &changes[0].sums);
+    struct mra_locals locals = regions[0].locals;
+    snprintf(name, sizeof name, "a local variable of %s (in register %d)", regions[0].name,
+             mra_saved_registers[index]);
+    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+        if (each->register_number == mra_saved_registers[index] && each->name)
+            snprintf(name, sizeof name, "the variable %.48s of %s", each->name, regions[0].name);
+    /* A register holds one variable, so no part of what it held before lives on. */
+    if (mra_changes_in((struct mra_word){~now, now, 0, 0}, changes)) {
+        changes[0].sums.untouched = now == first.registers[index];
+        mra_report(name, "outside", &changes[0].sums);
     }
 }
 
 void mra_report_stack(void)
 {
-    struct trace now = {.count = 0};
-    _Unwind_Backtrace(add_frame, &now);
+    struct mra_trace now = mra_trace_stack();
     for (int then = 0; then < first.count; then++)
-        for (int index = 0; regions[then].name && index + 1 < now.count; index++)
-            if (now.frames[index].function == first.frames[then].function &&
-                now.frames[index + 1].start == regions[then].extent.end) {
-                mra_report_region(&regions[then]);
-                if (then == 0 && index == 0)
-                    report_registers(&now);
-            }
+        for (const struct mra_frame *frame = now.frames; frame < now.frames + now.count; frame++) {
+            if (frame->function != first.frames[then].function ||
+                frame->extent.end != regions[then].extent.end)
+                continue;
+            if (!regions[then].name)
+                describe(&regions[then], frame);
+            mra_report_region(&regions[then]);
+            note_holders(&now, (int)(frame - now.frames), regions[then].locals);
+            for (int index = 0; !then && frame == now.frames && index < MRA_REGISTERS; index++)
+                if (mra_saved_registers[index])
+                    report_register(index, now.registers[index]);
+        }
 }

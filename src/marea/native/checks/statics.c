@@ -15,13 +15,23 @@ enum {
 static struct mra_region *regions;
 static size_t count;
 
+static void note_holders(const struct mra_region *region)
+{
+    size_t bytes = region->extent.end - region->extent.start;
+    if (region->kind == MRA_OBJECT && bytes <= SMALL_BYTES &&
+        region->extent.start % sizeof(uintptr_t) == 0)
+        mra_note_holders((const uintptr_t *)region->extent.start, bytes / sizeof(uintptr_t),
+                         region->name);
+}
+
 static void watch(const struct mra_symbol *symbol)
 {
     char given[MRA_NAME_BYTES / 2], *name = mra_allocate(NULL, MRA_NAME_BYTES / 2 + 32);
     size_t bytes = symbol->extent.end - symbol->extent.start;
     struct mra_region *region = MRA_APPEND(regions, count);
     bool common = symbol->name && symbol->name[0] && strchr(symbol->name, '\0')[-1] == '_';
-    *region = (struct mra_region){name, symbol->extent, 0, bytes, symbol->name, NULL};
+    *region = (struct mra_region){.name = name, .extent = symbol->extent, .piece = bytes};
+    region->kind = symbol->name ? MRA_OBJECT : MRA_UNNAMED;
     if (!symbol->name) {
         sprintf(name, "a static variable in stretch %zu of the program's data", count);
         region->edge = UNNAMED_EDGE_BYTES;
@@ -32,6 +42,7 @@ static void watch(const struct mra_symbol *symbol)
         region->edge = bytes <= SMALL_BYTES ? bytes : common ? EDGE_BYTES : 0;
     }
     mra_watch(region);
+    note_holders(region);
 }
 
 void mra_watch_statics(void)
@@ -41,8 +52,10 @@ void mra_watch_statics(void)
 
 void mra_report_statics(void)
 {
-    for (size_t index = 0; index < count; index++)
+    for (size_t index = 0; index < count; index++) {
         mra_report_region(&regions[index]);
+        note_holders(&regions[index]);
+    }
 }
 
 bool mra_is_static(uintptr_t address)
@@ -51,12 +64,4 @@ bool mra_is_static(uintptr_t address)
         if (regions[index].extent.start <= address && address < regions[index].extent.end)
             return true;
     return false;
-}
-
-const char *mra_static_pointing_to(uintptr_t address)
-{
-    for (const struct mra_region *each = regions; each < regions + count; each++)
-        if (each->is_one_object && each->edge && each->baseline[0] == address)
-            return each->name;
-    return NULL;
 }

@@ -86,6 +86,28 @@ void mra_read_symbols(void)
         qsort(symbols, symbol_count, sizeof *symbols, by_address);
 }
 
+static const char *name_of_section(size_t index)
+{
+    return image + section(header()->e_shstrndx)->sh_offset + section(index)->sh_name;
+}
+
+struct mra_extent mra_section(const char *name)
+{
+    for (size_t index = 0; image && index < header()->e_shnum; index++) {
+        const ElfW(Shdr) *each = section(index);
+        uintptr_t start = (uintptr_t)image + each->sh_offset;
+        if (strcmp(name_of_section(index), name) == 0 && each->sh_type == SHT_PROGBITS &&
+            !(each->sh_flags & SHF_COMPRESSED))
+            return (struct mra_extent){start, start + each->sh_size};
+    }
+    return (struct mra_extent){0, 0};
+}
+
+uint64_t mra_link_address(uintptr_t code)
+{
+    return code - load_bias;
+}
+
 bool mra_imports(const char *function)
 {
     for (size_t index = 0; index < import_count; index++)
@@ -114,10 +136,9 @@ void mra_visit_statics(void (*visit)(const struct mra_symbol *))
 {
     static const char *const NAMES[] = {".data", ".bss", ".ldata", ".lbss"};
     for (size_t index = 0; image && index < header()->e_shnum; index++) {
-        const char *name = image + section(header()->e_shstrndx)->sh_offset + section(index)->sh_name;
         uintptr_t start = load_bias + section(index)->sh_addr;
         for (size_t known = 0; known < sizeof NAMES / sizeof *NAMES; known++)
-            if (strcmp(name, NAMES[known]) == 0)
+            if (strcmp(name_of_section(index), NAMES[known]) == 0)
                 visit_section((struct mra_extent){start, start + section(index)->sh_size}, visit);
     }
 }

@@ -204,6 +204,9 @@ int mra_changes_in(struct mra_word word, struct mra_change changes[2])
         changes[0] = whole_number(flag, value, (int64_t)value);
         return 1;
     }
+    /* MPICH clears one bit of a status, and leaves the rest of that word as it finds it. */
+    for (int half = 0; half < 2; half++)
+        changed[half] &= now[half] < 4096 || now[half] + 1 != (uint32_t)(word.then >> 32 * half);
     bool points = is_pointer(word.now) && (changed[1] || is_pointer(word.then));
     if (points || (word.now >> 32 && is_pointer(-word.now)) || word.now >> 8 == canary >> 8 ||
         is_text(word.now, word.before) || is_hdf5_id(word.now) || is_clock(word))
@@ -221,5 +224,21 @@ int mra_changes_in(struct mra_word word, struct mra_change changes[2])
     for (int half = 0; half < 2; half++)
         if (changed[half] && !is_request(now[half]) && !(half && is_top_of_pointer(now[half])))
             changes[count++] = whole_number(4 * half, now[half], (int32_t)now[half]);
+    return count;
+}
+
+int mra_untouched_in(struct mra_word word, struct mra_change changes[2])
+{
+    int count = 0;
+    if (word.now == word.then && is_double(word.now))
+        changes[count++] = real_number(as_double(word.now));
+    else
+        for (int half = 0; half < 2; half++) {
+            uint32_t now = (uint32_t)(word.now >> 32 * half);
+            if (now == (uint32_t)(word.then >> 32 * half))
+                changes[count++] = whole_number(4 * half, now, (int32_t)now);
+        }
+    for (int index = 0; index < count; index++)
+        changes[index].sums.untouched = true;
     return count;
 }
