@@ -131,6 +131,7 @@ def test_cleaning_up_changes_no_file_and_prints_nothing(tmp_path):
                 with h5py.File(name, mode) as file:
                     file["total"] = 3
             os.makedirs("results/final")
+            os.symlink("results", "newest")
             pathlib.Path("done").touch()
             shutil.copy("log", "log.bak")
             os.replace("log", "log.final")

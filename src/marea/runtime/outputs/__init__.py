@@ -24,5 +24,5 @@ def guard() -> None:
     if watch.start(resumed=launch.resumed()):
         opening.install()
         watch.MAPPING_LISTENERS.append(stand_ins.note_mapping)
-        atexit.register(muting.release_standard_output)
+        atexit.register(muting.finish)
         atexit.register(resuming.finish)

@@ -16,13 +16,15 @@ from marea.runtime.outputs import ledger, printed, stand_ins
 from marea.runtime.outputs.stand_ins import STAND_INS, StandIn
 from marea.runtime.watch import Phase, Seen
 
-_CHANGES = ("remove", "unlink", "rmdir", "mkdir", "truncate", "chmod", "utime", "rename", "replace")
+_CHANGES = ("remove", "unlink", "rmdir", "truncate", "chmod", "utime", "rename", "replace")
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 
 class _Muted:
     standard_output: int | None = None
     """A duplicate of the real one."""
+    made: list[str] = []  # noqa: RUF012
+    """The folders and links that the program has made since, which last only until it exits."""
 
 
 def mute() -> None:
@@ -39,13 +41,20 @@ def mute() -> None:
     Seen.phase = Phase.RETIRED
     for name in _CHANGES:
         setattr(os, name, _skipping(getattr(os, name), 2 if name in ("rename", "replace") else 1))
+    for name, place in ("mkdir", 0), ("symlink", 1), ("link", 1):
+        setattr(os, name, _noting(getattr(os, name), place))
     vars(os).update(open=_opening(os.open), stat=_following(os.stat), system=lambda command: 0)
     _disarm_subprocesses()
 
 
-def release_standard_output() -> None:
-    """At the exit, Fortran or C++ may still hold what the steps printed in buffers of their own."""
+def finish() -> None:
+    """For the exit of any process. It does nothing unless `mute` has been called."""
+    Seen.temporary += tuple(f"{path}/" for path in _Muted.made)
+    for path in reversed(_Muted.made):
+        with suppress(OSError):
+            (os.rmdir if os.path.isdir(path) and not os.path.islink(path) else os.remove)(path)
     if _Muted.standard_output is not None:
+        # Fortran or C++ may still hold what the steps printed, in buffers of their own.
         flush_streams()
         for stream in printed.standard_outputs():
             stream.buffer.write = len
@@ -67,6 +76,18 @@ def _skipping(real: Callable[..., None], count: int) -> Callable[..., None]:
         folder = options.get("dir_fd", options.get("dst_dir_fd"))
         if not any(_lasting(name, folder) for name in names):
             real(*arguments, **options)
+
+    return call
+
+
+def _noting(real: Callable[..., None], place: int) -> Callable[..., None]:
+    """`real`, whose argument at `place` is the name that it makes, with a note of that name."""
+
+    def call(*arguments: Any, **options: Any) -> None:
+        real(*arguments, **options)
+        folder = options.get("dir_fd", options.get("dst_dir_fd"))
+        if arguments[place:] and (path := _lasting(arguments[place], folder)):
+            _Muted.made.append(path)
 
     return call
 
