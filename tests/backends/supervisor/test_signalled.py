@@ -107,6 +107,7 @@ def test_a_lone_open_mpi_rank_gets_the_signal(site):
     assert isinstance(site.resize(job, 2, Mechanism.SIGNAL), Committed)
     assert site.wait(Exited, job).state is JobState.COMPLETED
     assert site.output(job) == "from the start\nfrom saved\nafter\n"
+    assert [each.resizes for each in site.job_folder(job).read_record().clearances] == [True]
 
 
 @pytest.mark.parametrize("end", ["sys.exit(1)", "sys.exit(85)", "die()"])
@@ -141,6 +142,7 @@ def test_a_failed_save_fails_the_job(site, when_told, line, evidence):
     assert (end.state, site.seen(Committed, job)) == (JobState.FAILED, [])
     assert "did not save itself" in end.reason
     assert site.output(job).count("from the start") == 1
+    assert not site.job_folder(job).read_record().clearances
 
 
 def test_a_file_that_the_next_launch_does_not_read_was_no_save(site):

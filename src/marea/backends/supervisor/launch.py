@@ -13,7 +13,7 @@ from marea.backends import environment, launchers, processes, sandbox
 from marea.backends.launchers import Launcher
 from marea.backends.standins import install
 from marea.backends.standins.options import LaunchOptions
-from marea.backends.supervisor import hosts, seats, streams, swap
+from marea.backends.supervisor import hosts, seats, stragglers, streams, swap
 from marea.backends.supervisor.checker import Checker
 from marea.backends.supervisor.checkpointer import Checkpointer
 from marea.backends.supervisor.children import Context
@@ -232,6 +232,7 @@ class Launch:
             job.note_change()
             await asyncio.gather(
                 self._watch_library(self.current),
+                stragglers.watch(self.current, job.changes, self.context.stderr),
                 self.checkpointer.tend(self._is_over),
                 self.checker.tend(self._is_over),
             )

@@ -5,12 +5,13 @@ proves nothing. But if each of the rest has ended, or does nothing but wait insi
 is left that could send what they wait for.
 """
 
+import os
 import time
 from collections.abc import Callable, Collection, Sequence
 
 from marea.backends import processes
 from marea.backends.mpi_waits import Sampler
-from marea.backends.supervisor import ranks
+from marea.backends.supervisor import ranks, streams
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.generation import Generation
 from marea.model.units import Seconds
@@ -27,41 +28,57 @@ HELPERS_SHARE = 0.05
 NOTICE_SECONDS = 120.0
 """After this long a wait, the user is told which ranks are awaited."""
 
+_CURE = "have every rank make the State and run the loop, outside any `if rank == 0`"
 
-async def watch(
-    generation: Generation, changes: Changes, tell: Callable[[str], None]
-) -> str | None:
-    """Why the generation can never begin its steps, or None once it has begun them or ended."""
-    folder, first_seen, has_told = generation.evidence, None, False
+
+async def watch(generation: Generation, changes: Changes, stderr: int) -> None:
+    """Give a generation a `mismatch` if it can never begin its steps. Return once that is known."""
+    first_seen, has_told = None, False
 
     def is_settled() -> bool:
-        return bool(
-            generation.ready or generation.entered or generation.ended or generation.mismatch
-        )
+        begun = generation.ready or generation.entered
+        return bool(begun or generation.ended or generation.mismatch)
 
-    while folder and generation.launcher and not await changes.until(is_settled, LOOK_SECONDS):
-        heads = {int(rank): pid for rank, pid in ranks.read_roll(generation.roll) if rank.isdigit()}
-        everyone = range(max(generation.size, len(heads)))
-        arrived = [rank for rank in everyone if evidence.arrival(folder, rank).exists()]
-        missing = sorted(set(everyone).difference(arrived))
+    while generation.launcher and not await changes.until(is_settled, LOOK_SECONDS):
+        arrived, missing = _call_roll(generation)
         if not missing:
-            break
+            return
         if not arrived:
             continue
         first_seen = first_seen or time.monotonic()
+        heads = {int(rank): pid for rank, pid in ranks.read_roll(generation.roll) if rank.isdigit()}
         # The roll has only the ranks of this host, and no others can be looked at.
         if heads.keys() >= set(missing):
             alive = [rank for rank in missing if processes.is_alive(heads[rank])]
             stuck = await _are_stuck([heads[r] for r in alive], heads.values(), changes, is_settled)
-            if stuck and not any(evidence.arrival(folder, rank).exists() for rank in missing):
-                return _reason(arrived, missing, alive)
+            if stuck and _call_roll(generation) == (arrived, missing):
+                generation.mismatch = _reason(arrived, missing, alive)
+                changes.announce()
+                return
         if not has_told and time.monotonic() - first_seen >= NOTICE_SECONDS:
             has_told = True
-            tell(
+            streams.tell(
+                stderr,
                 f"marea: the job is waiting for {_name(missing)} to reach marea.State or "
-                f"marea_step, as {_name(arrived)} did some minutes ago\n"
+                f"marea_step, as {_name(arrived)} did some minutes ago\n",
             )
-    return None
+
+
+def remark(generation: Generation) -> str:
+    """Words to add to the reason for giving up on a generation, if only some ranks had arrived."""
+    arrived, missing = _call_roll(generation)
+    if not (arrived and missing):
+        return ""
+    return f": {_name(arrived)} did, but {_name(missing)} did not; {_CURE}"
+
+
+def _call_roll(generation: Generation) -> tuple[list[int], list[int]]:
+    """The ranks that have reached `State`, and those that have not; none, if it is not checked."""
+    if (folder := generation.evidence) is None:
+        return [], []
+    everyone = range(generation.launched)
+    arrived = [rank for rank in everyone if os.path.exists(evidence.arrival(folder, rank))]
+    return arrived, sorted(set(everyone).difference(arrived))
 
 
 async def _are_stuck(
@@ -105,8 +122,7 @@ def _reason(arrived: Sequence[int], missing: Sequence[int], alive: Sequence[int]
         fates.append(f"{_name(alive)} went on to wait in another MPI call, or in MPI_Finalize")
     return (
         f"only {_name(arrived)} reached marea.State or marea_step, and {' and '.join(fates)}, so "
-        "the job would wait for ever; have every rank make the State and run the loop, outside "
-        "any `if rank == 0`"
+        f"the job would wait for ever; {_CURE}"
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from marea.backends import processes
-from marea.backends.supervisor import rollback
+from marea.backends.supervisor import rollback, stragglers
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.starter import Rehearsing
 from marea.checks.comparison import Snapshot
@@ -93,7 +93,8 @@ class Transfer:
         self._launch.incoming, seconds = new, self._setup_seconds
         if not await self._until(lambda: new.ready, seconds):
             raise Abandon(
-                f"the new generation did not reach State() within {format_duration(seconds)}",
+                f"the new generation did not reach State() within {format_duration(seconds)}"
+                + stragglers.remark(new),
                 crashed=True,
             )
         relay, ready = new.relay, new.ready
