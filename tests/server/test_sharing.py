@@ -366,7 +366,9 @@ def test_an_mpi_job_makes_way_for_another_user_and_outlives_the_server(machine, 
     alice.file("stop").unlink(missing_ok=True)
     options = "--parsable", "-n", "1-2", "--malleable", "--balance", "off"
     job = alice.marea("submit", *options, "--", "python", COUNTER).strip()
+    alice.ask(ask.Narrow(job, 2, 2))
     alice.until_said(job, "on 2")
+    alice.ask(ask.Narrow(job, 1, 2))
     newcomer = bob.submit("until [ -e go ]; do sleep 0.05; done")
     bob.until(newcomer, state="running")
     assert bob.show(job)["ranks"] == 1
@@ -382,7 +384,7 @@ def test_an_mpi_job_makes_way_for_another_user_and_outlives_the_server(machine, 
     alice.until(job, ranks=2)
     alice.write("stop")
     record = alice.wait(job)
-    assert [one["to_ranks"] for one in record["resizes"]] == [2, 1, 2]
+    assert [held["ranks"] for held in record["allocations"]][-3:] == [2, 1, 2]
     assert record["state"] == "completed"
     assert alice.output(job).endswith("right\n")
 
@@ -406,7 +408,10 @@ def test_why_a_resize_failed_is_for_the_jobs_owner_alone(alice, bob):
     alice.file("stop").unlink(missing_ok=True)
     alice.write("crash.1")
     launch = {"script": None, "command": ("python", str(COUNTER))}
-    job = alice.submit("", Request(1, 2, kind=Kind.MALLEABLE, balance=Balance.OFF), launch)
+    request = Request(1, 2, kind=Kind.MALLEABLE, balance=Balance.OFF)
+    job = alice.submit("", request, launch, hold=True)
+    alice.ask(ask.Narrow(job, 2, 2))
+    alice.ask(ask.Release((job,)))
     alice.until_said(job, "on 2")
     alice.ask(ask.Narrow(job, 1, 1))
     until(lambda: alice.show(job)["failed_resizes"], "the resize fails")
@@ -414,6 +419,18 @@ def test_why_a_resize_failed_is_for_the_jobs_owner_alone(alice, bob):
         assert "no licence" in repr(alice.ask(request))
         assert "no licence" not in repr(bob.ask(request))
     alice.file("crash.1").unlink()
+
+
+def test_the_files_that_a_clearance_names_are_looked_up_with_their_users_rights(
+    machine, alice, bob
+):
+    alice.run("sh", "-c", "mkdir -p -m 700 closed; touch closed/code")
+    look = (
+        "import os, sys\nfrom marea.server.probe import Probe\n"
+        "for uid in sys.argv[1:]:\n"
+        "    print(Probe().ask(int(uid), lambda: os.path.exists('/home/alice/closed/code')))"
+    )
+    assert machine.root.run(sys.executable, "-c", look, alice.uid, bob.uid) == "True\nFalse\n"
 
 
 def test_no_environment_is_sent_to_another_users_server(machine, alice, bob):

@@ -14,6 +14,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from marea.backends.base import Order
 from marea.model.errors import InputError
@@ -91,7 +92,14 @@ class JobFolder:
     def write_record(self, record: Record, *, first: bool = False, heard: bool = True) -> None:
         """An end that no server hears, and so stores, is synced: a power cut would undo it."""
         draft = "last" if record.end else "first" if first else "draft"
-        self._write("record.json", record, draft, sync=bool(record.end) and not heard)
+        sync = bool(record.end) and not heard
+        try:
+            self._write("record.json", record, draft, sync)
+        except OSError:
+            if not record.clearances:
+                raise
+            # They may not fit in the room that was set aside, and can be earned again.
+            self._write("record.json", replace(record, clearances=()), draft, sync)
 
     def listen(self) -> socket.socket:
         (self.path / "control").unlink(missing_ok=True)
