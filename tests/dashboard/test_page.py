@@ -120,15 +120,16 @@ def test_a_live_resize_is_drawn_while_the_reader_keeps_their_place(queue, dashbo
 
 def test_a_refusal_stands_under_its_job_as_text(queue, dashboard, tab):
     queue.start(CLUSTER)
-    queue.write(f"{MARKUP}.py", FORGETFUL)
-    job = queue.submit("-n", "1-2", "--malleable", "--", "python", f"{MARKUP}.py")
+    queue.write("spring.py", FORGETFUL.replace("velocity", "globals()['<img src=x>']"))
+    job = queue.submit("-n", "1-2", "--malleable", "--", "python", "spring.py")
     refusal = queue.until(job, trust="refused")["refusal"]
+    assert "<img src=x>" in refusal
     page = tab(dashboard(), viewport={"width": 360, "height": 700})
     shows(page, "#running .refusal", refusal)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.locator("#running tbody tr").first.click()
     shows(page, "#detail", "The checks refused its program")
-    assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]
+    assert page.locator("main img, aside img").count() == 0
 
 
 def test_it_says_what_is_missing_and_recovers_by_itself(queue, dashboard, tab):

@@ -100,7 +100,7 @@ def test_a_long_check_holds_nobody_up_and_costs_its_job_no_later_loan(bench):
     assert "includes a check" in bench.why(job)
     assert "overdue" not in bench.why(job)
     bench.tell(events.TrustChanged(job, Trust.KNOWN))
-    bench.send(events.Resized(job, 0.1, preparation=10 * MINUTE))
+    bench.send(events.Resized(job, 0.1, preparation=1.0))
     bench.advance(10 * MINUTE)
     bench.end(rigid)
     bench.commit()

@@ -79,9 +79,22 @@ def test_a_refusal_is_told_by_every_command_and_outlives_the_server_and_the_job(
     again = queue.run("resize", job, 2, "--wait", expect=1).stderr
     assert again == f"marea: job {job} was not resized: {refusal}\n"
     assert refusal in queue.run("resize", job, 2).stderr
-    assert refusal in queue.run("checkpoint", job, expect=1).stderr
+    # Its one rank can take the variable along, so it may still be saved for that size.
+    assert "saved its state" in queue.run("checkpoint", job).stdout
     queue.open_gate("stop")
     record = queue.wait(job)
     assert (record["state"], record["trust"], record["resizes"]) == ("completed", "refused", [])
     assert len(record["failed_resizes"]) <= 1
     assert refusal in queue.run("show", job).stdout
+
+
+def test_a_script_is_resized_again_once_it_has_gone_on_from_a_refused_program(queue):
+    queue.start(2)
+    queue.write("forgetful.py", FORGETFUL)
+    queue.write("sound.py", SOUND.replace("stop", "stop-too"))
+    job = queue.submit(*MALLEABLE, "--wrap", "srun python forgetful.py; srun python sound.py")
+    queue.until(job, trust="refused")
+    queue.open_gate("stop")
+    queue.until(job, lambda record: record["trust"] != "refused")
+    queue.run("resize", job, 2, "--wait")
+    assert "velocity" in queue.show(job)["refusal"]

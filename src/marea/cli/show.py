@@ -224,7 +224,8 @@ def _resizes(job: JobRecord) -> Iterator[tuple[str, object]]:
         (request.time, "Asked", str(request).removeprefix("asked ")) for request in job.requests
     ]
     for failed in job.failed_resizes:
-        words = f"{failed.from_ranks} → {failed.to_ranks} by {failed.mechanism}: {failed.reason}"
+        cause = "the checks refused its program" if failed.reason == job.refusal else failed.reason
+        words = f"{failed.from_ranks} → {failed.to_ranks} by {failed.mechanism}: {cause}"
         lines.append((failed.time, "Resize failed", words))
     for back in job.recoveries:
         where = "launched again" if back.step is None else f"at step {back.step:,}"

@@ -262,11 +262,6 @@ class Engine:
 
     def _resized(self, event: events.Resized, job: Job, now: Seconds) -> None:
         if (state := job.elastic) and state.next:
-            if state.with_check:
-                # No later resize includes the check, so each should cost about one set-up.
-                set_up = min(event.preparation, state.resize_seconds)
-                hindrance = event.hindrance and min(event.hindrance, set_up)
-                event = replace(event, preparation=set_up, hindrance=hindrance)
             for learner in self.policy.learners:
                 learner.observe(event, job, now)
             # A resize that took no time cannot have outdated the pass that ordered it.

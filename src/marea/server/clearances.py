@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from msgspec import msgpack
 
 from marea.backends.base import MAX_CLEARANCE_BYTES
-from marea.model.job import JobSpec, Kind, Trust
+from marea.model.job import JobSpec, Trust
 from marea.model.units import Seconds
 from marea.protocol.supervisor import Clearance
 from marea.scheduling.events import TrustChanged
@@ -55,10 +55,10 @@ class Clearances:
         """When the code of a user's program was last found unchanged in a folder."""
 
     def of(self, job: Job) -> tuple[Clearance, ...]:
-        """Those that the job's supervisor is given, with the latest last."""
+        """Those that the job's supervisor is given, with the latest first."""
         passes = _passes(job, self._store) if _is_checked(job) else ()
-        found = [clearance for one in passes for clearance in one]
-        return tuple(one for at, one in enumerate(found) if one not in found[at + 1 :])
+        found = [clearance for one in reversed(passes) for clearance in one]
+        return tuple(one for at, one in enumerate(found) if one not in found[:at])
 
     def look_up(self, job: Job) -> Trust:
         """The trust in a job that is being submitted, by its code as that is now."""
@@ -109,8 +109,8 @@ class Clearances:
         for other in queue.roster.by_user[job.spec.user].values():
             if other.program != job.program or other.run or not _is_checked(other):
                 continue
-            lent = other.spec.request.kind is Kind.MALLEABLE and folder in (None, _folder(other))
-            if lent and queue.engine.jobs[other.id].trust is not trust:
+            concerned = other.is_resizable and folder in (None, _folder(other))
+            if concerned and queue.engine.jobs[other.id].trust is not trust:
                 queue.tell(TrustChanged(other.id, trust))
 
 
@@ -130,10 +130,8 @@ def _passes(job: Job, store: Store) -> Passes:
 
 
 def _resizing_passes(job: Job, store: Store) -> Passes:
-    """Those that would let the job start with a loan, which only a malleable job can have."""
-    if job.spec.request.kind is not Kind.MALLEABLE:
-        return ()
-    return tuple(filter(_resizes, _passes(job, store)))
+    """Those that would make the job known. That is of no use to a job whose size is fixed."""
+    return tuple(filter(_resizes, _passes(job, store))) if job.is_resizable else ()
 
 
 def _resizes(clearances: tuple[Clearance, ...]) -> bool:

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from marea.backends.boot import Boot
 from marea.model.allocation import Allocation, count_ranks
 from marea.model.energy import Source
-from marea.model.job import Dependency, JobId, JobSpec, JobState, Mechanism, Trust
+from marea.model.job import Dependency, JobId, JobSpec, JobState, Kind, Mechanism, Trust
 from marea.model.units import Seconds
 from marea.protocol.records import (
     CheckpointRecord,
@@ -191,6 +191,11 @@ class Job(Struct, omit_defaults=True, gc=False):
     @property
     def sizes(self) -> tuple[int, int]:
         return self.narrowed or (self.spec.request.min_ranks, self.spec.request.max_ranks)
+
+    @property
+    def is_resizable(self) -> bool:
+        """Whether it was submitted as a job whose size may change while it runs."""
+        return self.spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING)
 
     def for_engine(self, spec: JobSpec) -> JobSpec:
         if not self.own_dependencies:

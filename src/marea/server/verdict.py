@@ -11,7 +11,7 @@ from marea.scheduling.outlook import Explanation
 from marea.server import lease_view
 from marea.server.job import Job, Run
 from marea.server.lookup import load
-from marea.server.privacy import HIDDEN, as_seen
+from marea.server.privacy import HIDDEN, as_seen, is_open
 from marea.server.queue import Queue
 from marea.server.turns import errand, in_slices
 
@@ -77,7 +77,8 @@ def _ending(job: Job, ended: float) -> str:
 
 
 def _resizes(job: Job) -> list[str]:
-    events = []
+    # A refusal has a sentence of its own. To another user all hidden reasons look alike.
+    events, refusal = [], job.run.refusal if job.run and is_open(job) else None
     for done in job.resizes:
         verb = "grew" if done.to_ranks > done.from_ranks else "shrank"
         change = f"{verb} from {done.from_ranks} to"
@@ -96,7 +97,8 @@ def _resizes(job: Job) -> list[str]:
         (
             failed.time,
             f"a resize from {failed.from_ranks} to {plural(failed.to_ranks, 'rank')} "
-            f"({failed.motive}) failed, and it went on as it was: {failed.reason}",
+            f"({failed.motive}) failed, and it went on as it was: "
+            + ("the checks refused its program" if failed.reason == refusal else failed.reason),
         )
         for failed in job.failed_resizes
     ]

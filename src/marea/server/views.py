@@ -8,7 +8,7 @@ from itertools import accumulate, chain, filterfalse
 from marea.backends.base import Order
 from marea.backends.patterns import expand
 from marea.model.allocation import count_ranks
-from marea.model.job import JobId, JobState, Kind, Mechanism, Trust
+from marea.model.job import JobId, JobState, Mechanism, Trust
 from marea.model.units import MIB, Seconds, plural
 from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import ListHistory, ListQueue
@@ -213,8 +213,7 @@ def _trust(queue: Queue, job: Job) -> Trust | None:
         return Trust.REFUSED
     known = queue.engine.jobs.get(job.id)
     trust = run.trust if run else known.trust if known else None
-    resizable = request.kind in (Kind.MALLEABLE, Kind.EVOLVING)
-    return trust if request.checks and (resizable or trust is not Trust.UNCHECKED) else None
+    return trust if request.checks and (job.is_resizable or trust is not Trust.UNCHECKED) else None
 
 
 def _reason(job: Job) -> str | None:
@@ -225,8 +224,7 @@ def _reason(job: Job) -> str | None:
     if job.run.saving and job.run.saving.stop_because:
         return f"saving its state in order to stop: {job.run.saving.stop_because}"
     if job.run.refused:
-        resizable = job.spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING)
-        return f"cannot be {'resized' if resizable else 'checkpointed'}: {job.run.refusal}"
+        return f"cannot be resized: {job.run.refusal}"
     if job.run.resizing:
         first = ", once its program is checked" if job.run.checking else ""
         return f"resizing to {count_ranks(job.run.resizing.allocation)}{first}"

@@ -130,6 +130,9 @@ class Job:
         """A launch, or what its program is doing, has changed."""
         self.changes.announce()
         self.saves.review()
+        refusals = [launch.checker.refusal for launch in self.launches]
+        if self.record.refusal and refusals and not any(refusals):
+            self.publish(refusal=None)  # The script has gone on to another program.
         if self.resizable and not self.ending and not self.record.also_held:
             blocked_by = self._blocked_by()
             stepping = any(launch.current and launch.current.stepping for launch in self.launches)

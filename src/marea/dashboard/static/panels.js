@@ -28,7 +28,7 @@ export function showCards(state) {
     ...Object.entries(state.licenses).map(([name, { used, total }]) => `${used} of ${total} ${plain(name)}`));
   $(".meter i").style.width = width(cores.held / (total(cores) || 1));
   $(".meter .off").style.width = width(cores.unavailable / (total(cores) || 1));
-  const elastic = state.running.filter(resizable).length;
+  const elastic = state.running.filter((job) => resizable(job) && job.trust !== "refused").length;
   const all = state.running.length === state.running_jobs;
   card("running", plural(state.running_jobs, "job"), elastic > 0 && `${all ? "" : "at least "}${count(elastic)} can be resized`);
   card("waiting", plural(state.waiting_jobs, "job"), state.oldest_submitted && `longest for ${duration(state.time - state.oldest_submitted)}`);
