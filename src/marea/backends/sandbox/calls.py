@@ -62,7 +62,7 @@ class Calls:
         text = call.text(path) if call[path] else ""
         if text in self._marks:
             self._phases.reach(self._marks[text])
-        elif text and not text.startswith("/sys/"):
+        elif text and not self._tree.is_untouched(text):
             self._divert(call, path, self._find(call, at, text, _follows(call, flags)), text)
 
     def execute(self, call: Call, at: int | None, path: int, flags: int) -> None:
@@ -70,7 +70,7 @@ class Calls:
             self._read(call, path, self._find(call, at, text, _follows(call, flags)), text)
 
     def read_link(self, call: Call, at: int | None, path: int) -> None:
-        if not (text := call.text(path)) or text.startswith("/sys/"):
+        if not (text := call.text(path)) or self._tree.is_untouched(text):
             return
         entry = self._find(call, at, text, follow=False)
         self._divert(call, path, entry, text)
@@ -95,7 +95,7 @@ class Calls:
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC if how is None else call.integer(how)
         text = call.text(path)
         changes = flags & _CHANGING and not flags & os.O_PATH
-        if not text or (text.startswith("/sys/") and not changes):
+        if not text or (not changes and self._tree.is_untouched(text)):
             return None
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         follow = not (flags & os.O_NOFOLLOW or is_exclusive)

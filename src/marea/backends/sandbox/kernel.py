@@ -155,6 +155,8 @@ class Call:
 
     def begin(self) -> bool:
         """Apply the changes. Returns whether `end` must be called at the call's exit."""
+        if not self._changes and self._new_number is None:
+            return self.made is not None
         registers = dict(self._changes)
         if self._new_number is not None and IS_ARM:
             number = ctypes.c_int(self._new_number)
@@ -165,7 +167,7 @@ class Call:
         if registers:
             values = [registers.get(*pair) for pair in enumerate(self._registers)]
             _store_registers(self.thread, values)
-        return bool(registers or self.made) or self.result is not None
+        return True
 
     def end(self) -> int:
         """Put the arguments back, since compiled code relies on them, and return the result."""

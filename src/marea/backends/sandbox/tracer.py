@@ -6,7 +6,6 @@ signals reach the program, and its exit status reaches the launcher, as without 
 
 import errno
 import os
-import signal
 from contextlib import suppress
 
 from marea.backends.sandbox import kernel, syscalls
@@ -17,6 +16,12 @@ from marea.backends.sandbox.overlay import Overlay
 from marea.backends.sandbox.phases import Phases
 from marea.backends.sandbox.places import Places
 from marea.backends.sandbox.tree import Tree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # This has the same names, without the slow import of `enum`.
 
 _AT_A_CALL = signal.SIGTRAP | 0x80
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from stat import S_IFDIR, S_ISDIR, S_ISLNK
+from stat import S_IFDIR, S_IFMT, S_IFREG, S_ISDIR, S_ISLNK
 
 from marea.backends.sandbox import layout
 from marea.backends.sandbox.kernel import failure
@@ -27,6 +27,8 @@ class Entry:
     """Its type and permissions, or 0 if it does not exist."""
     is_diverted = False
     """The kernel would not come to the same end by the program's own path."""
+    is_by_process = False
+    """The way to it leads through a link in /proc, so another process may come elsewhere."""
     error = 0
     """Why not even its folder could be reached."""
 
@@ -39,11 +41,16 @@ class Tree:
     def __init__(self, shadow: str) -> None:
         self.shadow = shadow
         self.upper = shadow + layout.UPPER
-        self._real_folders: set[str] = set()
+        self._untouched: dict[str, bool] = {}
+        """Whether each folder that has been asked about is all real, as of `_version`."""
+        self._version = 0
         self._is_locked = False
         for part in (layout.UPPER, layout.JOURNALS, layout.STEPPING, layout.HOLLOW, layout.WORK):
             with suppress(FileExistsError):
                 os.mkdir(shadow + part)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        self._changes = os.open(f"{shadow}{layout.WORK}/changes", flags, 0o600)
+        """This file grows whenever a rank may have changed the tree."""
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -60,10 +67,31 @@ class Tree:
         finally:
             self._is_locked = False
             os.unlink(lock)
+            os.write(self._changes, b".")
 
     def known_as(self, location: str) -> str:
         """The path that the program knows for one that the kernel has reported."""
         return location[len(self.upper) :] if location.startswith(self.upper + "/") else location
+
+    def is_untouched(self, path: str) -> bool:
+        """A quick test, which most reads pass: it is no link or FIFO, and its folder is real."""
+        folder, _, name = path.rpartition("/")
+        if folder.startswith("/sys/"):
+            return True
+        if not path.startswith("/") or name == "..":
+            return False
+        if (version := os.fstat(self._changes).st_size) != self._version:
+            self._untouched, self._version = {}, version
+        if folder not in self._untouched:
+            entry = self.find(folder, 0, follow=True)
+            is_changed = entry.is_diverted or (
+                not entry.error and os.access(self.upper + entry.path, os.F_OK)
+            )
+            self._untouched[folder] = not (is_changed or entry.is_by_process)
+        try:
+            return self._untouched[folder] and S_IFMT(os.lstat(path).st_mode) in (S_IFREG, S_IFDIR)
+        except OSError:
+            return True
 
     def find(self, path: str, thread: int, follow: bool) -> Entry:
         """Resolve an absolute path as the kernel would, if the shadow's changes were real."""
@@ -103,15 +131,16 @@ class Tree:
             is_layered = mode != 0
             if S_ISDIR(mode) and not is_own:
                 is_own = os.access(f"{self.upper}{here}/{OWN}", os.F_OK)
-            if is_own or (mode and not (S_ISDIR(mode) and S_ISDIR(self._real_mode(here)))):
+            if is_own or (mode and not (S_ISDIR(mode) and S_ISDIR(mode_of(here)))):
                 location, entry.is_diverted = self.upper + here, True
             else:
-                location, mode = here, self._real_mode(here)
+                location, mode = here, mode_of(here)
             if not S_ISLNK(mode):
                 continue
             is_last = count == len(names)
             if is_last and not follow and location == here:
                 break
+            entry.is_by_process |= here.startswith("/proc/")
             is_self = here in ("/proc/self", "/proc/thread-self")
             target = str(thread) if is_self else os.readlink(location)
             if target == GONE:
@@ -130,17 +159,6 @@ class Tree:
             with suppress(PermissionError):
                 os.close(os.open(self.upper + folder, os.O_RDONLY))
         return mode_of(self.upper + path)
-
-    def _real_mode(self, path: str) -> int:
-        """Real folders are remembered, but nothing is changed on the strength of that."""
-        if path in self._real_folders and not self._is_locked:
-            return S_IFDIR
-        mode = mode_of(path)
-        if S_ISDIR(mode):
-            self._real_folders.add(path)
-        else:
-            self._real_folders.discard(path)
-        return mode
 
     def listing(self, path: str) -> dict[str, os.DirEntry[str]]:
         """What a folder holds. Every folder that the program makes is marked as its own."""
