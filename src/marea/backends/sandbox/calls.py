@@ -22,6 +22,7 @@ from marea.backends.sandbox.tree import Entry, Tree
 
 _WORKING_FOLDER, _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _NO_REPLACE = -100, 0x100, 0x200, 0x400, 1
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_VANISHED = (errno.ENOENT, errno.EACCES)
 _UNIX_SOCKET = struct.pack("H", 1)
 
 
@@ -40,7 +41,7 @@ class Calls:
             for number, (name, indexes) in syscalls.HANDLERS.items()
         }
 
-    def handle(self, call: Call) -> None:
+    def handle(self, call: Call, retries: bool = True) -> None:
         try:
             if call.number in self._handlers:
                 handler, indexes = self._handlers[call.number]
@@ -53,7 +54,11 @@ class Calls:
                     f"there is no room in {self._tree.shadow} for copies of the files that the "
                     "program changes while it is checked; free some space on that disk"
                 )
-            call.answer(-(error.errno or errno.EIO))
+            # The real job may have removed a file between two looks at it.
+            if retries and self._phases.phase == STEPS and error.errno in _VANISHED:
+                self.handle(call, retries=False)
+            else:
+                call.answer(-(error.errno or errno.EIO))
 
     def refuse(self, call: Call, number: int) -> None:
         call.answer(-number)
@@ -153,7 +158,9 @@ class Calls:
             entry = self._reach(call, None, 0, follow=True)
             if self._is_real(entry) or (entry.mode and not S_ISREG(entry.mode)):
                 return call.point_at(0, entry.location)
-            self._overlay.open(entry, os.O_WRONLY | (0 if call[1] else os.O_TRUNC), 0)
+            # In the steps this is how the C runtime takes an output back to a checkpoint.
+            empties = call[1] == 0 and self._phases.phase != STEPS
+            self._overlay.open(entry, os.O_WRONLY | (os.O_TRUNC if empties else 0), 0)
             os.truncate(self._tree.upper + entry.path, call[1])
             return call.answer(0)
 

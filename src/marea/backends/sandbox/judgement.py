@@ -14,6 +14,7 @@ from marea.backends.sandbox.lifting import stamp
 
 _DESTROYING = (Act.EMPTY, Act.REMOVE, Act.RENAME, Act.REPLACE)
 _WRITING = (Act.OVERWRITE, Act.APPEND, Act.UPDATE)
+_FAR_LONGER = 1.5
 _BLOCK_BYTES = 1 << 20
 _NETCDF_COUNT_END = 12
 """A classic NetCDF file begins with `CDF` and its number of records, which end at this offset."""
@@ -43,12 +44,18 @@ def read_journals(shadow: Path) -> dict[str, list[Event]]:
     return journals
 
 
-def harm(shadow: Path) -> str | None:
+def harm(shadow: Path, job_began: float = 0.0) -> str | None:
     """Why a real new generation would spoil what the job has written; or None if it would not.
 
-    It may be asked while the rehearsal runs, or after it has been killed.
+    It may be asked while the rehearsal runs, or after it has been killed. The steps may begin a
+    file anew if it has not changed since `job_began`, in epoch seconds: an earlier run has left it.
     """
-    events = [event for journal in read_journals(shadow).values() for event in journal]
+    events = [
+        event
+        for journal in read_journals(shadow).values()
+        for event in journal
+        if event.phase != STEPS or not 0 < stamp(event.path)[1] < job_began * 1e9
+    ]
     reasons = [*_in_setup(shadow, events), *_before_steps(events), *_in_steps(shadow, events)]
     return reasons[0] if reasons else None
 
@@ -127,20 +134,19 @@ def _in_steps(shadow: Path, events: list[Event]) -> Iterator[str]:
 def _begins_again(copy: str, path: str, history: list[Event], last_step: int) -> bool:
     """The rehearsal emptied an older file just once, and then went on adding to it."""
 
-    def steps(*acts: str) -> set[int]:
-        return {event.step for event in history if event.act in acts}
-
-    emptied, added = steps(Act.EMPTY, Act.REMOVE), steps(Act.APPEND, Act.UPDATE)
-    if len(emptied) != 1 or steps(Act.NEWER):
+    emptied = [event for event in history if event.act in (Act.EMPTY, Act.REMOVE)]
+    if len({event.step for event in emptied}) != 1 or any(e.act == Act.NEWER for e in history):
         return False
-    if len(steps(Act.HELD)) > 1:
+    if len({event.step for event in history if event.act == Act.HELD}) > 1:
         return True
+    later = history[history.index(emptied[0]) :]
+    added = {event.step for event in later if event.act in (Act.APPEND, Act.UPDATE)}
     if not added or _goes_on_from(copy, path):
         return False
-    (step,) = emptied
-    return max(added) > step or (
-        step in added - {last_step} and stamp(path)[0] > 1.5 * stamp(copy)[0]
-    )
+    step = emptied[0].step
+    # What one whole step has written may be the entire file, but not if the real one is far longer.
+    is_too_short = step < last_step and stamp(path)[0] > _FAR_LONGER * stamp(copy)[0]
+    return max(added) > step or is_too_short
 
 
 def _has_rewritten(shadow: Path, event: Event) -> bool:

@@ -1,7 +1,8 @@
 """Makes the program's changes in the upper tree. The caller holds the tree's lock.
 
 Once the steps have begun, the real job may be ahead of the program. So a name that only the real
-tree has can then be made as if it were new, and one that is gone can be removed or renamed.
+tree has can then be made as if it were new, and does not keep its folder from being removed. A name
+that is gone can be removed or renamed.
 """
 
 import errno
@@ -81,6 +82,7 @@ class Overlay:
             if child.mode:
                 self.copy_up(child, contents=True)
         os.mknod(f"{place}/{OWN}")
+        os.chmod(place, S_IMODE(entry.mode))
 
     def upper_folder(self, path: str) -> str:
         os.makedirs(place := self._tree.upper + path, exist_ok=True)
@@ -135,9 +137,7 @@ class Overlay:
             raise failure(errno.EINVAL)
         self._check_folder(source)
         if target.mode and replaces:
-            is_newer = self._phases.phase == STEPS and not mode_of(self._tree.upper + target.path)
-            if not (is_newer and S_ISDIR(source.mode) and S_ISDIR(target.mode)):
-                self._check_removal(target, S_ISDIR(source.mode))
+            self._check_removal(target, S_ISDIR(source.mode))
         else:
             self._place_for(target)
         self._phases.note(Act.RENAME, source.path)
@@ -155,8 +155,9 @@ class Overlay:
         if folder != S_ISDIR(entry.mode):
             raise failure(errno.ENOTDIR if folder else errno.EISDIR)
         self._check_folder(entry)
-        if folder and self._tree.listing(entry.path):
-            raise failure(errno.ENOTEMPTY)
+        for child in self._tree.listing(entry.path).values() if folder else ():
+            if self._phases.phase != STEPS or child.path.startswith(self._tree.upper + "/"):
+                raise failure(errno.ENOTEMPTY)
 
     def _check_folder(self, entry: Entry) -> None:
         folder = self._tree.find(os.path.dirname(entry.path), 0, follow=True)

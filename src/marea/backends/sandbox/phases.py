@@ -41,6 +41,8 @@ class Phases:
         if (act, path) in self._noted or not self._places.is_users(path) or not mode_of(path):
             return
         self._noted.add((act, path))
+        if act in (Act.EMPTY, Act.REMOVE):
+            self._noted -= {(Act.APPEND, path), (Act.UPDATE, path)}
         size, time_ns = lifting.stamp(self._tree.upper + path)
         if self.phase == FILLED and act == Act.APPEND:
             self._appended[path] = size

@@ -111,6 +111,8 @@ class Tree:
 
     def _walk(self, entry: Entry, path: str, thread: int, follow: bool) -> str | None:
         """Fill in `entry`, or return the path with its first link replaced."""
+        if (known := self.known_as(path)) != path:
+            path, entry.is_diverted = known, True
         names = [name for name in path.split("/") if name and name != "."]
         here, location, mode = "", "", S_IFDIR
         above: list[tuple[str, str, bool, bool]] = []
@@ -124,9 +126,6 @@ class Tree:
                 continue
             above.append((here, location, is_layered, is_own))
             folder, here = here, f"{here}/{name}"
-            if here == self.upper:
-                entry.is_diverted = True
-                return "/" + "/".join(names[count:])
             mode = self._upper_mode(folder, here) if is_layered else 0
             is_layered = mode != 0
             if S_ISDIR(mode) and not is_own:
