@@ -214,3 +214,14 @@ def test_a_shadow_may_lie_in_the_jobs_folder(box):
     process = box.start(["sh", "-c", "mv frames moved; rm -rf moved/*; ls -A moved; echo done"])
     assert process.communicate() == ("done\n", "")
     assert (box.folder / "frames/0").exists()
+
+
+def test_extended_attributes_of_real_files_stay(box):
+    for name in ("user.a", "user.b", "user.c"):
+        os.setxattr(box.folder / "log", name, b"kept")
+    program = """
+        os.removexattr(os.open("log", os.O_RDONLY), "user.a")
+        os.removexattr("log", "user.b", follow_symlinks=False)
+        os.setxattr("link", "user.c", b"new"); print(os.getxattr("log", "user.c"))
+    """
+    assert box.run(box.python(program)) == "b'new'\n"

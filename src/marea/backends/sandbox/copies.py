@@ -19,6 +19,10 @@ def copy(source: str, target: str, *, contents: bool = True) -> None:
         file.truncate(status.st_size)
         if contents:
             _transfer(source, file.fileno(), status.st_size)
+    with suppress(OSError):  # Not every file system has extended attributes.
+        for name in os.listxattr(source):
+            if name.startswith("user."):
+                os.setxattr(target, name, os.getxattr(source, name))
     os.chmod(target, S_IMODE(status.st_mode))
     # A write must change the time, even within the clock tick in which the real job wrote.
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns - 1))

@@ -144,7 +144,7 @@ class Tree:
             target = str(thread) if is_self else os.readlink(location)
             if target == GONE:
                 mode = 0
-            elif here.startswith("/proc/") and (":[" in target or target.endswith(" (deleted)")):
+            elif here.startswith("/proc/") and _has_no_name(target):
                 if not is_last:
                     raise failure(errno.ENOENT)
             elif follow or not is_last:
@@ -178,3 +178,8 @@ def is_gone(entry: os.DirEntry[str]) -> bool:
         return entry.is_symlink() and os.readlink(entry.path) == GONE
     except OSError:
         return True
+
+
+def _has_no_name(target: str) -> bool:
+    """Whether a link in /proc leads to a pipe, a socket or a file that has been removed."""
+    return target.endswith(" (deleted)") or (":" in target and not target.startswith("/"))
