@@ -32,6 +32,13 @@ class Findings(Struct):
     """Those that are sent along with the state. Some of them are harmless too."""
     noisy: set[str] = set()
     """The fields that differ between two like runs, as timers do."""
+    counted: set[str] = set()
+    """The plain fields that the steps add to, and that have been watched at another size."""
+
+    def uncounted(self, inspection: Snapshot) -> list[str]:
+        """The plain fields that may be each rank's part of a total, for all that is known."""
+        plain = inspection.fields(Role.PLAIN)
+        return [n for n in plain if inspection.parts(n)[0].gathers and n not in self.counted]
 
     def unexplained(self, inspection: Snapshot) -> list[str]:
         """The variables that a resize at this moment would lose, for all that is known."""

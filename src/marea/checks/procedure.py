@@ -11,11 +11,19 @@
 
 from collections.abc import Sequence
 from itertools import count
+from math import isclose
 
 from msgspec import Struct
 
 from marea.checks import reasons
-from marea.checks.comparison import Snapshot, differing_fields, is_a_share, variable_agrees
+from marea.checks.comparison import (
+    Snapshot,
+    agree,
+    differing_fields,
+    gap,
+    is_a_share,
+    variable_agrees,
+)
 from marea.checks.findings import Findings, Unsafe, detached_from
 from marea.checks.stage import Crash, Inconclusive, Run, Stage, Trial, Window
 from marea.protocol.evidence import GENERATOR, Fingerprint, Role
@@ -27,6 +35,8 @@ ROUNDS = 3
 SMALL_CELLS = 1000
 """A variable up to this size costs nothing to carry, and so is carried even if it seems harmless: a
 largest value so far looks like scratch for as long as it rises."""
+RANDOM_COUNTS = 20
+"""Below this, one random count is often half of another by chance."""
 
 
 class Goal(Struct, frozen=True):
@@ -34,6 +44,8 @@ class Goal(Struct, frozen=True):
     """False if the program only has to resume at its own size."""
     evolving: bool = False
     """The program chooses its sizes, so its plain fields may well keep count of them."""
+    waits: bool = True
+    """False if there is no time to wait for a plain field that the steps seldom add to."""
     carries: bool = True
     """False where no set-up runs again, so that no variable could be put back."""
 
@@ -46,6 +58,8 @@ class _Outcome(Struct):
     """Both give the number of steps after which the name differed."""
     dormant: list[str] = []
     """The variables that no step of the window has touched."""
+    uncounted: list[str] = []
+    """The plain fields that earlier steps have added to, and no step of the window."""
     seen: dict[int, tuple[Snapshot, Snapshot]] = {}
     """The real generation and the rehearsal, by the number of steps."""
     crash: Crash | None = None
@@ -90,7 +104,9 @@ class _Check:
             self._stage.window(self._carried, kept=False) as window,
             window.rehearse(Trial(resized=True)) as rehearsal,
         ):
-            outcome = await self._follow(window, rehearsal, waits_for=list(self._tried))
+            outcome = await self._follow(window, rehearsal, list(self._tried), counts=True)
+        if self._goal.waits and not outcome.crash:
+            self._findings.counted.update(outcome.uncounted)
         if self._tried and outcome.crash:
             raise self._lost(list(self._tried))
         if failed := [name for name in self._tried if name in outcome.variables]:
@@ -104,7 +120,11 @@ class _Check:
         twin = Trial(same_draws=True)
         async with self._stage.window(self._carried, kept=kept) as window:
             async with window.rehearse(twin) as rehearsal:
-                waits_for = [name for name in self._suspects(window) if name not in self._tried]
+                waits_for = [
+                    name
+                    for name in self._suspects(window)
+                    if name not in self._tried and not _is_flag(window.inspection.shared(name))
+                ]
                 outcome = await self._follow(window, rehearsal, waits_for)
             by_size = [
                 name
@@ -120,12 +140,10 @@ class _Check:
                     return True
                 if drew and by_size:
                     by_size = await self._not_random(window, by_size)
-                if resized and by_size:
-                    raise (
-                        self._lost(list(self._tried))
-                        if self._tried
-                        else (_size_matters(by_size[0], resized, lasting=not drew))
-                    )
+                if by_size and self._tried:
+                    raise self._lost(list(self._tried))
+                if by_size and resized:
+                    raise _size_matters(by_size[0], resized, lasting=not drew)
                 if resized and resized.crash:
                     raise resized.crash
                 return False
@@ -138,16 +156,22 @@ class _Check:
                 raise Unsafe(reasons.detached(name, field))
         return self._findings.unexplained(inspection)
 
-    async def _follow(self, window: Window, rehearsal: Run, waits_for: Sequence[str]) -> _Outcome:
-        """Compare two steps, and more for as long as a variable in `waits_for` lies dormant."""
+    async def _follow(
+        self, window: Window, rehearsal: Run, waits_for: Sequence[str], *, counts: bool = False
+    ) -> _Outcome:
+        """Compare two steps, and more for as long as a variable in `waits_for` lies dormant.
+
+        If it `counts`, it also waits until a step adds to each plain field that earlier ones have.
+        """
         outcome = _Outcome(dormant=self._suspects(window))
+        outcome.uncounted = self._findings.uncounted(window.inspection) if counts else []
         for steps in (2**power for power in count()):
             if (ours := await window.observed(steps)) is None:
                 break
             try:
                 theirs = await rehearsal.observed(steps)
                 if theirs is None:
-                    raise Crash("it left its loop, where the real generation went on")
+                    raise Crash("a rehearsal left its loop, where the real generation went on")
             except Crash as crash:
                 outcome.crash = crash
                 break
@@ -156,9 +180,11 @@ class _Check:
                 for name in differing_fields(ours, theirs):
                     if name not in self._findings.noisy:
                         outcome.fields.setdefault(name, steps)
+            self._count(window.inspection, outcome, steps)
             if steps >= COMPARED_STEPS:
                 self._settle(window.inspection, outcome, steps)
                 waiting = not set(waits_for).isdisjoint(outcome.dormant)
+                waiting |= self._goal.waits and bool(outcome.uncounted) and not outcome.fields
                 if not (waiting and window.is_patient):
                     return outcome
         if outcome.seen:
@@ -167,28 +193,55 @@ class _Check:
             raise Inconclusive
         return outcome
 
+    def _count(self, inspection: Snapshot, outcome: _Outcome, steps: int) -> None:
+        """Raises `Unsafe` if what the steps have added to a plain field is each rank's share."""
+        ours, theirs = outcome.seen[steps]
+        for name in list(outcome.uncounted):
+            before, mine, yours = (each.whole(name) for each in (inspection, ours, theirs))
+            if before and mine and yours:
+                if agree(before, mine):
+                    continue
+                gains = mine.sketch - before.sketch, yours.sketch - before.sketch
+                is_random = ours.drew or theirs.drew or name in self._findings.noisy
+                if is_a_share(gains[0], ours.ranks, gains[1], theirs.ranks) and (
+                    not is_random or min(map(abs, gains)) > RANDOM_COUNTS
+                ):
+                    raise Unsafe(reasons.adds_a_share(name, ours.ranks, theirs.ranks))
+            outcome.uncounted.remove(name)
+            self._findings.counted.add(name)
+
     def _settle(self, inspection: Snapshot, outcome: _Outcome, steps: int) -> None:
         """Decide what can be decided of the variables that have lain dormant so far."""
         ours, theirs = outcome.seen[steps]
         for name in list(outcome.dormant):
             if name in self._tried:
                 # It agrees anyway until a step changes it, and that step may differ by rank.
-                if ours.ranks != theirs.ranks and variable_agrees(name, inspection, ours):
+                is_untried = ours.ranks != theirs.ranks and variable_agrees(name, inspection, ours)
+                if is_untried and not _is_flag(self._tried[name]):
                     continue
                 mine, yours = ours.shared(name), theirs.shared(name)
                 if not (mine and yours and variable_agrees(name, ours, theirs)):
                     outcome.variables[name] = steps
             elif variable_agrees(name, ours, theirs):
-                self._note_harmless(name, ours.shared(name) and theirs.shared(name))
+                value = ours.shared(name) and theirs.shared(name)
+                if any(part.extreme for part in ours.variable(name).values()) and not (
+                    self._can_carry(value) and ours.ranks != theirs.ranks
+                ):
+                    outcome.variables[name] = steps
+                else:
+                    self._note_harmless(name, value)
             elif theirs.has_touched(name):
                 outcome.variables[name] = steps
             else:
                 continue
             outcome.dormant.remove(name)
 
+    def _can_carry(self, value: Fingerprint | None) -> bool:
+        return bool(value and value.can_carry and value.cells <= SMALL_CELLS and self._goal.carries)
+
     def _note_harmless(self, name: str, value: Fingerprint | None) -> None:
         self._findings.harmless.add(name)
-        if value and value.can_carry and value.cells <= SMALL_CELLS and self._goal.carries:
+        if self._can_carry(value):
             self._findings.carried.add(name)
         else:
             self._findings.carried.discard(name)
@@ -201,6 +254,8 @@ class _Check:
                     return
                 first = outcome.seen[steps][1]
                 for name in set(differing_fields(first, second)) & outcome.fields.keys():
+                    if redrawn := _redrawn(first, second):
+                        raise Unsafe(reasons.redrawn(redrawn))
                     self._findings.noisy.add(name)
                     del outcome.fields[name]
                 for name in [name for name, at in outcome.variables.items() if at == steps]:
@@ -253,9 +308,30 @@ class _Check:
 
     def _lost(self, names: list[str], inspection: Snapshot | None = None) -> Unsafe:
         values = [self._tried[name] for name in names if name in self._tried]
-        for name in names if inspection else ():
-            values += inspection.variable(name).values() if inspection else ()
+        if inspection:
+            values += [part for name in names for part in inspection.variable(name).values()]
         return Unsafe(reasons.forgotten(names, draws=any(v.shown == GENERATOR for v in values)))
+
+
+def _is_flag(value: Fingerprint | None) -> bool:
+    """A truth value or a text is no rank's part of anything, so it needs no step to prove it."""
+    is_word = (
+        value and value.shown != GENERATOR and (value.shown in ("True", "False") or not value.cells)
+    )
+    return bool(value and value.can_carry and value.shown and is_word)
+
+
+def _redrawn(first: Snapshot, second: Snapshot) -> str | None:
+    """An array that no step changes, and that the set-ups of two twins have made differently."""
+    for name in first.variables():
+        for rank, one in first.variable(name).items():
+            other = second.variable(name).get(rank)
+            if not (other and one.untouched and other.untouched and one.cells > 1):
+                continue
+            # Two draws are of a like magnitude, where what lies in unwritten memory seldom is.
+            if gap(one, other) > first.rounding and isclose(one.square, other.square, rel_tol=0.9):
+                return name
+    return None
 
 
 def _has_private_fields(outcome: _Outcome) -> bool:
@@ -277,5 +353,5 @@ def _size_matters(name: str, resized: _Outcome, *, lasting: bool) -> Unsafe:
     missing = Fingerprint(name, Role.PLAIN, shown="missing")
     sides = ours.whole(name) or missing, ours.ranks, theirs.whole(name) or missing, theirs.ranks
     if _is_a_share(name, resized):
-        return Unsafe(reasons.is_a_share(*sides))
+        return Unsafe(reasons.adds_a_share(name, ours.ranks, theirs.ranks))
     return Unsafe(reasons.depends_on_size(*sides), lasting=lasting)

@@ -17,7 +17,10 @@ def forgotten(names: Sequence[str], *, draws: bool) -> str:
         f"add {it} to the state, with a layout if it differs by rank, or derive {it} from the step"
     )
     if draws:
-        cure += ", and take each rank's own random numbers from marea.rng"
+        cure = (
+            "take each rank's own random numbers from marea.rng, and put a generator that all "
+            "ranks share in the state"
+        )
     return (
         f"{_some(names)} would be lost: the steps change {it}, but {it_is} not in the state; {cure}"
     )
@@ -33,7 +36,7 @@ def seldom_changed(names: Sequence[str], steps: int) -> str:
 
 
 def unchecked(names: Sequence[str]) -> str:
-    return f"{_some(names)} changed outside the state after the program was last checked"
+    return f"{_some(names)} began to change only after the program had been checked"
 
 
 def detached(name: str, field: str) -> str:
@@ -64,10 +67,25 @@ def depends_on_size(ours: Fingerprint, ranks: int, theirs: Fingerprint, other_ra
     )
 
 
+def adds_a_share(name: str, ranks: int, other_ranks: int) -> str:
+    return (
+        f"{name} is given as a plain value, but is each rank's part of a total: a step adds "
+        f"{ranks / other_ranks:.2g} times as much to it on {plural(other_ranks, 'rank')} as on "
+        f"{ranks}; {_NOT_PLAIN}"
+    )
+
+
+def redrawn(name: str) -> str:
+    return (
+        f"the set-up makes {name} differently each time that it runs, so a resize would change the "
+        "problem; give its random generator a fixed seed, or add it to the state"
+    )
+
+
 def is_a_share(ours: Fingerprint, ranks: int, theirs: Fingerprint, other_ranks: int) -> str:
     return (
         f"{ours.name} is given as a plain value, but is each rank's own part: it {_has(ours)} on "
-        f"{plural(ranks, 'rank')} and {_has(theirs)} on {other_ranks}; {_NOT_PLAIN}"
+        f"{plural(ranks, 'rank')}, and {_has(theirs)} on {other_ranks}; {_NOT_PLAIN}"
     )
 
 

@@ -78,6 +78,10 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True):
     """It is a single whole number, which no rounding can change."""
     untouched: bool = False
     """This outside variable is still as it was when the loop began. A runtime may leave it out."""
+    gathers: bool = False
+    """This plain value is no longer what the set-up made, and the steps may be adding to it."""
+    extreme: bool = False
+    """This outside variable is a largest or smallest value so far."""
     changes: float | None = None
     """The sketch of only those cells of an outside array that differ from the loop's beginning."""
     detached_from: str = ""

@@ -111,7 +111,8 @@ class Checker:
         if self.refusal:
             raise Abandon(self.refusal)
         uneven = len(set(launch.steering.weights(placement))) > 1
-        known = findings.resizes and (findings.balances or not uneven)
+        resizes = findings.resizes or (findings.resumes and not self._neighbour())
+        known = resizes and (findings.balances or not uneven)
         if not self.enabled or (known and not self.has_doubts):
             return
         assert launch.current is not None
@@ -158,9 +159,12 @@ class Checker:
         except Unsafe as unsafe:
             raise Abandon(unsafe.reason, size_unfit=True, refused=True) from None
 
-    def vet_pause(self, inspection: Snapshot | None) -> None:
-        """Raises `Abandon` if a resize from this pause might lose a variable."""
-        if inspection and (names := self.findings.unexplained(inspection)):
+    def vet_pause(self, inspection: Snapshot | None, *, resizing: bool = True) -> None:
+        """Raises `Abandon` if a new generation from this pause might lose or miscount something."""
+        names = self.findings.unexplained(inspection) if inspection else []
+        if inspection and resizing and self.findings.resizes:
+            names += self.findings.uncounted(inspection)
+        if names:
             failure = Abandon(reasons.unchecked(names))
             self.has_doubts = failure.doubts = True
             raise failure
@@ -243,6 +247,7 @@ class Checker:
         self._target = placement, ranks
         goal = Goal(
             resizes=ranks > 0,
+            waits=not self._launch.checkpointer.busy,
             evolving=self._request.kind is Kind.EVOLVING,
             carries=self._request.resize_by is not Mechanism.SWAP,
         )

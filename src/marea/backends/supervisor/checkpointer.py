@@ -160,7 +160,7 @@ class Checkpointer:
         doubts = findings.unexplained(inspection) if inspection else []
         if stop and doubts:
             generation.send(runtime.Continue)
-            checker.vet_pause(inspection)
+            checker.vet_pause(inspection, resizing=False)
         if is_unchecked := checker.enabled and bool(doubts or not findings.resumes):
             unchecked.write(draft, _NOT_CHECKED)
         # Removing a large checkpoint takes a while, and the job's limits must still be kept.

@@ -1,5 +1,6 @@
 """Tells which variables outside the state have changed since the loop began."""
 
+import os
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from marea.protocol import runtime as protocol
 from marea.protocol.evidence import Fingerprint, Role
-from marea.runtime.checks import carrying, liveness, objects
+from marea.runtime.checks import carrying, habits, liveness, objects
 from marea.runtime.checks.tally import Tally
 from marea.runtime.checks.variables import Search, Variable, last_word
 from marea.runtime.layout import Array
@@ -71,11 +73,16 @@ class Baseline:
                     yield Fingerprint(name, Role.OUTSIDE, detached_from=origin.field)
             elif name not in ignored:
                 mark = _mark(search, name)
-                if origin and mark == origin.mark:
+                if mark.shown == objects.PLACE_UNKNOWN:
+                    # It must never pass for the same in a rehearsal, nor differ between two.
+                    yield replace(mark, digest=int(protocol.REHEARSAL in os.environ))
+                elif origin and mark == origin.mark:
                     yield replace(mark, untouched=True)
                 elif not _is_cache(search, name, variable):
                     changes = _changes(origin.copy, variable.value) if origin else None
-                    yield replace(mark, changes=changes, can_carry=carrying.can_carry(search, name))
+                    can_carry = carrying.can_carry(search, name)
+                    extreme = habits.keeps_extreme(name, search.sources)
+                    yield replace(mark, changes=changes, can_carry=can_carry, extreme=extreme)
 
 
 def _mark(search: Search, name: str) -> Fingerprint:

@@ -7,6 +7,7 @@ Left so, they would hide any other difference between the two.
 import pickle
 from pathlib import Path
 
+from marea.protocol.evidence import Role
 from marea.runtime import randomness
 from marea.runtime.checks import objects
 from marea.runtime.checks.changes import Baseline
@@ -23,17 +24,15 @@ def lend(folder: Path, rank: int, search: Search, baseline: Baseline) -> None:
     _path(folder, rank).write_bytes(pickle.dumps((randomness.streams(), others)))
 
 
-def borrow(folder: Path, rank: int, search: Search, baseline: Baseline) -> list[str]:
-    """In the twin, before its first step. It gives the names of the generators without a seed."""
+def borrow(folder: Path, rank: int, search: Search, baseline: Baseline) -> dict[str, int]:
+    """In the twin, before its first step. It gives the digest of each generator without a seed."""
     streams, others = pickle.loads(_path(folder, rank).read_bytes())
     randomness.take_over(streams)
-    unseeded = [
-        name
-        for name, (digest, _) in others.items()
-        if name in search.variables and None is not baseline.digest_of(name) != digest
-    ]
-    for name in unseeded:
-        objects.set_generator_state(search.variables[name].value, others[name][1])
+    unseeded = {}
+    for name, (digest, state) in others.items():
+        if name in search.variables and baseline.digest_of(name) not in (None, digest):
+            objects.set_generator_state(generator := search.variables[name].value, state)
+            unseeded[name] = objects.fingerprint(name, Role.OUTSIDE, generator).digest
     return unseeded
 
 

@@ -23,6 +23,8 @@ FEW_ITEMS = 32
 """A container of up to this many items is taken apart, so that each gets a name of its own."""
 SHOWN_CHARACTERS = 40
 EXACT_INTEGERS = 2**53
+PLACE_UNKNOWN = "a file that is being read line by line"
+"""How such a file is shown. Python does not tell how far it has come."""
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.generic)
 _SEQUENCES = (list, tuple, collections.deque)
@@ -30,11 +32,13 @@ _NO_DATA = frozenset(
     [
         *("marea", "mpi4py", "logging", "threading", "_thread", "multiprocessing", "concurrent"),
         *("queue", "_queue", "socket", "subprocess", "weakref", "re", "pathlib", "typing", "_abc"),
-        *("tqdm", "rich", "progressbar", "cProfile", "matplotlib", "h5py", "netCDF4", "_csv"),
+        *("tqdm", "rich", "progressbar", "cProfile", "matplotlib", "h5py", "netCDF4"),
     ]
 )
 """The packages whose objects communicate, display, or stand for a file, and so hold no result."""
-_PICKLED = frozenset(["builtins", "itertools", "datetime", "decimal", "collections", "numpy"])
+_PICKLED = frozenset(
+    ["builtins", "itertools", "datetime", "decimal", "collections", "numpy", "_csv"]
+)
 """The packages whose compiled types tell all their contents when they are pickled."""
 
 Parts = list[tuple[str, Any]]
@@ -184,6 +188,7 @@ def fingerprint(name: str, role: Role, value: object, skipped: Iterable[int] = (
     add(tally, value, 0, set(skipped))
     shown = repr(value)[:SHOWN_CHARACTERS] if isinstance(value, str | range | None) else ""
     shown = GENERATOR if generator_state(value) is not None else shown
+    shown = PLACE_UNKNOWN if tally.is_incomplete else shown
     return tally.fingerprint(name, role, shown=shown.encode(errors="replace").decode())
 
 
@@ -247,10 +252,7 @@ def _take_apart(tally: Tally, value: Any, place: int) -> Iterator[tuple[int, obj
         tally.cells += len(value)
         tally.digest += sum(within(place, key_of(member)) ** 2 for member in value)
     elif issubclass(kind, io.IOBase):
-        with suppress(OSError, ValueError):
-            if not value.closed:
-                tally.add_text(str(getattr(value, "buffer", value).tell()), place)
-                yield 0, value.getvalue() if isinstance(value, io.StringIO | io.BytesIO) else None
+        yield 0, _place_in(tally, value)
     elif kind is types.GeneratorType:
         # Its variables, and the iterators that its loops are going through.
         frame = value.gi_frame
@@ -262,6 +264,18 @@ def _take_apart(tally: Tally, value: Any, place: int) -> Iterator[tuple[int, obj
         yield from _pickled_parts(value)
     else:
         yield from ((key_of(name), part) for name, part in named_parts(value) or _attributes(value))
+
+
+def _place_in(tally: Tally, file: Any) -> object:
+    if isinstance(file, io.StringIO | io.BytesIO):
+        return None if file.closed else (file.tell(), file.getvalue())
+    with suppress(OSError, ValueError):
+        if file.seekable():
+            was_incomplete, tally.is_incomplete = tally.is_incomplete, True
+            place = str(file.tell())
+            tally.is_incomplete = was_incomplete
+            return place
+    return None
 
 
 def _pickled_parts(value: Any) -> list[tuple[int, object]]:

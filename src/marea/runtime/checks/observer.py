@@ -12,7 +12,7 @@ from marea.protocol import evidence
 from marea.protocol import runtime as protocol
 from marea.protocol.evidence import Fingerprint, Observation
 from marea.runtime import randomness
-from marea.runtime.checks import draws, field_marks
+from marea.runtime.checks import draws, field_marks, habits
 from marea.runtime.checks.changes import Baseline
 from marea.runtime.checks.variables import Search
 from marea.runtime.fields import Fields
@@ -45,14 +45,18 @@ class Observer:
         self._beside: list[object] = []
         self._followed: set[str] = set()
         """The variables that had changed at the last inspection."""
-        self._unseeded: list[str] = []
+        self._unseeded: dict[str, int] = {}
+        """The digest of each generator without a seed, as a twin has borrowed it."""
+        self._as_made: dict[str, Fingerprint] = {}
+        """The plain fields, after the set-up."""
 
     def end_setup(self, code: list[str]) -> None:
         placements = self._fields.distributed()
 
         def write() -> None:
             arrays = field_marks.of_distributed(self._fields, placements, arrays_only=True)
-            self._write(evidence.SETUP, [*field_marks.of_plain(self._fields), *arrays], code=code)
+            self._as_made = {mark.name: mark for mark in field_marks.of_plain(self._fields)}
+            self._write(evidence.SETUP, [*self._as_made.values(), *arrays], code=code)
             self._baseline.take(self.search(), listed(self._folder, evidence.HARMLESS))
 
         self._world.each(write)
@@ -75,7 +79,8 @@ class Observer:
             search = self.search()
             changed = [mark for mark in self._outside(search) if not mark.untouched]
             self._followed = {mark.name for mark in changed}
-            self._write(step, [*field_marks.of_plain(self._fields), *changed])
+            plain = [self._with_habit(mark, search) for mark in field_marks.of_plain(self._fields)]
+            self._write(step, [*plain, *changed])
             if for_twin:
                 draws.lend(self._folder, self._rank, search, self._baseline)
 
@@ -92,13 +97,20 @@ class Observer:
             ]
             spread = field_marks.of_distributed(self._fields, placements)
             marks = [*field_marks.of_plain(self._fields), *spread, *outside]
-            self._write(step, marks, drew=randomness.is_used() or bool(self._unseeded))
+            drawn = (self._unseeded.get(mark.name, mark.digest) != mark.digest for mark in outside)
+            self._write(step, marks, drew=randomness.is_used() or any(drawn))
 
         self._world.each(write)
 
     def leave_loop(self) -> None:
         with suppress(Exception):
             self._write(evidence.END, field_marks.of_plain(self._fields))
+
+    def _with_habit(self, mark: Fingerprint, search: Search) -> Fingerprint:
+        """An array or a list may be added to under any name, so its source is not asked."""
+        if mark == self._as_made.get(mark.name) or not mark.cells:
+            return mark
+        return replace(mark, gathers=not mark.shown or habits.adds_to(mark.name, search.sources))
 
     def _outside(self, search: Search) -> Iterable[Fingerprint]:
         if self._failure:

@@ -21,6 +21,8 @@ class Tally:
         self.digest = self.cells = 0
         self.sketch = self.total = self.square = 0.0
         self.single = False
+        self.is_incomplete = False
+        """Some of the value could not be seen."""
 
     def fingerprint(self, name: str, role: Role, **more: Any) -> Fingerprint:
         name = name.encode(errors="replace").decode().replace("\n", " ")

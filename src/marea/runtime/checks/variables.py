@@ -93,7 +93,9 @@ class Search:
     ) -> None:
         self._setters.setdefault(prefix, setter)
         for name in sorted(space):
-            if not name.startswith("__") and (live is None or name in live):
+            # A class or function may be in use through its instances or callers, without its name.
+            is_code = isinstance(space[name], type) or _is_function(space[name])
+            if not name.startswith("__") and (live is None or name in live or is_code):
                 self._waiting.append((prefix + name, space[name]))
 
     def _walk(self) -> None:
@@ -104,7 +106,9 @@ class Search:
                 self.variables[name] = Variable(value)
             elif field := self._field_of(value):
                 self.variables[name] = Variable(value, field)
-            elif objects.holds_no_data(value):
+            elif objects.holds_no_data(value) or (
+                _is_function(value) and not objects.named_parts(value)
+            ):
                 continue
             elif len(self.variables) > NAMED_VARIABLES or not (parts := self._parts(name, value)):
                 self.variables[name] = Variable(value)
