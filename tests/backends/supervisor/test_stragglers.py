@@ -52,3 +52,20 @@ def test_a_job_that_began_on_one_rank_keeps_its_size_and_is_told_why(site):
     job = site.start("python", "program.py", "allreduce", request=MALLEABLE)
     site.until_resizable(job)
     assert "rank 0 did, but rank 1 did not" in site.resize(job, 2).reason
+
+
+def test_a_job_does_not_complete_if_a_rank_has_left_before_state(site):
+    program = """
+        import glob, os, time
+        from mpi4py import MPI
+        import marea
+        while MPI.COMM_WORLD.rank:
+            if glob.glob(os.environ["MAREA_EVIDENCE"] + "/arrived.0"):
+                os._exit(0)
+            time.sleep(0.01)
+        marea.State(t=0)
+    """
+    end, _ = site.run("python", site.write("program.py", program).name, ranks=2)
+    assert end.state is JobState.FAILED
+    # The launcher may also happen to report the rank that it has killed.
+    assert "rank 1 ended without it" in end.reason or end.reason.startswith("it exited with")

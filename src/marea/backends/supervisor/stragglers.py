@@ -62,6 +62,11 @@ async def watch(generation: Generation, changes: Changes, stderr: int) -> None:
                 f"marea: the job is waiting for {_name(missing)} to reach marea.State or "
                 f"marea_step, as {_name(arrived)} did some minutes ago\n",
             )
+    # When one rank exits early with code 0, MPICH's launcher kills the rest and reports success.
+    if generation.child.status == 0 and not generation.channel:
+        arrived, missing = _call_roll(generation)
+        if arrived and missing:
+            generation.mismatch = generation.mismatch or _reason(arrived, missing, [])
 
 
 def remark(generation: Generation) -> str:
@@ -122,7 +127,7 @@ def _reason(arrived: Sequence[int], missing: Sequence[int], alive: Sequence[int]
         fates.append(f"{_name(alive)} went on to wait in another MPI call, or in MPI_Finalize")
     return (
         f"only {_name(arrived)} reached marea.State or marea_step, and {' and '.join(fates)}, so "
-        f"the job would wait for ever; {_CURE}"
+        f"the steps could never begin; {_CURE}"
     )
 
 
