@@ -166,6 +166,7 @@ def test_in_the_queue_even_a_write_before_importing_marea_harms_nothing(queue, o
 import os, time
 with open("results", "w") as file:
     file.write("header\\n")
+log = open("log", "w")
 import marea
 from mpi4py import MPI
 for step in marea.State().steps():

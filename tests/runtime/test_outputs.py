@@ -240,6 +240,7 @@ def test_a_setup_whose_writing_cannot_go_on_is_refused_and_harms_nothing(stage, 
         ({"setup": "import h5py; out = h5py.File('out', 'w')"}, "is open for writing when State"),
         ({"setup": "out = gzip.open('out', 'wt')"}, "is open for writing when State"),
         ({"early": "out = os.open('out', os.O_WRONLY | os.O_CREAT)"}, "is open for writing when"),
+        ({"prologue": "out = gzip.open('out', 'wt')"}, "is written through a compressed stream"),
         ({"prologue": "out = gzip.open(open('out', 'wb'), 'wt')"}, "is written through a compr"),
     ],
 )
@@ -258,7 +259,7 @@ def test_a_file_opened_before_marea_cannot_go_on_if_a_new_setup_would_be_unguard
 
 @pytest.mark.parametrize(
     "opening",
-    ["h5py.File('out', 'w')", "gzip.open('out', 'wt')", "np.memmap('out', mode='w+', shape=9)"],
+    ["h5py.File('out', 'w')", "np.memmap('out', mode='w+', shape=9)"],
 )
 def test_a_library_is_stopped_before_it_empties_a_file_that_the_job_was_writing(stage, opening):
     words = write(stage, setup="import h5py", prologue=f"out = {opening}")
@@ -322,3 +323,18 @@ for step in marea.State().steps(9):
     assert (tmp_path / "log").read_text().split() == ["header", *"012345678"]
     assert (tmp_path / "late").read_text().split() == [*"5678"]
     assert [kept.read_text() for kept in tmp_path.glob("saved/cut/late.*")] == ["5\n6\n"]
+
+
+def test_the_guard_is_silent_while_python_tears_its_modules_down(tmp_path):
+    program = """
+import io, marea
+class Late:
+    def __del__(self, open=io.open, id=id):
+        open("late", "w").write(str(id(self) > 0))
+import sys, h5py
+sys.late = Late()
+"""
+    environment = os.environ | {protocol.CHECKPOINT_DIR: "saved"}
+    command = [sys.executable, "-c", program]
+    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (run.returncode, run.stderr, (tmp_path / "late").read_text()) == (0, "", "True")

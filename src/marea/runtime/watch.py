@@ -170,7 +170,7 @@ def stop_setup(verb: str, path: str) -> NoReturn:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS:
+    if not _EVENTS or event not in _EVENTS:  # As Python exits, it sets our globals to None.
         return
     if event == "import":
         if arguments[1] is None:  # Else an extension is in the middle of loading.

@@ -122,8 +122,7 @@ class Starter:
         if launcher is None:
             command = list(plan.command)
             variables |= ranks.rank_variables(plan.placement, plan.seats)[0]
-            if relay:
-                variables |= _python_path(plan, variables)
+            variables |= _python_path(plan, variables)
         else:
             hidden = {**_take_scheduler_variables(variables), **_python_path(plan, variables)}
             script = roll.with_suffix(f"{roll.suffix}.sh")

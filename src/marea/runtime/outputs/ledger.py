@@ -18,8 +18,8 @@ from marea.runtime.launch import checkpoint_shelf
 if TYPE_CHECKING:
     from marea.runtime.manifest import Output
 
-_FORMATS = ("gzip", "bz2", "lzma", "compression", "zipfile", "tarfile", "wave", "aifc")
-"""The modules that can be given an open file, and that write the end of its format on closing."""
+FORMATS = ("gzip", "bz2", "lzma", "compression", "zipfile", "tarfile", "wave", "aifc")
+"""The modules of compressed streams and archives, which write a file's end on closing it."""
 
 
 class Opening(Struct):
@@ -28,6 +28,8 @@ class Opening(Struct):
     path: str
     by_library: bool = False
     """A library keeps a format of its own in the file, so a new handle cannot simply go on."""
+    is_archive: bool = False
+    """That library is one of `FORMATS`."""
 
 
 class Use(Struct):
@@ -121,7 +123,7 @@ def examine_wrappers() -> list[str]:
 
     A text layer needs only to be flushed. A compressed stream or an archive cannot go on.
     """
-    spoilt = []
+    spoilt = [opening.path for _, opening in open_handles() if opening.is_archive]
     binary = {
         id(handle): (handle, opening.path)
         for handle, opening in open_handles()
@@ -134,7 +136,7 @@ def examine_wrappers() -> list[str]:
     for holder in [*holders, *(gc.get_referrers(*spaces) if spaces else ())]:
         if type(holder) in (io.TextIOWrapper, io.BufferedWriter):
             Ledger.streams.add(holder)
-        elif str(type(holder).__module__).partition(".")[0] in _FORMATS:
+        elif str(type(holder).__module__).partition(".")[0] in FORMATS:
             inside = [*getattr(holder, "__dict__", {}).values()]
             if not getattr(holder, "closed", False):
                 spoilt += [binary[id(each)][1] for each in inside if id(each) in binary]

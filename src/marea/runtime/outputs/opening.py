@@ -5,9 +5,10 @@ import io
 import os
 import stat
 import sys
+from collections.abc import Callable
 from functools import update_wrapper
 from types import FrameType
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from marea.runtime import watch
 from marea.runtime.outputs import ledger, printed
@@ -23,11 +24,14 @@ _FLAGS = {"w": os.O_TRUNC, "x": os.O_EXCL, "a": os.O_APPEND}
 class _Builtin:
     """This is no function, since a class that has it as an attribute must not make it a method."""
 
-    real: Any = staticmethod(io.open)
+    real = staticmethod(cast(Callable[..., IO[Any]], io.open))
+    is_finalizing = staticmethod(sys.is_finalizing)
     process = 0
     """The process in which it has taken the place of the real one, or 0."""
 
     def __call__(self, file: Any, mode: Any = "r", *more: Any, **options: Any) -> IO[Any]:
+        if self.is_finalizing():  # Our modules may be gone.
+            return self.real(file, mode, *more, **options)
         return _open(sys._getframe().f_back, False, file, mode, more, options)
 
     def __reduce__(self) -> str:
@@ -129,7 +133,7 @@ def _open(
         use.grows |= Seen.phase is Phase.STEPS
         if Ledger.held:
             Ledger.held.discard(os.path.realpath(path))
-    Ledger.handles[handle] = Opening(path, by_library)
+    Ledger.handles[handle] = Opening(path, by_library, _package(caller) in ledger.FORMATS)
     return handle
 
 
