@@ -39,7 +39,7 @@ class JobFiles:
             if world.rank == 0 or watch.is_users(path):
                 watch.note_read(path)
         if not Seen.resumed:
-            printed.listen(drops=False)
+            printed.listen()
 
     def _find_obstacle(self) -> str | None:
         found = self._world.each(lambda: resuming.adopt(output.opened_by_setup()))
@@ -160,7 +160,7 @@ class JobFiles:
         os.access(PHASE_PATHS[0], os.F_OK)
         if is_checkpoint(source) and not ledger.is_rehearsal():
             self._world.first(self._cut_back)
-        printed.listen(drops=True)
+        printed.listen()
 
     def _cut_back(self) -> None:
         shelf = checkpoint_shelf()

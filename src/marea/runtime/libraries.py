@@ -12,12 +12,13 @@ Hear = Callable[[str, tuple[Any, ...]], None]
 
 
 def _h5py(h5py: Any, hear: Hear) -> None:
+    from marea.runtime.outputs import hdf5  # It needs `watch`, which needs this module.
+
+    hdf5.adapt(h5py)
     real = h5py.File.__init__
 
     @functools.wraps(real)
     def reporting(self: object, name: object, mode: str = "r", *more: Any, **options: Any) -> None:
-        from marea.runtime.outputs import hdf5
-
         if hdf5.open_stand_in(self, real, name, mode):
             return
         flags = {"r": os.O_RDONLY, "x": os.O_RDWR | os.O_EXCL, "w-": os.O_RDWR | os.O_EXCL}

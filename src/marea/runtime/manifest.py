@@ -52,7 +52,8 @@ class Files(Struct, frozen=True):
     held: list[str] = []
     """The files that were open for writing but cannot go on by themselves, such as h5py's."""
     printed: list[int] = []
-    """A checksum of each line that the first generation printed between `State` and the loop."""
+    """A checksum of each line that the first generation printed between `State` and the loop, and
+    of the name of each thing that it wrote to an HDF5 file there."""
 
 
 class Manifest(Struct, frozen=True):

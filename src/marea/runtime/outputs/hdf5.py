@@ -1,12 +1,15 @@
 """What is done for h5py, which opens its files from C."""
 
+import functools
+import io
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from marea.runtime import watch
-from marea.runtime.outputs import ledger
+from marea.runtime.outputs import ledger, printed
 from marea.runtime.outputs.ledger import Ledger
 from marea.runtime.outputs.opening import spare_held_file
 from marea.runtime.watch import Phase, Seen
@@ -17,6 +20,52 @@ LARGEST_COPY_BYTES = 1 << 28
 _CURE = 'open it with "r+" if marea.resumed(), and make its datasets only if not'
 _IN_MEMORY = {"driver": "core", "backing_store": False}
 _stand_ins: "list[tuple[str, weakref.ref[Any]]]" = []
+
+
+def adapt(h5py: Any) -> None:
+    """Keep the program's writes to an open file out of it, where they would be repeats or early."""
+    for kind in h5py.Dataset, h5py.Group, h5py.AttributeManager:
+        kind.__setitem__ = _guarded(kind.__setitem__)
+    h5py.Dataset.resize = _guarded(h5py.Dataset.resize)
+    for name in "create_dataset", "create_group":
+        setattr(h5py.Group, name, _guarded(getattr(h5py.Group, name)))
+
+
+def _guarded(real: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(real)
+    def call(self: Any, *arguments: Any, **options: Any) -> Any:
+        if Seen.phase in (Phase.STEPS, Phase.SETUP) or not _is_programs_own_write(self):
+            return real(self, *arguments, **options)
+        creates = real.__name__.startswith("create")
+        if Seen.phase is Phase.RETIRED and creates:
+            elsewhere = sys.modules["h5py"].File(io.BytesIO(), "w")
+            return real(elsewhere, *arguments, **options)
+        if Seen.phase is Phase.RETIRED:
+            return None
+        if not creates and _is_repeated(self, real.__name__, *arguments, **options):
+            return None
+        return real(self, *arguments, **options)
+
+    return call
+
+
+def _is_programs_own_write(target: Any) -> bool:
+    """A library on top of h5py may need each of its writes to keep its format whole."""
+    caller = sys._getframe(2).f_code.co_filename
+    return watch.is_users(caller) and os.path.isfile(sys.modules["h5py.h5f"].get_name(target._id))
+
+
+def _is_repeated(target: Any, method: str, *arguments: Any, **options: Any) -> bool:
+    """Whether the first generation's prologue made this write too."""
+    if method == "resize":
+        given = dict(zip(("size", "axis"), arguments, strict=False)) | options
+        size, axis = given["size"], given.get("axis")
+        if (tuple(size) < target.shape) if axis is None else (size < target.shape[axis]):
+            return False  # The program drops the rows that it wrote after a checkpoint.
+    h5py = sys.modules["h5py"]
+    file = os.path.basename(h5py.h5f.get_name(target._id))
+    member = arguments[0] if not isinstance(target, h5py.Dataset) else None
+    return printed.is_repeated(repr((file, h5py.h5i.get_name(target._id), method, member)).encode())
 
 
 def open_stand_in(file: Any, initialize: Any, name: Any, mode: str) -> bool:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import update_wrapper
 from types import FrameType
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 from marea.runtime import watch
 from marea.runtime.outputs import ledger, printed
@@ -19,6 +19,9 @@ from marea.runtime.watch import Phase, Seen
 _GO_BETWEENS = frozenset(["pathlib", "codecs", "_pyio"])
 """These modules only open a file for their caller."""
 _FLAGS = {"w": os.O_TRUNC, "x": os.O_EXCL, "a": os.O_APPEND}
+_BEGINNING = os.O_TRUNC | os.O_EXCL
+"""With either of these flags, a file begins anew."""
+_CURE_FOR_LIBRARIES = "open it for update if marea.resumed(), or write a file for each step"
 
 
 class _Builtin:
@@ -32,7 +35,7 @@ class _Builtin:
     def __call__(self, file: Any, mode: Any = "r", *more: Any, **options: Any) -> IO[Any]:
         if self.is_finalizing():  # Our modules may be gone.
             return self.real(file, mode, *more, **options)
-        return _open(sys._getframe().f_back, False, file, mode, more, options)
+        return _open(_Call(file, mode, more, options), sys._getframe().f_back)
 
     def __reduce__(self) -> str:
         return "open"
@@ -44,7 +47,7 @@ def open(file: "str | os.PathLike[str]", mode: str = "r", *more: Any, **options:
     In a job the built-in `open` does the same, except in system folders and caches. A file that
     one step opens with "w" and closes is simply rewritten.
     """
-    return _open(None, True, file, mode, more, options)
+    return _open(_Call(file, mode, more, options), None)
 
 
 def install() -> None:
@@ -61,70 +64,74 @@ def install() -> None:
     _Builtin.process = os.getpid()
 
 
-def _open(
-    caller: FrameType | None,
-    is_explicit: bool,
-    file: Any,
-    mode: Any,
-    more: tuple[Any, ...],
-    options: dict[str, Any],
-) -> IO[Any]:
-    def really(name: Any = file, without: int = 0) -> IO[Any]:
+class _Call(NamedTuple):
+    """The arguments of one call of `open`."""
+
+    file: Any
+    mode: Any
+    more: tuple[Any, ...]
+    options: dict[str, Any]
+
+    def really(self, alias: str | None = None, without: int = 0) -> IO[Any]:
+        """Open the file, or `alias` under its name, with some flags of `os.open` left out."""
+
         def opener(name: Any, flags: int) -> int:
             return os.open(name, flags & ~without, 0o666)
 
-        handle: IO[Any] = _Builtin.real(
-            name, mode, *more, **(options | {"opener": opener} if without else options)
-        )
-        if name is not file:
+        options = self.options | {"opener": opener} if without else self.options
+        handle = _Builtin.real(alias or self.file, self.mode, *self.more, **options)
+        if alias:
             buffer: Any = getattr(handle, "buffer", handle)
-            getattr(buffer, "raw", buffer).name = os.fspath(file)
+            getattr(buffer, "raw", buffer).name = os.fspath(self.file)
         return handle
 
-    if not isinstance(mode, str) or _Builtin.process != os.getpid():
-        return really()
-    flags = _flags(mode)
-    if not (flags or STAND_INS):
-        return really()
-    while caller and _package(caller) in _GO_BETWEENS:
+
+def _open(call: _Call, caller: FrameType | None) -> IO[Any]:
+    """`caller` is None for `marea.open`, whose file goes on wherever it lies."""
+    flags = _flags(call.mode) if isinstance(call.mode, str) else 0
+    if not (_Builtin.process and (flags or STAND_INS)):
+        return call.really()
+    while caller and caller.f_back and _package(caller) in _GO_BETWEENS:
         caller = caller.f_back
-    if caller and _package(caller) == "marea":
-        return really()
-    path = _path(file)
-    has_opener = not is_explicit and (options.get("opener") or len(more) > 5)
-    if path is None or has_opener or not (is_explicit or watch.is_users(path)):
-        handle = really()
-        if flags and isinstance(file, int):
-            Ledger.streams.add(handle)
-        return handle
-    if not flags or ("r" in mode and Seen.phase is not Phase.RETIRED):
+    if _package(caller) == "marea":
+        return call.really()
+    path = _path(call.file)
+    has_opener = call.options.get("opener") or len(call.more) > 5
+    if path is None or (caller and (has_opener or not watch.is_users(path))):
+        return _only_flushed(call) if flags and isinstance(call.file, int) else call.really()
+    if _Builtin.process != os.getpid():
+        if flags & os.O_APPEND:  # A forked worker never hears of a new checkpoint.
+            Ledger.journaled.discard(path)
+            ledger.note_append(path)
+        return call.really()
+    if not flags:
         written = STAND_INS.get(path)
-        return really(written.alias if written and written.begun_anew and not flags else file)
+        return call.really(written.alias if written and written.begun_anew else None)
+    if "r" in call.mode and Seen.phase is not Phase.RETIRED:
+        return _only_flushed(call)
+    return _open_output(call, path, flags, caller)
 
-    by_library = bool("b" in mode and caller and not watch.is_users(caller.f_code.co_filename))
+
+def _only_flushed(call: _Call) -> IO[Any]:
+    handle = call.really()
+    Ledger.streams.add(handle)
+    return handle
+
+
+def _open_output(call: _Call, path: str, flags: int, caller: FrameType | None) -> IO[Any]:
+    by_library = bool("b" in call.mode and caller and not watch.is_users(caller.f_code.co_filename))
     if by_library and Seen.phase is not Phase.RETIRED and flags & os.O_TRUNC:
-        spare_held_file(path, f"{_package(caller)} with mode {mode!r}", _CURE_FOR_FORMATS)
+        spare_held_file(path, f"{_package(caller)} with mode {call.mode!r}", _CURE_FOR_LIBRARIES)
     if _needs_stand_in(path, flags, by_library):
-        # After marea.open, the prologue finds the file as it was.
-        kept = os.O_TRUNC | os.O_EXCL if is_explicit and path in Ledger.inherited else 0
-        if path in STAND_INS or Seen.phase is Phase.RETIRED:
-            kept = 0
-        stand_in = stand_in_for(path, flags & ~kept)
-        stand_in.by_library |= by_library
-        handle = really(stand_in.alias, os.O_EXCL | kept)
-        if kept:
-            handle.seek(0, os.SEEK_END)
+        handle = _open_stand_in(call, path, flags, is_explicit=caller is None)
+        STAND_INS[path].by_library |= by_library
     elif Seen.phase is Phase.STEPS:
-        goes_on = _prepare_in_step(path, flags)
-        handle = really(without=os.O_TRUNC | os.O_EXCL if goes_on else 0)
-        if goes_on:
-            handle.seek(ledger.size_of(path) if flags & os.O_APPEND else position_in(path))
-            printed.drop_repeated_header(handle, path)
+        handle = _open_in_step(call, path, flags)
     else:
         # A resumed set-up must not write to the journal, which is the old generation's.
         if not flags & os.O_TRUNC and not (Seen.resumed and Seen.phase is Phase.SETUP):
             ledger.note_append(path)
-        handle = really()
+        handle = call.really()
         if not ledger.is_jobs_own(path):
             Ledger.sizes_before.setdefault(path, ledger.size_of(path))
     if flags & os.O_APPEND:
@@ -137,15 +144,41 @@ def _open(
     return handle
 
 
+def _open_stand_in(call: _Call, path: str, flags: int, *, is_explicit: bool) -> IO[Any]:
+    """After `marea.open`, the prologue finds its file as long as it was."""
+    is_first = path not in STAND_INS and Seen.phase is Phase.PROLOGUE
+    spared = _BEGINNING if is_explicit and is_first and path in Ledger.inherited else 0
+    handle = call.really(stand_in_for(path, flags & ~spared).alias, os.O_EXCL | spared)
+    if spared:
+        handle.seek(0, os.SEEK_END)
+    return handle
+
+
+def _open_in_step(call: _Call, path: str, flags: int) -> IO[Any]:
+    """The first opening takes the place of one that the generation before had left open."""
+    saved, is_first = Ledger.inherited.get(path), path not in Ledger.claimed
+    if len(Ledger.claimed) < watch.MAX_FILES or saved:
+        Ledger.claimed.add(path)
+    goes_on = is_first and saved and saved.is_open
+    if flags & os.O_APPEND or (flags & os.O_EXCL and not goes_on):
+        ledger.note_append(path)
+    elif not goes_on and (saved or not is_first):
+        use = ledger.use_of(path)
+        use.grows, use.rewritten = False, not is_first or bool(saved and saved.rewritten)
+    if not goes_on:
+        return call.really()
+    handle = call.really(without=_BEGINNING)
+    handle.seek(ledger.size_of(path) if flags & os.O_APPEND else position_in(path))
+    printed.drop_repeated_header(handle, path)
+    return handle
+
+
 def position_in(path: str) -> int:
     """Where the generation before would have written next."""
     size, saved = ledger.size_of(path), Ledger.inherited.get(path)
     if saved is None or not saved.is_open:
         return size
     return min(size, saved.size if saved.position is None else saved.position)
-
-
-_CURE_FOR_FORMATS = "open, append to and close it within one step, or write a file for each step"
 
 
 def spare_held_file(path: str, how: str, cure: str) -> None:
@@ -168,20 +201,6 @@ def _needs_stand_in(path: str, flags: int, by_library: bool) -> bool:
     if by_library:
         return ledger.is_jobs_own(path) and os.path.realpath(path) not in Ledger.held
     return ledger.is_jobs_own(path) or not flags & os.O_EXCL
-
-
-def _prepare_in_step(path: str, flags: int) -> bool:
-    """Whether the opening takes the place of one that the generation before had left open."""
-    saved, is_first = Ledger.inherited.get(path), path not in Ledger.claimed
-    if len(Ledger.claimed) < watch.MAX_FILES or saved:
-        Ledger.claimed.add(path)
-    goes_on = bool(is_first and saved and saved.is_open)
-    if flags & os.O_APPEND or (flags & os.O_EXCL and not goes_on):
-        ledger.note_append(path)
-    elif not goes_on and (saved or not is_first):
-        use = ledger.use_of(path)
-        use.grows, use.rewritten = False, not is_first or bool(saved and saved.rewritten)
-    return goes_on
 
 
 def _flags(mode: str) -> int:

@@ -6,6 +6,8 @@ import zlib
 from contextlib import suppress
 from typing import IO, Any
 
+from marea.runtime.watch import Seen
+
 MAX_LINES = 100_000
 """Each is known by a number, which every checkpoint holds."""
 SAMPLED_BYTES = 1 << 16
@@ -21,8 +23,8 @@ class Printed:
 class _Tap:
     """Stands in for the `write` of the bytes under standard output, which `print` ends in."""
 
-    def __init__(self, text: Any, *, drops: bool) -> None:
-        self.text, self._buffer, self._drops = text, text.buffer, drops
+    def __init__(self, text: Any) -> None:
+        self.text, self._buffer = text, text.buffer
         self._write, self._unfinished = self._buffer.write, b""
         text.flush()
         self._buffer.write = self
@@ -30,22 +32,24 @@ class _Tap:
     def __call__(self, data: Any) -> int:
         data = bytes(data)
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        kept = b"".join(line + b"\n" for line in lines if self._passes(line + b"\n"))
-        self._write(kept if self._drops else data)
+        kept = b"".join(line + b"\n" for line in lines if not is_repeated(line + b"\n"))
+        self._write(kept if Seen.resumed else data)
         return len(data)
 
     def remove(self) -> None:
         with suppress(OSError, ValueError):
             self.text.flush()
-            if self._unfinished and self._passes(self._unfinished) and self._drops:
+            if self._unfinished and not is_repeated(self._unfinished) and Seen.resumed:
                 self._write(self._unfinished)
         del self._buffer.write
 
-    def _passes(self, line: bytes) -> bool:
-        key = zlib.crc32(line) << 31 ^ zlib.adler32(line)
-        if not self._drops and len(Printed.lines) < MAX_LINES:
-            Printed.lines.add(key)
-        return key not in Printed.lines
+
+def is_repeated(line: bytes) -> bool:
+    """Whether the first generation's prologue had this line. In that generation, note it."""
+    key = zlib.crc32(line) << 31 ^ zlib.adler32(line)
+    if not Seen.resumed and len(Printed.lines) < MAX_LINES:
+        Printed.lines.add(key)
+    return Seen.resumed and key in Printed.lines
 
 
 def standard_outputs() -> list[Any]:
@@ -58,9 +62,9 @@ def standard_outputs() -> list[Any]:
     return list(streams.values())
 
 
-def listen(*, drops: bool) -> None:
+def listen() -> None:
     """Begin to note what is printed or, in a resumed generation, to drop what has been noted."""
-    Printed.taps = [_Tap(stream, drops=drops) for stream in standard_outputs()]
+    Printed.taps = [_Tap(stream) for stream in standard_outputs()]
 
 
 def stop_listening() -> None:

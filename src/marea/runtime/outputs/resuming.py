@@ -159,9 +159,11 @@ def _is_news(stand_in: StandIn) -> bool:
 
 def finish() -> None:
     """For the exit of a process that may never have reached its loop."""
+    if Seen.process != os.getpid():
+        return
     if Seen.phase is Phase.PROLOGUE:
         enter_loop()
-    elif Seen.phase is Phase.SETUP and STAND_INS and Seen.process == os.getpid():
+    elif Seen.phase is Phase.SETUP and STAND_INS:
         ledger.flush_buffers()
         for path, stand_in in STAND_INS.items():
             if not (stand_in.begun_anew and stand_in.repeats_real_file()):

@@ -1,0 +1,103 @@
+"""Files are cut back after a crash, and only then."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from marea.protocol import runtime as protocol
+from tests.runtime.outputs.programs import EVERY_WAY, finish, pass_step, resume, write
+from tests.runtime.stage import kill
+
+pytestmark = pytest.mark.slow
+
+
+def test_after_a_crash_no_line_comes_twice_and_what_was_cut_is_kept(stage, monkeypatch):
+    (shelf := stage.folder / "shelf").mkdir()
+    monkeypatch.setenv(protocol.SHELF, str(shelf))
+    words = write(stage, **EVERY_WAY)
+    old = stage.start(1, *words)
+    pass_step(stage, old, 1)
+    paused = stage.pause(old, "shelf/step-1")
+    old.tell(protocol.Continue(old.number))
+    crashed = stage.pause(old).step
+    kill(old.process)
+    with open(stage.folder / "job" / "table", "a") as table:
+        table.write("another job's line\n")
+    new = resume(stage, paused, 2, words)
+    new.expect(protocol.Entered)
+    pass_step(stage, new, crashed)
+    finish(stage, new)
+    [kept] = shelf.glob("cut/table.*")
+    assert kept.read_text().endswith("another job's line\n")
+    assert f"they are kept in {kept}" in new.printed()
+
+
+@pytest.mark.parametrize("mechanism", ["handover", "restart"])
+def test_a_resize_cuts_no_line_that_another_job_has_appended(stage, mechanism):
+    words = write(stage, prologue="log = open('log', 'a')", body="print(step, file=log)")
+    old = stage.start(1, *words)
+    paused = stage.pause(old, "checkpoint" if mechanism == "restart" else None)
+    with open(stage.folder / "job" / "log", "a") as log:
+        log.write("theirs\n")
+    resume(stage, paused, 1, words).expect(protocol.Entered)
+    assert "theirs" in (stage.folder / "job" / "log").read_text()
+
+
+def test_a_rehearsal_cuts_nothing_back(stage, monkeypatch):
+    words = write(stage, prologue="log = open('log', 'a')", body="print(step, file=log)")
+    old = stage.start(1, *words)
+    paused = stage.pause(old, "step-1")
+    old.tell(protocol.Continue(old.number))
+    stage.pause(old)
+    written = (stage.folder / "job" / "log").read_text()
+    monkeypatch.setenv(protocol.REHEARSAL, "1")
+    (stage.folder / "release").touch()
+    assert resume(stage, paused, 1, words).finish() == (0, "")
+    assert (stage.folder / "job" / "log").read_text() == f"{written}{paused.step}\n"
+
+
+def test_outside_the_queue_a_run_that_resumes_repeats_no_line(tmp_path):
+    program = """
+import os, sys, marea
+log = open("log", "w")
+print("header", file=log)
+for step in marea.State().steps(9):
+    print(step, file=log, flush=True)
+    if step > 4:
+        with open("late", "a") as late:
+            print(step, file=late)
+    if step == 2:
+        marea.checkpoint()
+    if step == 6 and not marea.resumed():
+        os._exit(1)
+"""
+    environment = os.environ | {protocol.CHECKPOINT_DIR: "saved"}
+    for code in 1, 0:
+        run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment)
+        assert run.returncode == code
+    assert (tmp_path / "log").read_text().split() == ["header", *"012345678"]
+    assert (tmp_path / "late").read_text().split() == [*"5678"]
+    assert [kept.read_text() for kept in tmp_path.glob("saved/cut/late.*")] == ["5\n6\n"]
+
+
+def test_what_a_forked_worker_appends_is_not_repeated_after_a_crash(tmp_path):
+    program = """
+import multiprocessing, os, marea
+def note(step):
+    with open("log", "a") as log:
+        print(step, file=log)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    for step in marea.State().steps(6):
+        pool.apply(note, [step])
+        if step == 2:
+            marea.checkpoint()
+        if step == 4 and not marea.resumed():
+            raise SystemExit(1)
+"""
+    environment = os.environ | {protocol.CHECKPOINT_DIR: "saved"}
+    for code in 1, 0:
+        run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment)
+        assert run.returncode == code
+    assert (tmp_path / "log").read_text().split() == [*"012345"]
