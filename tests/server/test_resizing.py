@@ -15,11 +15,11 @@ COUNTER = Path(__file__).parents[1] / "backends" / "counter.py"
 
 @pytest.fixture
 def counter(queue):
-    """A malleable job that is stepping on both cores of the cluster."""
+    """A malleable job that is stepping on both cores of the cluster, and has passed its checks."""
     queue.start(2, "elastic")
     options = "-n", "1-2", "--malleable", "--balance", "off"
     job = queue.submit_large(*options, "--", "python", COUNTER)
-    until(lambda: "on 2" in queue.output(job), lambda: queue.output(job))
+    queue.until(job, trust="known")
     return job
 
 
