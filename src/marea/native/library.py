@@ -19,11 +19,15 @@ SOURCES = Path(__file__).parent
 C_FLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-pthread")
 FORTRAN_FLAGS = ("-O2", "-fPIC")
 
-_ALLOCATORS = (
-    *("malloc", "calloc", "realloc", "free", "aligned_alloc", "posix_memalign"),
+_WRAPPED = (
+    *("malloc", "calloc", "realloc", "free", "aligned_alloc", "posix_memalign", "time"),
     *("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm"),
+    *(f"_ZNSt6chrono3_V212{clock}_clock3nowEv" for clock in ("steady", "system")),
 )
-_STATEMENTS = ("read", "write", "inquire", "open", "close", "flush")
+_WRAPPED_IN_FORTRAN = (
+    *(f"_gfortran_st_{name}" for name in ("read", "write", "inquire", "open", "close", "flush")),
+    "_gfortran_system_clock_4",
+)
 """The linker sends these calls through checks/wrappers.c and fortran/statements.c."""
 
 _SECTIONS = {
@@ -50,9 +54,8 @@ class Library(Struct, frozen=True):
 
     @property
     def link_flags(self) -> list[str]:
-        wrapped = [*_ALLOCATORS]
-        if (self.prefix / "include" / "marea.mod").exists():
-            wrapped += [f"_gfortran_st_{name}" for name in _STATEMENTS]
+        has_fortran = (self.prefix / "include" / "marea.mod").exists()
+        wrapped = _WRAPPED + _WRAPPED_IN_FORTRAN * has_fortran
         wraps = ",".join(f"--wrap={name}" for name in wrapped)
         return [f"-L{self.archive.parent}", "-lmarea", "-pthread", "-ldl", f"-Wl,{wraps}"]
 

@@ -53,6 +53,14 @@ static inline void mra_count_bits(struct mra_sums *sums, uint64_t bits, uint64_t
                    : mra_allocate(array, (2 * (size_t)(count) + 1) * sizeof *(array)), \
      &(array)[(count)++])
 
+/* evidence.c. A timer is known by differing between two rehearsals, but a coarse clock may read the
+ * same in both. So each rehearsal's clock jumps by its own number of units at its first readings.
+ * This gives how far it is ahead, which is always 0 in a real generation. */
+struct mra_skew {
+    int64_t readings, ahead;
+};
+int64_t mra_skew(struct mra_skew *skew, int64_t unit, int readings);
+
 /* report.c. Fingerprints of one name are added up. Numbers are printed in the C locale from
  * mra_begin_report until mra_write_report. */
 enum { MRA_NAME_BYTES = 256 };

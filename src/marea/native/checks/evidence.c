@@ -3,17 +3,21 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* Within these first steps, a field has been in each of the buffers that it takes in turn. */
 enum { EARLY_STEPS = 2 };
 
-/* These count the steps that this generation has taken. */
+/* `began` and `next` count the steps that this generation has taken. An observation is numbered as
+ * if each step added 1 to `first_step`, which is what the supervisor expects. */
 static struct {
     bool open;
-    int64_t began, next;
+    int64_t began, next, first_step;
 } window;
-static int64_t observed_after = -1;
+static int64_t last_observed = -1;
+static atomic_int rehearsal_pace;
 
 void mra_note_arrival(void)
 {
@@ -69,9 +73,17 @@ void mra_begin_observing(const struct mra_boundary *at)
     mra_watch_stack();
     note_buffers(at);
     if (mra_launch()->rehearsal) {
+        rehearsal_pace = 1 + abs(mra_launch()->generation) % 3;
         mra_read_suspects(at->step);
         mra_open_window(at);
     }
+}
+
+int64_t mra_skew(struct mra_skew *skew, int64_t unit, int readings)
+{
+    if (rehearsal_pace && skew->readings++ < readings)
+        skew->ahead += rehearsal_pace * unit;
+    return skew->ahead;
 }
 
 void mra_open_window(const struct mra_boundary *at)
@@ -79,6 +91,7 @@ void mra_open_window(const struct mra_boundary *at)
     window.open = mra_launch()->evidence;
     window.began = at->taken;
     window.next = at->taken + 1;
+    window.first_step = at->step;
     mra_heard.enough = false;
 }
 
@@ -96,19 +109,19 @@ static void report_outside(const struct mra_boundary *at)
     mra_report_generators();
 }
 
-static void write_observation(const struct mra_boundary *at)
+static void write_observation(const struct mra_boundary *at, int64_t step)
 {
     char moment[24];
     report_outside(at);
-    sprintf(moment, "%" PRId64, at->step);
+    sprintf(moment, "%" PRId64, step);
     mra_write_report(moment, false);
-    observed_after = at->taken;
+    last_observed = step;
 }
 
-static void say_observed(const struct mra_boundary *at)
+static void say_observed(int64_t step)
 {
     barrier();
-    mra_send("Observed", ",\"step\":%" PRId64, at->step);
+    mra_send("Observed", ",\"step\":%" PRId64, step);
 }
 
 void mra_inspect(const struct mra_boundary *at, bool everything)
@@ -116,24 +129,25 @@ void mra_inspect(const struct mra_boundary *at, bool everything)
     if (!mra_launch()->evidence)
         return;
     /* A window's observation of this very step holds all that an inspection would. */
-    if (observed_after != at->taken) {
+    if (last_observed != at->step) {
         mra_begin_report(!everything);
         mra_report_plain_fields(at->fields, at->count);
-        write_observation(at);
+        write_observation(at, at->step);
     }
-    say_observed(at);
+    say_observed(at->step);
 }
 
 static void observe_in_window(const struct mra_boundary *at)
 {
     struct mra_layout layout;
+    int64_t step = window.first_step + at->taken - window.began;
     window.next += at->taken - window.began;
     window.open = mra_lay_out(at->fields, at->count, true, &layout);
     if (window.open) {
         mra_begin_report(false);
         mra_report_fields(at->fields, &layout);
-        write_observation(at);
-        say_observed(at);
+        write_observation(at, step);
+        say_observed(step);
     } else {
         mra_send_refusal(0, at->step);
     }

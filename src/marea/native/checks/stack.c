@@ -76,9 +76,9 @@ static bool is_pointed_to(struct mra_extent gap, const struct mra_region *frame)
 {
     struct mra_locals locals = frame->locals;
     for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
-        for (size_t index = 0; index < pointers_in(each, frame->extent); index++)
-            if (((const uintptr_t *)each->start)[index] - gap.start < gap.end - gap.start)
-                return true;
+        if (pointers_in(each, frame->extent) == 1 &&
+            *(const uintptr_t *)each->start - gap.start < gap.end - gap.start)
+            return true;
     return false;
 }
 

@@ -77,13 +77,16 @@ static bool is_top_of_pointer(uint64_t half)
 }
 
 /* It may point just past an array, or to a block that has been unmapped since. A small number in
- * the lower half is rather an integer that lies on top of an old pointer. */
+ * the lower half is more likely an integer that lies on top of an old pointer. */
 static bool is_pointer(uint64_t word)
 {
-    if (is_small((uint32_t)word) || (word >> 32 ? !is_top_of_pointer(word >> 32) : word % 4))
+    if (word >> 32 ? !is_top_of_pointer(word >> 32) : word % 4 || is_small((uint32_t)word))
         return false;
     const struct mapping *next = mapping_after(word - 1);
-    return (next && next->extent.start <= word) || (word >> 32 && word % 16 == 0);
+    bool mapped = next && next->extent.start <= word;
+    if (is_small((uint32_t)word))
+        return mapped && word % 16 == 0 && (uint32_t)word >= 4096;
+    return mapped || (word >> 32 && word % 16 == 0);
 }
 
 static double as_double(uint64_t word)

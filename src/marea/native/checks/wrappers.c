@@ -1,4 +1,5 @@
-/* With the flags of marea build, the linker sends the program's own allocations through here.
+/* With the flags of marea build, the linker sends the program's own allocations through here, and
+ * its readings of clocks that it is likely to round.
  *
  * Without those flags nothing refers to this file, and the heap is not watched. Shared libraries,
  * such as MPI, call the allocator directly. Each wrapper is weak, so that the program's own wins.
@@ -7,6 +8,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define SITE ((uintptr_t)__builtin_return_address(0))
 #define WRAPPER(result, name, ...) \
@@ -113,3 +115,28 @@ DELETE(_ZdlPv, (block), void *block)
 DELETE(_ZdaPv, (block), void *block)
 DELETE(_ZdlPvm, (block, bytes), void *block, size_t bytes)
 DELETE(_ZdaPvm, (block, bytes), void *block, size_t bytes)
+
+WRAPPER(time_t, time, time_t *result)
+{
+    static _Thread_local struct mra_skew skew;
+    time_t now = __real_time(NULL) + (time_t)mra_skew(&skew, 2, 2);
+    if (result)
+        *result = now;
+    return now;
+}
+
+/* These are std::chrono's clocks, which count nanoseconds. */
+#define CLOCK(name, clock) \
+    __attribute__((weak)) WRAPPER(int64_t, name, void) \
+    { \
+        static _Thread_local struct mra_skew skew; \
+        struct timespec now; \
+        int64_t ahead = mra_skew(&skew, 7000000, 64); \
+        if (__real_##name) \
+            return __real_##name() + ahead; \
+        clock_gettime(clock, &now); \
+        return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec + ahead; \
+    }
+
+CLOCK(_ZNSt6chrono3_V212steady_clock3nowEv, CLOCK_MONOTONIC)
+CLOCK(_ZNSt6chrono3_V212system_clock3nowEv, CLOCK_REALTIME)

@@ -19,3 +19,13 @@ STATEMENT(inquire, 528)
 STATEMENT(open, 344)
 STATEMENT(close, 56)
 STATEMENT(flush, 48)
+
+/* With default integers, SYSTEM_CLOCK counts milliseconds. */
+void __real__gfortran_system_clock_4(int32_t *count, int32_t *rate, int32_t *largest);
+void __wrap__gfortran_system_clock_4(int32_t *count, int32_t *rate, int32_t *largest)
+{
+    static _Thread_local struct mra_skew skew;
+    __real__gfortran_system_clock_4(count, rate, largest);
+    if (count && *count >= 0)
+        *count = (int32_t)((*count + mra_skew(&skew, 7, 64)) & INT32_MAX);
+}
