@@ -58,8 +58,9 @@ def test_outside_the_queue_a_request_is_ignored(wheel, cases):
 def test_the_queue_grows_an_evolving_job_that_asks(queue, cases):
     queue.start(4)
     job = queue.submit("-n", "1-4", "--evolving", "--", cases, 0, "asks")
+    queue.until(job, lambda _: "rank 2 hears 1 3" in queue.output(job))
+    queue.write("release", "")
     assert queue.wait(job)["resizes"][-1]["to_ranks"] == 3
-    assert "rank 2 hears 1 3" in queue.output(job)
 
 
 def test_seeds_differ_between_ranks_and_generations_but_not_between_runs(stage, wheel, cases):

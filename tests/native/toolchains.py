@@ -66,7 +66,9 @@ class Toolchain:
         if key not in self._programs:
             source = PROGRAMS / source
             program = self.folder / f"{source.stem}-{len(self._programs)}"
-            compiler = self.built["mpicc" if source.suffix == ".c" else "mpif90"]
+            mpicc = self.built["mpicc"]
+            compilers = {".c": mpicc, ".cpp": "mpicxx".join(mpicc.rsplit("mpicc", 1))}
+            compiler = compilers.get(source.suffix) or self.built["mpif90"]
             flags = [*STRICT.split(), *self.built["compile_flags"], *self.built["link_flags"]]
             run(compiler, "-O1", source, *extra, *flags, "-o", program, cwd=self.folder)
             self._programs[key] = program

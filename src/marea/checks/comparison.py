@@ -120,7 +120,7 @@ def variable_agrees(name: str, one: Snapshot, other: Snapshot) -> bool:
     ours, theirs = one.variable(name), other.variable(name)
     if one.ranks == other.ranks:
         if not ours:
-            return not theirs
+            return not other.has_touched(name)
         if all(rank in theirs and _alike(ours[rank], theirs[rank], one.rounding) for rank in ours):
             return True
     if not (ours and theirs):

@@ -99,7 +99,9 @@ int main(int argc, char **argv)
             marea_answer answer = marea_request(3);
             if (answer.outcome != MAREA_PENDING && (has("once") || ranks == 3)) {
                 printf("rank %d hears %d %d\n", rank, answer.outcome, answer.ranks);
-                break;
+                fflush(stdout);
+                if (has("once"))
+                    break;
             }
         }
         if (limit == MAREA_FOREVER || has("limit")) {
