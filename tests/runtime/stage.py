@@ -123,7 +123,8 @@ class Stage:
             assert not gone, log.read_text()
         connection.settimeout(PATIENCE_SECONDS)
         generation = Generation(number, process, connection, log)
-        assert generation.expect(protocol.Hello) == protocol.Hello(number, self._token)
+        hello = generation.expect(protocol.Hello)
+        assert hello == protocol.Hello(number, self._token, observes=hello.observes)
         return generation
 
     def start(self, ranks, *arguments):

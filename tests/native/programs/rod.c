@@ -20,7 +20,7 @@ int main(int argc, char **argv)
     long *u = calloc(n + 2, sizeof *u), *next = calloc(n + 2, sizeof *next);
     long *flux = malloc((n + 1) * sizeof *flux), *dose = calloc(n, sizeof *dose);
     long here = 0, all = 0, seconds = 0;
-    double now = 0;
+    double now = 0, peak = 0, max_flux = 0;
     char label[32];
     MPI_Request requests[4];
     MPI_Status statuses[4];
@@ -36,14 +36,20 @@ int main(int argc, char **argv)
         MPI_Isend(&u[1], 1, MPI_LONG, left, 1, MPI_COMM_WORLD, &requests[3]);
         MPI_Waitall(4, requests, statuses);
         waited += MPI_Wtime() - before;
-        for (int i = 0; i <= n; i++)
+        max_flux = 0;
+        for (int i = 0; i <= n; i++) {
             flux[i] = (u[i + 1] - u[i]) / 3;
+            max_flux = flux[i] > max_flux ? flux[i] : max_flux;
+        }
         for (int i = 1; i <= n; i++)
             next[i] = u[i] + flux[i] - flux[i - 1] + (mine.first + i + step) % 5;
         long *old = u;
         u = next, next = old;
 #ifdef FORGETS_TIME
         now += 0.5;
+#endif
+#ifdef FORGETS_PEAK
+        peak = step % 5000 + 1.5 > peak ? step % 5000 + 1.5 : peak;
 #endif
 #ifdef FORGETS_ARRAY
         for (int i = 0; i < n; i++)
@@ -66,8 +72,8 @@ int main(int argc, char **argv)
         here += u[i + 1] * (mine.first + i) + dose[i];
     MPI_Reduce(&here, &all, 1, MPI_LONG, MPI_SUM, 0, MPI_COMM_WORLD);
     if (rank == 0)
-        printf("%ld at time %g, in %d frames%s\n", all, now, frames,
-               waited < 0 || seconds < 0 ? "?" : "");
+        printf("%ld at time %g, in %d frames, up to %g%s\n", all, now, frames, peak,
+               waited < 0 || seconds < 0 || max_flux < 0 ? "?" : "");
     free(u), free(next), free(flux), free(dose);
     return MPI_Finalize();
 }

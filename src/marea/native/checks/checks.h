@@ -16,7 +16,7 @@ struct mra_sums {
     uint64_t digest;
     double sketch, total, square;
     int64_t cells;
-    bool single, exact, untouched;
+    bool single, exact, untouched, gathers;
     char shown[32];
 };
 
@@ -61,15 +61,23 @@ struct mra_skew {
 };
 int64_t mra_skew(struct mra_skew *skew, int64_t unit, int readings);
 
+bool mra_is_first_rehearsed_step(void);
+
+/* extremes.c. `bytes` is that of a double or of an int, and `then` is the variable's baseline. */
+void mra_consider_probe(const char *name, uintptr_t variable, size_t bytes, uint64_t then);
+void mra_plant_probes(void);
+void mra_lift_probes(void);
+
 /* report.c. Fingerprints of one name are added up. Numbers are printed in the C locale from
  * mra_begin_report until mra_write_report. */
 enum { MRA_NAME_BYTES = 256 };
 void mra_begin_report(bool leave_out_harmless);
 bool mra_is_harmless(const char *name);
 /* In a twin, learns which variables the real generation has changed before this step. The twin
- * reports those even if they are untouched, since they may have begun with their later values. */
+ * reports those even if they are untouched, since they may have begun with their later values. It
+ * reports untouched arrays too, which show whether each set-up draws another problem. */
 void mra_read_suspects(int64_t step);
-bool mra_has_suspects(void);
+bool mra_is_twin(void);
 void mra_report(const char *name, const char *role, const struct mra_sums *sums);
 void mra_write_report(const char *moment, bool with_code);
 

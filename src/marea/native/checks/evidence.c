@@ -86,6 +86,11 @@ int64_t mra_skew(struct mra_skew *skew, int64_t unit, int readings)
     return skew->ahead;
 }
 
+bool mra_is_first_rehearsed_step(void)
+{
+    return rehearsal_pace && last_observed < 0;
+}
+
 void mra_open_window(const struct mra_boundary *at)
 {
     window.open = mra_launch()->evidence;
@@ -99,6 +104,7 @@ void mra_open_window(const struct mra_boundary *at)
 static void report_outside(const struct mra_boundary *at)
 {
     struct mra_blocks blocks = mra_hold_blocks();
+    mra_lift_probes();
     mra_read_mappings();
     mra_note_buffers(at, blocks);
     mra_report_stack();
@@ -107,6 +113,7 @@ static void report_outside(const struct mra_boundary *at)
     mra_report_spare_buffers(at);
     mra_release_blocks(blocks);
     mra_report_generators();
+    mra_plant_probes();
 }
 
 static void write_observation(const struct mra_boundary *at, int64_t step)

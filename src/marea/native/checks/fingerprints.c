@@ -119,6 +119,16 @@ static struct mra_sums sum_up_total(const marea_field *field, const struct mra_f
     return sums;
 }
 
+/* Whether a plain field is no longer what the set-up made. The first report is the set-up's. */
+static bool has_changed(int index, const struct mra_sums *sums)
+{
+    static double *sketches;
+    static size_t count;
+    if ((size_t)index == count)
+        *MRA_APPEND(sketches, count) = sums->sketch;
+    return (size_t)index < count && sketches[index] != sums->sketch;
+}
+
 /* Two fields may have one name, and the files allow no line break in it. */
 static void report(const marea_field *fields, int index, const char *role, struct mra_sums sums)
 {
@@ -128,6 +138,7 @@ static void report(const marea_field *fields, int index, const char *role, struc
         namesakes += strcmp(fields[other].name, fields[index].name) == 0;
     snprintf(name, sizeof name, namesakes ? "%s (field %d)" : "%s", fields[index].name, index + 1);
     name[strcspn(name, "\n")] = '\0';
+    sums.gathers = has_changed(index, &sums) && fields[index].kind == MRA_PLAIN;
     mra_report(name, role, &sums);
 }
 

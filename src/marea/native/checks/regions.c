@@ -90,14 +90,20 @@ static void name_part(const struct mra_region *region, uintptr_t start, bool is_
 }
 
 static void report_changes(const struct mra_region *region, struct mra_extent part,
-                           const struct mra_change *changes, int count)
+                           const struct mra_change *changes, int count, uint64_t then)
 {
     char name[MRA_NAME_BYTES];
     for (int index = 0; index < count; index++) {
         uintptr_t start = part.start + (uintptr_t)changes[index].offset;
         name_part(region, start, region->extent.end - region->extent.start <= WORD, name);
-        if (start < part.end)
-            mra_report(name, "outside", &changes[index].sums);
+        if (start >= part.end)
+            continue;
+        const struct mra_sums *sums = &changes[index].sums;
+        size_t bytes = sums->square > 0 ? sizeof(double) : sizeof(int32_t);
+        mra_report(name, "outside", sums);
+        /* An element of an array, or a member of a struct, has an offset in its name. */
+        if (!sums->untouched && part.end - start == bytes && !strstr(name, " (at "))
+            mra_consider_probe(name, start, bytes, then);
     }
 }
 
@@ -111,15 +117,15 @@ static void report_variable(const struct mra_region *region, struct mra_extent p
                             word_at(address - WORD, region->extent),
                             word_at(address + WORD, region->extent)};
     if (word.now != word.then)
-        report_changes(region, part, changes, mra_changes_in(word, changes));
-    if (mra_has_suspects())
-        report_changes(region, part, changes, mra_untouched_in(word, changes));
+        report_changes(region, part, changes, mra_changes_in(word, changes), word.then);
+    if (mra_is_twin())
+        report_changes(region, part, changes, mra_untouched_in(word, changes), word.then);
 }
 
 static void report_word(const struct mra_region *region, struct mra_extent cell, uint64_t then)
 {
     struct mra_locals locals = region->locals;
-    if (word_at(cell.start / WORD * WORD, cell) == then && !mra_has_suspects())
+    if (word_at(cell.start / WORD * WORD, cell) == then && !mra_is_twin())
         return;
     EACH_VISIBLE(part, cell)
     {
@@ -135,7 +141,11 @@ static void report_piece(const struct mra_region *region, struct mra_extent cell
     char name[MRA_NAME_BYTES];
     struct mra_sums sums;
     name_part(region, cell.start, region->piece >= region->extent.end - region->extent.start, name);
-    if (!mra_is_harmless(name) && sum_up(cell, &sums) != then && sums.cells)
+    if (mra_is_harmless(name))
+        return;
+    bool untouched = sum_up(cell, &sums) == then;
+    sums.untouched = untouched;
+    if (sums.cells && (!untouched || mra_is_twin()))
         mra_report(name, "outside", &sums);
 }
 

@@ -17,6 +17,7 @@ static struct entry {
 } *entries;
 static size_t entry_count;
 static locale_t programs_locale;
+static bool is_twin;
 
 static struct names {
     char **each;
@@ -60,15 +61,15 @@ void mra_read_suspects(int64_t step)
 {
     char path[PATH_MAX];
     const char *folder = getenv("MAREA_DRAWS");
-    if (folder) {
+    if ((is_twin = folder)) {
         snprintf(path, sizeof path, "%s/%" PRId64 ".%d.json", folder, step, mra_world.rank);
         read_names(&suspects, path, "{\"name\":\"", "\"");
     }
 }
 
-bool mra_has_suspects(void)
+bool mra_is_twin(void)
 {
-    return suspects.count;
+    return is_twin;
 }
 
 /* A program may trap floating-point exceptions, or print at its end which have been raised. The
@@ -126,7 +127,8 @@ static bool is_named(const struct entry *entry, const char *name, const char *ro
 void mra_report(const char *name, const char *role, const struct mra_sums *sums)
 {
     if (strcmp(role, "outside") == 0) {
-        if (mra_is_harmless(name) || (sums->untouched && !has(&suspects, name)))
+        bool is_array = sums->cells > 1 && sums->square > 0;
+        if (mra_is_harmless(name) || (sums->untouched && !is_array && !has(&suspects, name)))
             return;
         name = entry_count < MAX_ENTRIES ? name : "one of many further variables";
     }
@@ -142,10 +144,11 @@ static void print_entry(FILE *file, const struct entry *entry)
     fprintf(file,
             "{\"name\":%s,\"role\":\"%s\",\"digest\":%" PRIu64 ",\"sketch\":%.17g,\"total\":%.17g,"
             "\"square\":%.17g,\"cells\":%" PRId64 ",\"single\":%s,\"exact\":%s,\"untouched\":%s,"
-            "\"shown\":\"%s\"}",
+            "\"gathers\":%s,\"shown\":\"%s\"}",
             mra_quoted(entry->name), entry->role, sums->digest, sums->sketch, sums->total,
             isfinite(sums->square) ? sums->square : 1e308, sums->cells, mra_truth(sums->single),
-            mra_truth(sums->exact), mra_truth(sums->untouched), sums->shown);
+            mra_truth(sums->exact), mra_truth(sums->untouched), mra_truth(sums->gathers),
+            sums->shown);
 }
 
 static void print(FILE *file, bool with_code)
