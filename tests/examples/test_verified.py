@@ -31,5 +31,5 @@ def test_an_example_gives_the_same_bits_with_and_without_resizes(tmp_path, name,
     program = ["python", EXAMPLES / name, *SMALL.get(name, ["--size", 14]), "--steps", 20]
     options = ["--json", "-n", "1-3", "--sizes", "1,3", *OPTIONS.get(name, [])]
     verdict = verify(work, *options, "--", *program, mpi=mpi, scratch=tmp_path)
-    assert [each["to_ranks"] for each in verdict["resizes"]] == [3, 1]
+    assert [each["to_ranks"] for each in verdict["resizes"]] == [3, 1, 3]
     assert verdict["fields"]

@@ -1,7 +1,7 @@
 import pytest
 
 from marea.protocol import runtime as protocol
-from marea.verify.process import _surroundings
+from marea.verify.child import _surroundings
 from tests.runtime.stage import run_plain
 
 pytestmark = pytest.mark.slow

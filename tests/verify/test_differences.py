@@ -41,13 +41,38 @@ def as_verify_sees(value):
         ({}, {"a": 1}, "x['a']"),
         ([1], [1, 1], "the length of x"),
         (Star(1.0, []), Star(2.0, []), "x.mass"),
-        (np.random.default_rng(1), np.random.default_rng(2), "a part of x"),
-        (bytearray(b"a"), bytearray(b"b"), "a part of x"),
+        (
+            np.random.default_rng(1),
+            np.random.default_rng(2),
+            "x.<contents>[0][0].<contents>[1][0]['state']['state']",
+        ),
+        (bytearray(b"a"), bytearray(b"b"), "x"),
     ],
 )
 def test_a_difference_is_located_and_a_copy_has_none(one, other, where):
     assert differ("x", as_verify_sees(one), as_verify_sees(other), LOOSE).where == where
     assert differ("x", as_verify_sees(other), as_verify_sees(other), EXACT) is None
+
+
+def test_a_long_chain_is_compared_without_recursion():
+    one, other = [1], [2]
+    for _ in range(2000):
+        one, other = [one], [other]
+    assert differ("x", one, other, EXACT).found == "2"
+
+
+def test_no_raw_bytes_are_shown(tmp_path):
+    one, other = bytes(range(128, 256)), bytes(range(129, 256)) + b"\x01"
+    (tmp_path / "one").write_bytes(one)
+    (tmp_path / "other").write_bytes(other)
+    for found in (
+        differ("x", {"a": [one]}, {"a": (other,)}, EXACT),
+        differ("x", np.array([one]), np.array([other]), EXACT),
+        differ_in_text("out", one, other, EXACT, []),
+        differ_in_file("f", tmp_path / "one", tmp_path / "other", EXACT, []),
+    ):
+        assert found.expected != found.found
+        assert re.fullmatch(r"[\w ,()\[\]]+", found.expected + found.found, re.ASCII)
 
 
 def test_a_tolerance_is_relative_to_the_largest_cell():

@@ -22,44 +22,112 @@ def check(folder, body, *options, sizes="1", expect=1):
     return verify(folder, "-n", sizes, *options, "--", "python", "program.py", expect=expect)
 
 
-def test_a_variable_left_out_is_found_at_the_step_where_it_first_matters(tmp_path):
-    body = """
-        state, t = marea.State(u=marea.Block(u)), 0
-        for step in state.steps(60):
-            t += 1
-            if step >= 22:
-                u += t
-    """
-    verdict = check(tmp_path, body, "--json")
+LATE = """
+    state, t = marea.State(u=marea.Block(u)), 0
+    for step in state.steps(60):
+        t += 1
+        if step >= 22:
+            u += t
+"""
+
+
+def test_a_variable_that_the_queue_would_carry_is_carried_and_named(tmp_path):
+    assert "The state lacks t, which a resize carries along" in check(tmp_path, LATE, expect=0)
+
+
+def test_without_the_checks_it_is_missed_at_the_step_where_it_first_matters(tmp_path):
+    verdict = check(tmp_path, LATE, "--json", "--no-checks")
     (finding,) = verdict["findings"]
     assert (verdict["ok"], finding["about"], finding["step"]) == (False, "state", 22)
     assert finding["message"] == "state.u[0] is 8.0, but 23.0 undisturbed"
-    assert "missing from the state" in finding["cause"]
+    assert "not in the state" in finding["cause"]
 
 
-def test_a_file_begun_again_is_named_and_the_original_is_left_alone(tmp_path):
-    (tmp_path / "log.txt").write_text("precious")
+def test_a_variable_that_changes_only_after_the_first_check_is_checked_then(tmp_path):
     body = """
-        state = marea.State(u=marea.Block(u))
-        with open("log.txt", "w") as log:
-            for step in state.steps(3):
-                print("step", step, file=log)
+        state, late = marea.State(u=marea.Block(u)), 0
+        for step in state.steps(40):
+            late += step > 15
+        print(late)
     """
-    assert "log.txt is begun again at the resize before step 1" in check(tmp_path, body)
-    assert (tmp_path / "log.txt").read_text() == "precious"
-    assert {path.name for path in tmp_path.iterdir()} == {"log.txt", "program.py"}
+    assert "The state lacks late" in check(tmp_path, body, expect=0)
 
 
-def test_a_heading_that_each_generation_prints_is_shown(tmp_path):
+def test_a_failed_check_is_told_in_the_queues_words_whatever_the_options(tmp_path):
+    body = """
+        state = marea.State(u=u)
+        for step in state.steps(8):
+            u += 1
+    """
+    options = "--json", "--even", "--rtol", "1", "--ignore-field", "u"
+    (finding,) = check(tmp_path, body, *options, sizes="1-2")["findings"]
+    assert (finding["about"], finding["cause"]) == ("check", None)
+    assert finding["message"].startswith("state.u is given as a plain value, but")
+
+
+def test_it_ends_at_another_size_where_a_part_cannot_pass_for_the_whole(tmp_path):
+    body = """
+        state = marea.State(u=np.ones(len(u)))
+        for step in state.steps(8):
+            state.u += 1
+        total = comm.reduce(state.u.sum())
+        print(total) if comm.rank == 0 else None
+    """
+    verdict = check(tmp_path, body, "--json", "--no-checks", sizes="1-2")
+    assert [each["to_ranks"] for each in verdict["resizes"]] == [2, 1, 2]
+    assert verdict["findings"][0]["about"] == "output"
+
+
+def test_no_run_changes_a_real_file_inside_the_folder_or_outside(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    files = work / "log.txt", tmp_path / "results.txt"
+    for file in files:
+        file.write_text("precious")
+    body = f"""
+        state = marea.State(u=marea.Block(u))
+        with open("log.txt", "w") as log, marea.open({str(tmp_path / "new.txt")!r}, "w") as new:
+            for step in state.steps(8):
+                print("step", step, file=log)
+                print("step", step, file=new)
+        open({str(files[1])!r}, "w").write("toy")
+    """
+    assert "files (log.txt)" in check(work, body, expect=0)
+    assert [file.read_text() for file in files] == ["precious"] * 2
+    assert {path.name for path in tmp_path.rglob("*.*")} == {"log.txt", "program.py", "results.txt"}
+
+
+def test_objects_with_methods_closures_and_a_timer_are_compared(tmp_path):
+    body = """
+        import os
+        def main():
+            class Solver:
+                def __init__(self):
+                    self.u, self.t, self.advance, self.seconds = u, 0, self.euler, 0.0
+                    self.moments, self.rate = {self: np.zeros(2)}, lambda: 2
+                def euler(self):
+                    self.t += self.rate()
+                    self.moments[self] += self.t
+                    self.seconds += int.from_bytes(os.urandom(4)) / 7
+            solver = Solver()
+            for step in marea.State(u=marea.Block(u), solver=solver).steps(8):
+                solver.advance()
+            print(solver.t)
+        main()
+    """
+    said = check(tmp_path, body, expect=0)
+    assert "state.solver.seconds differs between two like runs" in said
+    assert "agree in state (solver, u)" in said
+
+
+def test_output_that_differs_is_shown_and_not_excused(tmp_path):
     body = """
         state = marea.State(u=marea.Block(u))
-        print("heading")
         for step in state.steps(3):
-            print(step)
+            print(step, marea.resumed())
     """
     said = check(tmp_path, body)
-    assert "part in step 1:\n  line 3 of the output is 'heading', but '1' undisturbed" in said
-    assert "marea.resumed()" in said
+    assert "part in step 1:\n  line 2 of the output is '1 True', but '1 False' undisturbed" in said
+    assert "--" not in said
 
 
 def test_rounding_that_depends_on_the_size_is_told_from_a_mistake(tmp_path):
@@ -73,17 +141,20 @@ def test_rounding_that_depends_on_the_size_is_told_from_a_mistake(tmp_path):
     """
     (finding, *_) = check(tmp_path, body, "--json", sizes="1-2")["findings"]
     assert 0 < finding["relative_difference"] < 1e-12
-    assert "--rtol" in finding["cause"]
-    check(tmp_path, body, "--rtol", "1e-12", sizes="1-2", expect=0)
+    assert "--rtol 1e-08" in finding["cause"]
+    check(tmp_path, body, "--rtol", "1e-08", sizes="1-2", expect=0)
+    said = check(tmp_path, body.replace("1e-12", "1e-4"), sizes="1-2")
+    assert "Runs on 1 and 2 ranks differ even without a resize" in said
+    assert "--" not in said
 
 
 def test_an_offset_that_only_balancing_would_make_wrong_is_found(tmp_path):
     body = """
         state = marea.State(u=marea.Block(u))
-        for step in state.steps(3):
+        for step in state.steps(8):
             u += comm.rank * 12 // comm.size + np.arange(len(u))
     """
-    assert "only when marea.split is uneven" in check(tmp_path, body, sizes="2")
+    assert "with uneven shares of marea.split, state.u" in check(tmp_path, body, sizes="2")
     check(tmp_path, body, "--even", sizes="2", expect=0)
 
 
@@ -93,7 +164,8 @@ def test_chance_is_not_blamed_on_the_resize(tmp_path):
         for step in state.steps(2):
             u += np.random.random()
     """
-    assert "Two undisturbed runs differ too" in check(tmp_path, body)
+    assert "Two undisturbed runs differ too" in (said := check(tmp_path, body))
+    assert "--" not in said
 
 
 def test_a_refused_resize_is_passed_on(tmp_path):
@@ -103,7 +175,7 @@ def test_a_refused_resize_is_passed_on(tmp_path):
             pass
     """
     said = check(tmp_path, body, sizes="1-2")
-    assert "the resize to 2 ranks before step 1 was refused" in said
+    assert "on 2 ranks was refused" in said
     assert "state.u has the global shape" in said
 
 

@@ -112,6 +112,25 @@ def went_wrong(mine: Fingerprint, other: Fingerprint, rank: int) -> str:
     )
 
 
+def only_if_uneven(reason: str) -> str:
+    return f"with uneven shares of marea.split, {reason}"
+
+
+def refused_in_rehearsal(ranks: int, reason: str) -> str:
+    return f"in a rehearsal on {plural(ranks, 'rank')} {reason}"
+
+
+def rehearsal_died(ranks: int, status: int, cause: str) -> str:
+    where = f"a rehearsal on {plural(ranks, 'rank')}"
+    return f"{where} exited with code {status} after it had the state{cause}"
+
+
+def said_by_guard(printed: str) -> str:
+    """Why a guard has stopped the generation that printed this; empty if none has."""
+    _, guard, said = printed.rpartition("marea: error: ")
+    return " ".join(said.strip().partition("\n\n")[0].split()).rstrip(".") if guard else ""
+
+
 def _apart(mine: Fingerprint, other: Fingerprint, rank: int) -> str:
     if mine.shown and other.shown:
         return f"{mine.shown} on rank 0 and {other.shown} on rank {rank}"

@@ -41,6 +41,7 @@ SHOWN_NAMES = 8
 @click.option("--ignore", multiple=True, metavar="REGEX", help="Pass over lines that match.")
 @click.option("--ignore-file", multiple=True, metavar="GLOB", help="Pass over these files.")
 @click.option("--ignore-field", multiple=True, metavar="NAME", help="And this field of the state.")
+@click.option("--no-checks", is_flag=True, help="Skip the queue's checks, as `submit` can.")
 @click.option("--keep", metavar="FOLDER", help="Leave the runs' files in this new folder.")
 @json_option
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
@@ -54,14 +55,16 @@ def verify(
     ignore: tuple[str, ...],
     ignore_file: tuple[str, ...],
     ignore_field: tuple[str, ...],
+    no_checks: bool,
     keep: str | None,
     as_json: bool,
     command: tuple[str, ...],
 ) -> None:
     """Check that resizes do not change what a program computes.
 
-    Runs it with and without resizes, each time in a copy of this folder, and compares its state,
-    its output and its files. Exits 1 if they differ. It needs no queue. Give it a short run:
+    Puts it through the queue's checks, runs it with and without resizes, each time in a copy of
+    this folder, and compares its state, its output and its files. Exits 1 if a check fails or the
+    runs differ. It needs no queue. Give it a short run:
 
     \b
       marea verify -n 1-4 -- python heat.py --steps 100
@@ -93,7 +96,15 @@ def verify(
         mechanism = Mechanism.SWAP if swap else Mechanism.RESTART
         uneven = not even and WEIGHTS not in os.environ
         verdict = Inquiry(
-            command, folder, Path(home).resolve(), allowed, mechanism, rules, _tell, uneven=uneven
+            command,
+            folder,
+            Path(home).resolve(),
+            allowed,
+            mechanism,
+            rules,
+            _tell,
+            uneven=uneven,
+            checks=not no_checks,
         ).run()
     if as_json:
         print_json(verdict)
@@ -127,7 +138,10 @@ def _print(verdict: "Verdict") -> None:
         f"{each.from_ranks} → {each.to_ranks} before step {each.step:,}" for each in verdict.resizes
     )
     lines = [f"{plural(verdict.steps, 'step')}, resized {resizes}.", *verdict.notes]
-    if verdict.ok:
+    if any(each.about == "check" for each in verdict.findings):
+        lines[0] = "The program fails a check that the queue makes too:"
+        del lines[1:]
+    elif verdict.ok:
         files = f"files ({_some(verdict.files)})" if verdict.files else "files (none)"
         lines.append(f"The runs agree in state ({_some(verdict.fields)}), output and {files}.")
     else:

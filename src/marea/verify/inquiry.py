@@ -1,42 +1,38 @@
 """The runs that `marea verify` makes, and what it concludes from them.
 
-A program that passes takes two runs. One that fails takes a few more: to find the very step, and to
-tell a fault of its state from a result that depends on the rank count, or on chance.
+It runs the program undisturbed, puts it through the queue's checks, and runs it with resizes. If
+the runs differ, a few more find the very step, and tell chance and rounding from a real fault.
 """
 
 import shutil
 from collections.abc import Callable, Collection, Sequence
-from itertools import count
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from marea.checks.procedure import Goal
+from marea.checks.stage import Inconclusive
 from marea.model.errors import InputError
 from marea.model.job import Mechanism
 from marea.model.units import plural
 from marea.verify import scratch
 from marea.verify.comparison import Comparison, Finding, Rules
+from marea.verify.rehearsals import Checker, Resize
 from marea.verify.trial import Trial
+from marea.verify.workspace import RUN, Program, has_sandbox
 
 PROBES_TO_NARROW = 15
 """Between two steps. Each keeps a copy of the state on disk until it is compared."""
-ROUNDING = 1e-4
-"""A relative difference below this may be rounding that has built up."""
 PATIENCE_FACTOR = 30
 PATIENCE_SECONDS = 120.0
 """A run hangs if it takes this many times the undisturbed one, plus this."""
 
 
-class Step(Struct, frozen=True):
-    step: int
-    from_ranks: int
-    to_ranks: int
-
-
 class Verdict(Struct):
     ok: bool
     steps: int
-    resizes: list[Step]
+    resizes: list[Resize]
     fields: list[str]
     files: list[str]
     findings: list[Finding]
@@ -55,43 +51,98 @@ class Inquiry:
         progress: Callable[[str], None],
         *,
         uneven: bool,
+        checks: bool,
     ) -> None:
         """`home` is an empty folder for all the runs; `folder` is only read."""
-        self._origin = home / "inputs"
-        scratch.copy_inputs(folder, self._origin)
-        self._command = scratch.anchored(command, folder, self._origin)
+        origin = home / "inputs"
+        scratch.copy_inputs(folder, origin)
+        self._program = Program(
+            scratch.anchored(command, folder, origin), origin, has_sandbox(home)
+        )
+        if checks and not self._program.sandboxed:
+            raise InputError(_NO_SANDBOX)
         self._home, self._sizes, self._mechanism = home, sizes, mechanism
         self._rules, self._progress = rules, progress
-        self._uneven = uneven
-        self._numbers = count(1)
+        self._uneven, self._checks = uneven, checks
+        self._checker: Checker | None = None
+        self._checked: set[int] = set()
+        """The steps before which the program has been put through the checks."""
+        self._notes: list[str] = []
 
     def run(self) -> Verdict:
         reference = self._reference = self._run_reference()
         assert reference.steps is not None
-        sizes = self._sizes
-        route = [sizes[-1], sizes[-2] if len(sizes) > 2 else sizes[0]]
-        route += [sizes[0]] if route[-1] != sizes[0] else []
-        resizes = dict(zip(_resize_steps(reference.steps), route, strict=False))
-        ranks = [sizes[0], *resizes.values()]
-        self._progress(f"running resized, on {' → '.join(map(str, ranks))} ranks")
-        comparison = self._follow(reference, "resized", sizes[0], resizes, keep=True)
-        if unexplained := [each for each in comparison.findings if each.cause is None]:
-            self._locate(comparison, resizes)
-            unexplained = [each for each in comparison.findings if each.cause is None]
-            unexplained[-1].cause = self._explain(comparison, unexplained, resizes)
-        notes = [
-            f"state.{name} is a Custom value, whose parts were compared only at the first size"
+        self._patience = PATIENCE_FACTOR * reference.seconds + PATIENCE_SECONDS
+        if self._checks:
+            self._checker = Checker(
+                self._program, self._home / "check", self._patience, self._progress
+            )
+        self._route = _route(self._sizes, reference.steps)
+        comparison = self._run_resized()
+        if {each.about for each in comparison.findings} - {"check"}:
+            self._locate(comparison)
+            comparison.findings[-1].cause = self._explain(comparison)
+        for finding in comparison.findings:  # The user knows a file by its name in the folder.
+            finding.message = finding.message.replace(f"{self._home / RUN}/", "")
+        self._notes += [
+            f"state.{name} is a Custom value, whose parts were compared only at the first size."
             for name in sorted(comparison.uncompared)
         ]
+        self._notes += [
+            f"{name} differs between two like runs, as a timer does, and was not compared."
+            for name in sorted(self._rules.noisy)
+        ]
+        if self._checker and (found := self._checker.findings).carried - found.harmless:
+            names = ", ".join(sorted(found.carried - found.harmless))
+            self._notes.append(f"The state lacks {names}, which a resize carries along anyway.")
         return Verdict(
             not comparison.findings,
             reference.steps,
-            [Step(*each) for each in zip(resizes, ranks, ranks[1:], strict=False)],
+            self._route,
             comparison.fields,
             comparison.files,
             comparison.findings,
-            notes,
+            self._notes,
         )
+
+    def _run_resized(self) -> Comparison:
+        """As in the queue, it is checked again where a variable has changed that no check saw."""
+        doubted: Resize | None = self._route[0]
+        while doubted:
+            shutil.rmtree(self._home / "resized", ignore_errors=True)
+            if refusal := self._check(doubted):
+                comparison = Comparison(self._reference, self._rules)
+                comparison.findings.append(Finding("check", refusal, doubted.step))
+                break
+            ranks = [self._sizes[0], *(each.to_ranks for each in self._route)]
+            self._progress(f"running resized, on {' → '.join(map(str, ranks))} ranks")
+            comparison, doubted = self._follow(self._reference, "resized", keep=True)
+        return comparison
+
+    def _check(self, resize: Resize) -> str | None:
+        """Why the queue would refuse the resize, if it would."""
+        self._checked.add(resize.step)
+        if self._checker is None:
+            return None
+        goal = Goal(
+            resizes=resize.from_ranks != resize.to_ranks or (self._uneven and resize.to_ranks > 1),
+            evolving=self._reference.asked,
+            carries=self._mechanism is not Mechanism.SWAP,
+        )
+        try:
+            refusal = self._checker.check(resize, goal, uneven=self._uneven and resize.to_ranks > 1)
+        except Inconclusive:
+            self._notes.append(_UNCHECKED.format(resize.step))
+            return None
+        self._rules = replace(self._rules, noisy=frozenset(self._checker.findings.noisy))
+        return refusal
+
+    def _doubt(self, trial: Trial, step: int) -> Resize | None:
+        inspection = trial.probes[step].inspection
+        if step in self._checked or not (inspection and trial.checked):
+            return None
+        resize = next((each for each in self._route if each.step == step), None)
+        return resize if trial.checked.unexplained(inspection) else None
 
     def _run_reference(self) -> Trial:
         self._progress(f"running undisturbed, on {plural(self._sizes[0], 'rank')}")
@@ -118,101 +169,90 @@ class Inquiry:
         return trial
 
     def _trial(self, name: str, ranks: int, probe_at: Callable[..., Collection[int]]) -> Trial:
-        return Trial(self._command, self._origin, self._home / name, ranks, probe_at)
+        return Trial(self._program, self._home / name, ranks, probe_at)
 
     def _follow(
-        self,
-        reference: Trial,
-        name: str,
-        ranks: int,
-        resizes: dict[int, int],
-        *,
-        keep: bool = False,
-        even: bool = False,
-    ) -> Comparison:
-        """Run beside `reference`, as far as that went and they agree."""
-        comparison = Comparison(reference, self._rules)
+        self, reference: Trial, name: str, *, ranks: int | None = None, keep: bool = False
+    ) -> tuple[Comparison, Resize | None]:
+        """Run beside `reference`, as far as that went and they agree: resized, or else on `ranks`.
+
+        It also gives the resize before which it stopped because that needs a check, if any.
+        """
+        comparison, doubted = Comparison(reference, self._rules), None
         end = None if reference.finished else max(reference.probes)
 
         def goes_on(trial: Trial, step: int) -> bool:
-            agrees = comparison.agrees_before(trial, step)
-            if agrees and step not in resizes:
+            nonlocal doubted
+            if not comparison.agrees_before(trial, step):
+                return False
+            if step not in trial.resizes:
                 shutil.rmtree(trial.probes[step].checkpoint)
-            return agrees and step != end
+            doubted = self._doubt(trial, step) if keep else None
+            return step != end and not doubted
 
-        trial = self._trial(name, ranks, lambda _: reference.probes)
-        trial.resizes, trial.goes_on = resizes, goes_on
-        trial.uneven = self._uneven and not even
-        trial.mechanism = self._mechanism if resizes else Mechanism.RESTART
-        trial.patience = PATIENCE_FACTOR * self._reference.seconds + PATIENCE_SECONDS
+        trial = self._trial(name, ranks or self._sizes[0], lambda _: reference.probes)
+        trial.goes_on, trial.patience = goes_on, self._patience
+        if ranks is None:
+            trial.resizes = {each.step: each.to_ranks for each in self._route}
+            trial.uneven, trial.mechanism = self._uneven, self._mechanism
+            trial.checked = self._checker.findings if self._checker else None
         comparison.conclude(trial.run())
         if not keep:
             shutil.rmtree(trial.home)
-        return comparison
+        return comparison, doubted
 
-    def _locate(self, comparison: Comparison, resizes: dict[int, int]) -> None:
+    def _locate(self, comparison: Comparison) -> None:
         """Narrow down the step in which the runs part, by running both again."""
         low, high = comparison.agreed_before, comparison.parted_before
         while high is not None and high - low > 1:
             self._progress(f"the runs part between steps {low:,} and {high - 1:,}; looking closer")
             stride = -(-(high - low) // (PROBES_TO_NARROW + 1))
-            steps = {*range(low + stride, high, stride), high, *(s for s in resizes if s < high)}
+            steps = {*range(low + stride, high, stride), high}
+            steps |= {each.step for each in self._route if each.step < high}
             reference = self._trial("closer", self._sizes[0], lambda _, steps=steps: steps)
             reference.goes_on = lambda _, step, end=high: step < end  # type: ignore[misc]
-            closer = self._follow(reference.run(), "closer-resized", self._sizes[0], resizes)
+            closer, _ = self._follow(reference.run(), "closer-resized")
             shutil.rmtree(reference.home)
             if closer.parted_before is None or closer.parted_before <= low:
                 return  # It does not do the same twice, which the next runs will show.
             low, high = max(low, closer.agreed_before), closer.parted_before
             comparison.findings, comparison.parted_before = closer.findings, high
+            comparison.rounding = closer.rounding
         for finding in comparison.findings if high is not None else ():
             finding.step = low
 
-    def _explain(
-        self, comparison: Comparison, findings: list[Finding], resizes: dict[int, int]
-    ) -> str | None:
-        if any("was refused" in each.message or "was stopped" in each.message for each in findings):
+    def _explain(self, comparison: Comparison) -> str | None:
+        kinds, horizon = {each.about for each in comparison.findings}, comparison.parted_before
+        if "failure" in kinds:
             return None
-        reference, first = self._reference, self._sizes[0]
-        kinds = {each.about for each in findings}
-        horizon = comparison.parted_before
 
-        def differs(what: str, ranks: int, steps: dict[int, int]) -> bool:
-            self._progress(f"to find the cause, running {what}")
-            name = f"control-{next(self._numbers)}"
-            control = self._follow(reference, name, ranks, steps, even=True)
+        def differs_on(ranks: int) -> bool:
+            self._progress(f"to find the cause, running undisturbed on {plural(ranks, 'rank')}")
+            control, _ = self._follow(self._reference, "control", ranks=ranks)
             # A difference that comes only later has another cause.
-            in_time = horizon is None or (control.agreed_before < horizon)
+            in_time = horizon is None or control.agreed_before < horizon
             # One in the state ends the run, before its output can show another.
             return in_time and any(each.about in {*kinds, "state"} for each in control.findings)
 
-        if differs("resized to the same size", first, dict.fromkeys(resizes, first)):
-            if differs("undisturbed again", first, {}):
-                return _BY_CHANCE
-            if comparison.draws_by_rank and "state" in kinds:
-                return _BY_RNG
-            return _LEFT_OUT if "state" in kinds or "steps" in kinds else _LEFT_OUT_OR_REPEATED
-        before = [ranks for step, ranks in resizes.items() if horizon is None or step < horizon]
+        first = self._sizes[0]
+        if differs_on(first):
+            return _BY_CHANCE
+        if self._checker and self._checker.drew:
+            return _BY_RNG
+        if comparison.rounding:
+            return _BY_ROUNDING.format(comparison.rounding)
+        before = [each.to_ranks for each in self._route if horizon is None or each.step < horizon]
         other = next((ranks for ranks in reversed(before) if ranks != first), first)
-        if other == first or not differs(f"undisturbed on {plural(other, 'rank')}", other, {}):
-            weighted = self._uneven and max(before, default=1) > 1
-            if weighted and not differs("resized with even splits", first, resizes):
-                return _BY_THE_WEIGHTS
-            return _BY_THE_SPLIT
-        gap = max(1.0 if (gap := each.relative_difference) is None else gap for each in findings)
-        words = f"The result depends on the rank count: runs on {first} and {other} ranks differ "
-        if gap < ROUNDING:
-            words += (
-                f"even without a resize. A relative difference of {gap:.1g} is likely rounding, as "
-                "in a sum over the ranks, and may grow with the steps; allow for it with --rtol."
-            )
-        else:
-            words += (
-                "even without a resize. If that is meant, as when each rank prints a line or draws "
-                "its own random numbers, use --ignore, or verify at one size with "
-                f"-n {other} --even."
-            )
-        return words
+        if other != first and differs_on(other):
+            return _BY_THE_SIZE.format(first, other)
+        return _BY_THE_RESIZE
+
+
+def _route(sizes: Sequence[int], total: int) -> list[Resize]:
+    """It ends at another size than the first, where a part of a total can pass for the whole."""
+    steps, last = _resize_steps(total), sizes[-2] if len(sizes) > 2 else sizes[-1]
+    ranks = [sizes[0], *[sizes[-1], sizes[0]][: len(steps) - 1], last]
+    return [Resize(*each) for each in zip(steps, ranks, ranks[1:], strict=False)]
 
 
 def _resize_steps(total: int) -> list[int]:
@@ -227,29 +267,35 @@ def _probe_steps(total: int | None) -> set[int]:
     return {step for step in {1, *around, total - 1} if step < total}
 
 
+_NO_SANDBOX = (
+    "this machine forbids ptrace or seccomp, which the checks need, and without which a run could "
+    "change files outside its copy of this folder; ask an administrator to allow them, or accept "
+    "that with --no-checks"
+)
+_UNCHECKED = (
+    "The checks could not be made before step {:,}: too few steps follow, or the program was built "
+    "with an older marea."
+)
 _BY_CHANCE = (
-    "Two undisturbed runs differ too, so this is chance or the clock, not a resize. Seed every "
-    "generator, and leave timings out with --ignore, --ignore-file or --ignore-field."
+    "Two undisturbed runs differ too, so the cause is chance or the clock, and nothing can be said "
+    "of the resizes. Seed every generator, and print timings to standard error, which is not "
+    "compared."
 )
 _BY_RNG = (
-    "The program uses marea.rng, which by design draws other numbers after a resize, so the runs "
-    "can agree only statistically. For equal bits, keep a seeded generator in each chunk of work."
+    "The program has passed the queue's checks, but it uses marea.rng, which by design draws other "
+    "numbers after a resize, so the runs can agree only statistically. For equal bits, keep a "
+    "seeded generator in each chunk of work."
 )
-_LEFT_OUT = (
-    "A resize to the same size does it too, so something is missing from the state: a variable "
-    "that one step sets and a later one reads, or a random generator. Add it to State."
+_BY_ROUNDING = (
+    "A difference this small is rounding, as in a sum over the ranks. To allow for it, and for no "
+    "more, use --rtol {:.0e}."
 )
-_LEFT_OUT_OR_REPEATED = (
-    "A resize to the same size does it too. Either a variable is missing from the state, or "
-    "something between State and steps(), or in a `finally` block, is written again by each "
-    "generation; do that only `if not marea.resumed()`."
+_BY_THE_SIZE = (
+    "Runs on {} and {} ranks differ even without a resize, so a resized job would give the result "
+    "of neither. Make the state, the output and the files independent of the number of ranks."
 )
-_BY_THE_WEIGHTS = (
-    "It happens only when marea.split is uneven, as the queue makes it to balance a job. Take no "
-    "offset or count from the rank count: gather the ranks' rows. If it is only rounding, allow "
-    "for it with --rtol. Or submit with --balance off, and verify with --even."
-)
-_BY_THE_SPLIT = (
-    "It happens only when the size changes. The state holds something that was derived from the "
-    "old rank count, or a layout does not say how the data is really split."
+_BY_THE_RESIZE = (
+    "Only the resized run differs. Look for something that a step reads but that is not in the "
+    "state, for an offset that assumes an even marea.split, and for code before the loop or in a "
+    "`finally` block, which each generation runs again."
 )

@@ -1,210 +1,93 @@
-"""One generation of the program under test, with this process as its supervisor."""
+"""One generation of the program under test, with this process as its supervisor, in lockstep."""
 
-import os
-import secrets
-import selectors
-import socket
-import subprocess
-import time
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
+from collections.abc import Collection
 from pathlib import Path
-from typing import IO, TypeVar
 
-import psutil
+from marea.checks.comparison import Snapshot
+from marea.protocol import evidence, runtime
+from marea.verify.child import Child, M
+from marea.verify.child import Stuck as Stuck
 
-from marea.backends import environment, launchers
-from marea.backends.launchers import Launcher
-from marea.model.errors import InputError
-from marea.protocol import runtime
-
-MARKS_SECONDS = 3.0
-"""A filter of the user's may swallow marks."""
-KEPT_ERROR_BYTES = 1 << 16
-_LOOK_SECONDS = 0.05
-
-M = TypeVar("M")
+NEVER = 1 << 62
+SHOWN_LINES = 12
 
 
-class Stuck(Exception):
-    """The deadline has passed."""
+class Failure(Exception):
+    """A generation has died, or has refused. The text says which, for the user."""
 
 
-class Process:
-    def __init__(
-        self,
-        command: Sequence[str],
-        folder: Path,
-        number: int,
-        ranks: int,
-        token: str,
-        variables: Mapping[str, str],
-        deadline: float,
-    ) -> None:
-        """Every generation but number 0 is a resumed one. `deadline` is monotonic."""
-        self.number = number
-        self.stdout = bytearray()
-        self.stderr = bytearray()
-        self.connected = False
-        self._deadline = deadline
-        self._marks = 0
-        self._unread = b""
-        self._inbox: deque[runtime.FromRuntime] = deque()
-        self._peer: socket.socket | None = None
-        self._open_pipes = 2
-        self._cleanup = ExitStack()
-        self._selector = self._cleanup.enter_context(selectors.DefaultSelector())
-        self._token, name = token, f"marea-verify-{secrets.token_hex(12)}"
-        self._listener = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
-        self._listener.bind(f"\0{name}")
-        self._listener.listen()
-        self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
-        told = runtime.environment(f"unix:@{name}", token, number, ranks, resumed=number > 0)
-        try:
-            child = subprocess.Popen(
-                _launch_command(command, ranks, folder),
-                cwd=folder,
-                env={**_surroundings(), "PWD": str(folder), **told, **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
-        except OSError as error:
-            self._cleanup.close()
-            raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
-        self._child = self._cleanup.enter_context(child)
-        for pipe, text in ((self._child.stdout, self.stdout), (self._child.stderr, self.stderr)):
-            assert pipe is not None
-            self._selector.register(pipe, selectors.EVENT_READ, partial(self._copy, pipe, text))
+class Process(Child):
+    evidence: Path | None = None
+    steps: int | None = None
+    """It is known once the generation has left its loop."""
+    _waits_before: int | None = None
 
-    def send(self, kind: Callable[..., runtime.FromSupervisor], *fields: object) -> None:
-        with suppress(OSError):
-            if self._peer:
-                self._peer.sendall(runtime.encode(kind(self.number, *fields)), socket.MSG_NOSIGNAL)
+    def run_to(self, step: int) -> bool:
+        """Let it go on until it stands before `step`. This gives False if it ends before then."""
+        while self.steps is None and (self._waits_before is None or self._waits_before < step):
+            if self._waits_before is not None:
+                self.go_on(step)
+            said = self.expect(runtime.Due, runtime.Left, runtime.Refused)
+            if isinstance(said, runtime.Refused):
+                raise Failure(said.reason)
+            if isinstance(said, runtime.Due):
+                self._waits_before = said.step
+            elif isinstance(said, runtime.Left):
+                self.steps = said.step
+            else:
+                return False
+        return self.steps is None
 
-    def expect(self, *kinds: type[M]) -> M | None:
-        """The next message of these kinds; None if the program ends first."""
-        while True:
-            self._until(lambda: self._inbox or self._child.poll() is not None)
-            if not self._inbox:
-                self._pump(0)
-            if not self._inbox:
-                return None
-            message = self._inbox.popleft()
-            if isinstance(message, runtime.WrongLauncher):
-                raise InputError(message.reason)
-            if isinstance(message, kinds):
-                return message
+    def go_on(self, until: int) -> None:
+        self._waits_before = None
+        self.send(runtime.Continue, until)
 
-    def await_marks(self, marks: int) -> None:
-        """Return when all that was printed before them has been read."""
-        patience = time.monotonic() + MARKS_SECONDS
-        self._until(lambda: self._marks >= marks or time.monotonic() > patience)
-        self._marks = 0
+    def pause(self, checkpoint: Path, *, observe: bool = False) -> Snapshot | None:
+        """Have it save its state where it stands, and give its inspection if it makes one."""
+        step = self._waits_before
+        assert step is not None
+        what = f"saving the state before step {step}"
+        self.send(runtime.Pause, -step, str(checkpoint), True, False, observe)
+        self.await_marks(self.answer(runtime.Paused, what).marks)
+        if not self.observes:
+            return None
+        self.answer(runtime.Observed, what)
+        return self.snapshot(step)
 
-    def finish(self) -> int:
-        """Its exit status, as a shell gives it."""
-        self._until(lambda: self._child.poll() is not None)
-        # A process that it has left behind may hold the pipes open for ever.
-        patience = time.monotonic() + MARKS_SECONDS
-        self._until(lambda: not self._open_pipes or time.monotonic() > patience)
-        code = self._child.returncode
-        return code if code >= 0 else 128 - code
+    def await_setup(self, what: str) -> None:
+        """What a resumed generation prints in its set-up is dropped, as in the queue."""
+        self.await_marks(self.answer(runtime.Ready, what).marks)
+        self.stdout.clear()
 
-    def close(self) -> None:
-        if self._child.poll() is None:
-            # A launcher that is killed leaves its ranks running.
-            with suppress(psutil.Error):
-                launcher = psutil.Process(self._child.pid)
-                for each in [*launcher.children(recursive=True), launcher]:
-                    with suppress(psutil.Error):
-                        each.kill()
-        self._cleanup.close()
+    def take_over(self, checkpoint: Path, what: str) -> None:
+        self.send(runtime.Fetch, str(checkpoint))
+        self.answer(runtime.Filled, what)
+        self.send(runtime.Go)
 
-    def _until(self, condition: Callable[[], object]) -> None:
-        while not condition():
-            if time.monotonic() > self._deadline:
-                raise Stuck
-            self._pump(_LOOK_SECONDS)
+    def answer(self, kind: type[M], what: str) -> M:
+        said = self.expect(kind, runtime.Refused)
+        if isinstance(said, runtime.Refused):
+            raise Failure(f"{what} was refused: {said.reason}")
+        if not isinstance(said, kind):
+            raise Failure(f"{what} failed: {self.death()}")
+        return said
 
-    def _pump(self, seconds: float) -> None:
-        for key, _ in self._selector.select(seconds):
-            key.data()
+    def brief(self, carried: Collection[str], harmless: Collection[str]) -> None:
+        """Say which variables go along with the state, and which need no look."""
+        assert self.evidence is not None
+        for name, names in ((evidence.CARRIED, carried), (evidence.HARMLESS, harmless)):
+            lines = "".join(f"{each}\n" for each in names)
+            (self.evidence / name).write_text(lines, encoding="utf-8")
 
-    def _accept(self) -> None:
-        peer = self._cleanup.enter_context(self._listener.accept()[0])
-        self._selector.register(peer, selectors.EVENT_READ, partial(self._greet, peer, bytearray()))
+    def snapshot(self, moment: int | str) -> Snapshot | None:
+        observations = self.evidence and evidence.read(self.evidence, moment, self.ranks)
+        return Snapshot(observations) if observations else None
 
-    def _greet(self, peer: socket.socket, said: bytearray) -> None:
-        """Any user can connect, but only the program knows the token."""
-        with suppress(OSError):
-            more = peer.recv(runtime.MAX_LINE_BYTES)
-            said += more
-            if more and b"\n" not in said and len(said) < runtime.MAX_LINE_BYTES:
-                return
-        self._selector.unregister(peer)
-        hello, _, rest = bytes(said).partition(b"\n")
-        if self._peer is None and self._token.encode() in hello:
-            self._peer, self.connected = peer, True
-            self._selector.register(peer, selectors.EVENT_READ, self._hear)
-            self._take(rest)
+    def printed(self) -> str:
+        text = self.stderr.strip() or self.stdout
+        return text.replace(b"\0", b"").decode(errors="replace")
 
-    def _hear(self) -> None:
-        assert self._peer is not None
-        with suppress(OSError):
-            if more := self._peer.recv(runtime.MAX_LINE_BYTES):
-                self._take(more)
-                return
-        self._selector.unregister(self._peer)
-
-    def _take(self, more: bytes) -> None:
-        *lines, self._unread = (self._unread + more).split(b"\n")
-        self._inbox.extend(map(runtime.decode_from_runtime, lines))
-
-    def _copy(self, pipe: IO[bytes], text: bytearray) -> None:
-        if not (more := os.read(pipe.fileno(), 1 << 16)):
-            self._selector.unregister(pipe)
-            self._open_pipes -= 1
-        start = max(len(text) - len(runtime.MARK), 0)
-        end = bytes(text[start:]) + more
-        self._marks += end.count(runtime.MARK)
-        text[start:] = end.replace(runtime.MARK, b"")
-        del self.stderr[:-KEPT_ERROR_BYTES]
-
-
-def _launch_command(command: Sequence[str], ranks: int, folder: Path) -> list[str]:
-    if ranks == 1:
-        return list(command)
-    path = launchers.find(str(folder / command[0]) if "/" in command[0] else "", _path())
-    if path is None:
-        raise InputError(
-            "several ranks need MPI, but there is no mpiexec on PATH or beside Python; "
-            "load your MPI module, or install marea[mpich]"
-        )
-    with open(path, "rb") as file:
-        family = launchers.family_of_launcher(file.read())
-    if family is None:
-        said = subprocess.run([path, "--version"], capture_output=True, check=False)
-        family = launchers.family_of_launcher(said.stdout + said.stderr)
-    return launchers.command(Launcher(path, family), ranks, command)
-
-
-def _path() -> str:
-    return os.environ.get("PATH", os.defpath)
-
-
-def _surroundings() -> dict[str, str]:
-    """The user's variables, without those of any job or launch around this one."""
-    foreign = (*environment.SCHEDULER_PREFIXES, *environment.LAUNCHER_PREFIXES, "MAREA_")
-    own = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-    if runtime.WEIGHTS in os.environ:
-        own[runtime.WEIGHTS] = os.environ[runtime.WEIGHTS]
-    return {
-        **launchers.STAY_ON_THIS_HOST,
-        **launchers.settings(oversubscribed=True, overlapping=True),
-        **environment.with_threads(own, 1),
-        runtime.LOCKSTEP: "1",
-    }
+    def death(self) -> str:
+        status = self.finish()
+        lines = self.printed().strip().splitlines()[-SHOWN_LINES:]
+        return f"it exited with code {status}" + "".join(f"\n    {line}" for line in lines)

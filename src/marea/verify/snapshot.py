@@ -4,7 +4,7 @@ import ast
 import io
 import pickle
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,14 @@ from marea.model.errors import InputError
 from marea.runtime import checkpoint
 from marea.runtime.boxes import Box
 from marea.runtime.graph import transfer, unpacking
+from marea.runtime.graph.anatomy import NEW_OBJECT
 from marea.runtime.graph.links import Links
 from marea.runtime.graph.origins import Origins
 from marea.runtime.layout import Array
 
 _LOADED = {
     *("builtins", "collections", "copyreg", "datetime", "decimal", "fractions", "numpy"),
-    *("_codecs", "array", "scipy"),
+    *("_codecs", "array", "scipy", "_pickle"),
 }
 """Packages whose classes are loaded. Any other is the program's, and may run it when imported."""
 
@@ -41,18 +42,11 @@ class PerRank(Struct, frozen=True):
     parts: list[object]
 
 
-class Snapshot(Struct):
-    values: dict[str, object]
-    draws_by_rank: bool = False
-    """It holds a generator of `marea.rng`."""
-
-
-def read(folder: Path) -> Snapshot:
+def read(folder: Path) -> dict[str, object]:
     if (folder / "contents.json").exists():
         return _read_compiled(folder)
     index = checkpoint.read_index(folder)
     source, fields = checkpoint.Checkpoint(folder, index), index.manifest.fields
-    snapshot = Snapshot({})
 
     def grid(name: str) -> Grid:
         pieces = fields[name].pieces
@@ -64,31 +58,27 @@ def read(folder: Path) -> Snapshot:
         return _assemble([piece.box for piece in pieces], _dtype(form.dtype), form.shape, fill)
 
     def load(pickled: Array) -> Any:
-        unpickler = _Unpickler(io.BytesIO(pickled.data))
-        value = unpickler.load()
-        snapshot.draws_by_rank |= unpickler.saw_rng
-        return value
+        return _Unpickler(io.BytesIO(pickled.data)).load()
 
     header, stream, fetch = transfer.open_graph(source, 0)
     nothing = Links({})
     graph = _Unpacker(header, stream, Origins({}, nothing), (nothing, nothing), fetch, True)
-    snapshot.values.update(graph.values())
-    snapshot.draws_by_rank = graph.saw_rng
+    values: dict[str, object] = dict(graph.values())
     for name, field in fields.items():
-        if "/" in name or name in snapshot.values:
+        if "/" in name or name in values:
             continue
         kind = field.form.layout
         parts = {key.partition("/")[2]: grid(key) for key in fields if key.startswith(f"{name}/")}
         if kind == "Records":
-            snapshot.values[name] = _sorted({key: part.cells for key, part in parts.items()})
+            values[name] = _sorted({key: part.cells for key, part in parts.items()})
         elif {"table", "bytes"} <= parts.keys():
             joined = parts["bytes"].cells
             objects = {key: load(joined[a:b]) for key, a, b in load(parts["table"].cells)}
-            snapshot.values[name] = _join(kind, objects)
+            values[name] = _join(kind, objects)
         else:
-            snapshot.values[name] = parts or grid(name)
+            values[name] = parts or grid(name)
     source.close()
-    return snapshot
+    return values
 
 
 def _join(kind: str, objects: dict[Any, Any]) -> object:
@@ -177,14 +167,15 @@ class Foreign(metaclass=_Described):
     def append(self, item: object) -> None:
         self.contents[len(self.contents)] = item
 
+    def extend(self, items: Iterable[object]) -> None:
+        for item in items:
+            self.append(item)
+
+    def __call__(self, *arguments: object) -> object:
+        return _stand_in(type(self).__name__)(*arguments)
+
     def __repr__(self) -> str:
-        return f"{type(self).__name__}{(*self.arguments, self.contents)!r}"
-
-    def __eq__(self, other: object) -> bool:
-        return repr(self) == repr(other)
-
-    def __hash__(self) -> int:
-        return hash(type(self).__name__)
+        return f"a {type(self).__name__}"
 
 
 @cache
@@ -192,13 +183,19 @@ def _stand_in(name: str) -> type:
     return _Described(name, (Foreign,), {})
 
 
-class _Unpickler(pickle.Unpickler):
-    saw_rng = False
+def _attribute(holder: object, name: str) -> object:
+    """A bound method, or a class within another, is pickled as an attribute of its holder."""
+    if isinstance(holder, Foreign):
+        return f"the method {name}"
+    return getattr(holder, name)
 
+
+class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("builtins", "getattr"):
+            return _attribute
         if module.partition(".")[0] in _LOADED:
             return super().find_class(module, name)
-        self.saw_rng |= module == "marea.runtime.randomness"
         return _stand_in(name)
 
 
@@ -211,6 +208,12 @@ class _Unpacker(unpacking.Unpacker, _Unpickler):
         return super().find_class(module, name)
 
 
+def _rebuilt(make: Any, arguments: tuple[Any, ...]) -> object:
+    """A class that was defined in a function has arrived as an instance of its stand-in."""
+    is_local = bool(arguments) and isinstance(arguments[0], Foreign) and make is NEW_OBJECT
+    return arguments[0](*arguments[1:]) if is_local else make(*arguments)
+
+
 def _fill(made: Any, contents: Any) -> None:
     if isinstance(made, Foreign):
         made.__setstate__(contents)
@@ -221,9 +224,11 @@ def _fill(made: Any, contents: Any) -> None:
 _INERT: dict[str, Callable[..., object]] = {
     "linked": lambda _, key, *__: f"a part of state.{key[0]}",
     "own": lambda _, __, path: _stand_in(path)(),
-    "blank": lambda _, __, cls: cls() if isinstance(cls, type) else type(cls)(),
+    "rebuilt": lambda _, __, make, arguments: _rebuilt(make, arguments),
+    "blank": lambda _, __, cls: cls(),
     "method": lambda function, _: f"the method {getattr(function, '__name__', '')}",
     "tensor": lambda _, __, cells, *___: _stand_in("Tensor")(cells),
+    "unusual_array": lambda _, __, arrived: arrived,
     **dict.fromkeys(["fill_blank", "fill_function", "fill_tensor"], _fill),
 }
 
@@ -252,11 +257,11 @@ class _Contents(Struct):
     fields: dict[str, _Field]
 
 
-def _read_compiled(folder: Path) -> Snapshot:
+def _read_compiled(folder: Path) -> dict[str, object]:
     contents = msgspec.json.decode((folder / "contents.json").read_bytes(), type=_Contents)
     if contents.version > 1:
         raise InputError("the program is linked with a newer marea; verify it with that one")
-    return Snapshot({name: _compiled(folder, field) for name, field in contents.fields.items()})
+    return {name: _compiled(folder, field) for name, field in contents.fields.items()}
 
 
 def _compiled(folder: Path, field: _Field) -> object:

@@ -3,6 +3,7 @@
 import filecmp
 import re
 import zipfile
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -11,13 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from marea.model.units import format_bytes
+from marea.model.units import format_bytes, plural
 from marea.verify.values import Difference, Tolerance, differ
 
 SHOWN_CHARACTERS = 120
 
 _NUMBER = re.compile(r"([-+]?(?:\d+\.\d*|\.\d+|\d+(?=[eEdD][-+]\d))(?:[eEdD][-+]?\d{1,3})?)")
 """Whole numbers are counts, which must be equal."""
+_UNREADABLE = re.compile("[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f\x7f\udc80-\udcff\ufffd]")
+_SAMPLE_BYTES = 1 << 16
 _HDF5 = b"\x89HDF"
 
 
@@ -30,7 +33,7 @@ def differ_in_text(
     expected, found = (
         [
             (number, line)
-            for number, line in enumerate(text.decode(errors="backslashreplace").split("\n"), 1)
+            for number, line in enumerate(text.decode(errors="surrogateescape").split("\n"), 1)
             if not any(pattern.search(line) for pattern in ignored)
         ]
         for text in (one, other)
@@ -60,7 +63,7 @@ def differ_in_file(
         if (arrays := _arrays(one)) is not None:
             return differ(name, arrays, _arrays(other), tolerance)
     expected, found = one.read_bytes(), other.read_bytes()
-    if b"\0" not in expected and b"\0" not in found:
+    if _is_text(expected) and _is_text(found):
         return differ_in_text(name, expected, found, tolerance, ignored)
     if len(expected) != len(found):
         return Difference(f"the size of {name}", f"{len(expected):,}", f"{len(found):,}")
@@ -116,5 +119,15 @@ def _gap(one: str, other: str, tolerance: Tolerance) -> float | None:
     return worst
 
 
+def _is_text(contents: bytes) -> bool:
+    """A few bytes of another encoding are allowed, as in a heading with an accent."""
+    text = contents[:_SAMPLE_BYTES].decode(errors="replace")
+    return b"\0" not in contents and len(_UNREADABLE.findall(text)) <= len(text) // 20
+
+
 def _shown(line: str) -> str:
-    return f"'{line[:SHOWN_CHARACTERS]}{'…' * (len(line) > SHOWN_CHARACTERS)}'"
+    if len(_UNREADABLE.findall(line)) > len(line) // 20:
+        raw = line.encode(errors="surrogateescape")
+        return f"{plural(len(raw), 'byte')} of binary data with the checksum {zlib.crc32(raw):08x}"
+    readable = _UNREADABLE.sub("?", line[:SHOWN_CHARACTERS])
+    return f"'{readable}{'…' * (len(line) > SHOWN_CHARACTERS)}'"

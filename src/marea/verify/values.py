@@ -2,15 +2,20 @@
 
 import numbers
 import reprlib
+import zlib
 from collections import deque
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 
+from marea.model.units import plural
 from marea.runtime.layout import Array
 from marea.verify.snapshot import Foreign, Grid, PerRank
+
+_Pair: TypeAlias = tuple[str, Any, Any]
+_ATOMS = type(None), str, bytes, bytearray, type, numbers.Number
 
 
 class Tolerance(Struct, frozen=True):
@@ -25,10 +30,25 @@ class Difference(Struct, frozen=True):
     found: str
     relative: float | None = None
     """For numbers: the `rtol` that would let it pass."""
+    single: bool = False
+    """They have less than double precision."""
 
 
-def differ(where: str, one: Any, other: Any, tolerance: Tolerance) -> Difference | None:
-    return _Walk(tolerance).differ(where, one, other)
+def differ(
+    where: str, one: Any, other: Any, tolerance: Tolerance, skipped: Collection[str] = ()
+) -> Difference | None:
+    """It goes depth first, and passes over the parts whose paths are `skipped`."""
+    walk = _Walk(tolerance)
+    stack: list[Iterator[_Pair | Difference]] = [iter([(where, one, other)])]
+    while stack:
+        match next(stack[-1], None):
+            case None:
+                stack.pop()
+            case Difference() as found:
+                return found
+            case (path, ours, theirs) if path not in skipped:
+                stack.append(walk.parts(path, ours, theirs))
+    return None
 
 
 class _Walk:
@@ -37,63 +57,62 @@ class _Walk:
         self._seen: dict[tuple[int, int], object] = {}
         """Objects may refer to each other in a circle."""
 
-    def differ(self, where: str, one: Any, other: Any) -> Difference | None:
+    def parts(self, where: str, one: Any, other: Any) -> Iterator[_Pair | Difference]:
+        """How the two differ, or else the pairs of their parts that remain to be compared."""
         if isinstance(one, Grid) and isinstance(other, Grid):
-            return self._arrays(where, one.cells, other.cells, one.origin)
-        if _is_numeric(one) and _is_numeric(other):
-            return self._arrays(where, np.asarray(one), np.asarray(other), None)
-        unequal = Difference(where, reprlib.repr(one), reprlib.repr(other))
-        if type(one) is not type(other):
-            return unequal
-        if one is None or isinstance(one, str | bytes | set | frozenset | type | numbers.Number):
-            return None if one == other else unequal
-        if (id(one), id(other)) in self._seen:
-            return None
-        self._seen[id(one), id(other)] = one, other
-        if isinstance(one, PerRank):
-            same_size = len(one.parts) == len(other.parts)
-            return self.differ(f"{where} by rank", one.parts, other.parts) if same_size else None
-        if isinstance(one, Foreign):
-            return self.differ(where, one.arguments, other.arguments) or self._mappings(
-                where, one.contents, other.contents, "{}.{}"
-            )
-        if isinstance(one, Mapping):
-            return self._mappings(where, one, other, "{}[{!r}]")
-        if isinstance(one, list | tuple | deque):
-            if len(one) != len(other):
-                return Difference(f"the length of {where}", str(len(one)), str(len(other)))
-            pairs = enumerate(zip(one, other, strict=True))
-            return _first(self.differ(f"{where}[{index}]", a, b) for index, (a, b) in pairs)
-        if one is other:
-            return None
-        found = self.differ(where, one.__reduce_ex__(2)[1:3], other.__reduce_ex__(2)[1:3])
-        return found and Difference(
-            f"a part of {where}", found.expected, found.found, found.relative
-        )
+            yield from self._arrays(where, one.cells, other.cells, one.origin)
+        elif _is_numeric(one) and _is_numeric(other):
+            yield from self._arrays(where, np.asarray(one), np.asarray(other), None)
+        elif type(one) is not type(other) or isinstance(one, _ATOMS):
+            if type(one) is not type(other) or one != other:
+                yield Difference(where, _shown(one), _shown(other))
+        elif one is not other and (id(one), id(other)) not in self._seen:
+            self._seen[id(one), id(other)] = one, other
+            yield from self._holders(where, one, other)
 
-    def _mappings(
-        self, where: str, one: Mapping[Any, Any], other: Mapping[Any, Any], form: str
-    ) -> Difference | None:
-        for key in [*one, *other]:
-            if key not in one or key not in other:
-                sides = (reprlib.repr(s[key]) if key in s else "missing" for s in (one, other))
-                return Difference(form.format(where, key), next(sides), next(sides))
-        return _first(self.differ(form.format(where, key), one[key], other[key]) for key in one)
+    def _holders(self, where: str, one: Any, other: Any) -> Iterator[_Pair | Difference]:
+        if isinstance(one, PerRank):
+            if len(one.parts) == len(other.parts):
+                yield f"{where} by rank", one.parts, other.parts
+        elif isinstance(one, Foreign):
+            yield where, one.arguments, other.arguments
+            yield from _mappings(where, one.contents, other.contents, "{}.{}")
+        elif isinstance(one, Mapping):
+            yield from _mappings(where, one, other, "{}[{!r}]")
+        elif isinstance(one, set | frozenset):
+            if not any(isinstance(each, Foreign) for each in one) and one != other:
+                yield Difference(where, _shown(one), _shown(other))
+            yield f"the size of {where}", len(one), len(other)
+        elif isinstance(one, list | tuple | deque):
+            yield f"the length of {where}", len(one), len(other)
+            for index, (ours, theirs) in enumerate(zip(one, other, strict=False)):
+                if (
+                    type(ours) not in (int, float, str)
+                    or type(theirs) is not type(ours)
+                    or ours != theirs
+                ):
+                    yield f"{where}[{index}]", ours, theirs
+        else:
+            yield f"{where}.<contents>", one.__reduce_ex__(2)[1:3], other.__reduce_ex__(2)[1:3]
 
     def _arrays(
         self, where: str, one: Array, other: Array, origin: tuple[int, ...] | None
-    ) -> Difference | None:
+    ) -> Iterator[_Pair | Difference]:
         if one.shape != other.shape:
-            return Difference(f"the shape of {where}", str(one.shape), str(other.shape))
-        if one.dtype.names or other.dtype.names:
-            if one.dtype.names != other.dtype.names:
-                return Difference(f"the dtype of {where}", str(one.dtype), str(other.dtype))
-            return _first(
-                self._arrays(f"{where}[{name!r}]", one[name], other[name], origin)
-                for name in one.dtype.names or ()
-            )
-        if one.dtype.hasobject and one.ndim:
-            return self.differ(where, one.tolist(), other.tolist())
+            yield Difference(f"the shape of {where}", str(one.shape), str(other.shape))
+        elif one.dtype.names != other.dtype.names:
+            yield Difference(f"the dtype of {where}", str(one.dtype), str(other.dtype))
+        elif one.dtype.names:
+            for name in one.dtype.names:
+                yield from self._arrays(f"{where}[{name!r}]", one[name], other[name], origin)
+        elif one.dtype.hasobject and one.ndim:
+            yield where, one.tolist(), other.tolist()
+        elif found := self._cells(where, one, other, origin):
+            yield found
+
+    def _cells(
+        self, where: str, one: Array, other: Array, origin: tuple[int, ...] | None
+    ) -> Difference | None:
         # NaN and NaT are unequal to themselves.
         wrong = np.asarray((one != other) & ((one == one) | (other == other)))
         if not wrong.any():
@@ -112,12 +131,37 @@ class _Walk:
         if one.size > 1:
             shifts = [*(origin or ()), *[0] * one.ndim]
             where += f"[{', '.join(str(i + by) for i, by in zip(index, shifts, strict=False))}]"
-        return Difference(where, str(one[index]), str(other[index]), relative)
+        single = one.dtype.kind in "fc" and np.finfo(one.dtype).bits < 64
+        return Difference(where, _shown(one[index]), _shown(other[index]), relative, single)
 
 
 def _is_numeric(value: object) -> bool:
     return isinstance(value, np.ndarray | np.generic | int | float | complex)
 
 
-def _first(differences: Iterable[Difference | None]) -> Difference | None:
-    return next(filter(None, differences), None)
+def _mappings(
+    where: str, one: Mapping[Any, Any], other: Mapping[Any, Any], form: str
+) -> Iterator[_Pair | Difference]:
+    """Keys that are the program's objects, such as an optimizer's parameters, go by their order."""
+    if any(isinstance(key, Foreign) for key in one):
+        yield f"{where}.items()", list(one.items()), list(other.items())
+        return
+    for key in [*one, *other]:
+        if key not in one or key not in other:
+            sides = (_shown(side[key]) if key in side else "missing" for side in (one, other))
+            yield Difference(form.format(where, key), next(sides), next(sides))
+    for key in one:
+        yield form.format(where, key), one[key], other[key]
+
+
+def _shown(value: object) -> str:
+    """Bytes are only counted, wherever they are, since they mean nothing to a reader."""
+    return str(value) if isinstance(value, np.number | np.bool_) else _Short().repr(value)
+
+
+class _Short(reprlib.Repr):
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(x, bytes | bytearray | np.void):
+            raw = x.tobytes() if isinstance(x, np.void) else x
+            return f"{plural(len(raw), 'byte')} with the checksum {zlib.crc32(raw):08x}"
+        return super().repr1(x, level)

@@ -22,7 +22,12 @@ __all__ = ["UNAVAILABLE", "can_cover", "command", "harm", "remove"]
 
 
 def command(
-    program: Sequence[str], shadow: Path, open_folders: Sequence[Path], *, lifts: bool = False
+    program: Sequence[str],
+    shadow: Path,
+    open_folders: Sequence[Path],
+    *,
+    lifts: bool = False,
+    phased: bool = True,
 ) -> list[str]:
     """The command that each rank runs in place of `program`. The program keeps its process id.
 
@@ -31,8 +36,11 @@ def command(
 
     With `lifts`, only the set-up is covered. When it ends, the files that it has added become real,
     its changes to existing files are dropped, and the tracer leaves.
+
+    Unless `phased`, the end of the set-up means nothing, so several generations can share a shadow.
     """
     script = Path(__file__).with_name("start.py")
     folders = [os.path.abspath(folder) for folder in (shadow, *open_folders)]
-    settings = ["lifts" if lifts else "stays", *PHASE_PATHS, *folders]
+    marks = PHASE_PATHS if phased else [f"{path}/never" for path in PHASE_PATHS]
+    settings = ["lifts" if lifts else "stays", *marks, *folders]
     return [sys.executable, "-I", "-S", "-X", "utf8", str(script), *settings, "--", *program]

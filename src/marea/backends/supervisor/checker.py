@@ -257,7 +257,7 @@ class Checker:
         except Unsafe as unsafe:
             failure = Abandon(unsafe.reason, refused=True)
             if uneven and self.findings.resizes and not self.has_doubts:
-                failure.reason = f"with uneven shares of marea.split, {unsafe.reason}"
+                failure.reason = reasons.only_if_uneven(unsafe.reason)
                 self._launch.steering.stop_balancing()
             elif unsafe.lasting:
                 self._refuse(failure, resuming=not goal.resizes, tells=tells)

@@ -12,6 +12,7 @@ from marea.backends import sandbox
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.starter import Rehearsing
 from marea.backends.supervisor.transfer import ENTER_SECONDS, Abandon, Transfer, last_error
+from marea.checks import reasons
 from marea.checks.comparison import Snapshot
 from marea.checks.findings import Unsafe
 from marea.checks.stage import Crash, Run, Trial
@@ -30,8 +31,6 @@ since one did within that time, but within these bounds."""
 SLOWNESS = 10
 GRACE_SECONDS = 30.0
 """A rehearsal hangs if it takes this many times as long as it should, plus this."""
-_GUARD = "marea: error: "
-"""How a guard in a new generation begins the line in which it says why it stopped that."""
 
 
 class Window(Transfer):
@@ -112,9 +111,8 @@ class Window(Transfer):
                 _refuse_harm(shadow)
             finally:
                 await asyncio.to_thread(sandbox.remove, shadow)
-            if failure and failure.crashed and _GUARD in printed:
-                said = printed.rpartition(_GUARD)[2].strip().partition("\n\n")[0]
-                raise Unsafe(" ".join(said.split()).rstrip("."))
+            if failure and failure.crashed and (guard := reasons.said_by_guard(printed)):
+                raise Unsafe(guard)
 
     async def _hand_over(self, new: Generation) -> None:
         """The real generation stays paused until the rehearsal has opened its copies of files."""
@@ -150,7 +148,7 @@ class Window(Transfer):
         if step in new.observed:
             return new.read_evidence(step)
         if new.refused:
-            raise Unsafe(f"in a rehearsal on {plural(new.size, 'rank')} {new.refused.reason}")
+            raise Unsafe(reasons.refused_in_rehearsal(new.size, new.refused.reason))
         # A rank that fails closes its loop first, so only its exit tells the two apart.
         await self._until(lambda: new.ended or not in_time, ENTER_SECONDS)
         where = f"a rehearsal on {plural(new.size, 'rank')}"
@@ -160,7 +158,7 @@ class Window(Transfer):
             return None
         assert new.relay is not None
         cause = last_error(new.relay.hold()).removesuffix("; see the job's output")
-        raise Crash(f"{where} exited with code {new.child.status} after it had the state{cause}")
+        raise Crash(reasons.rehearsal_died(new.size, new.child.status, cause))
 
     def _obstacle_in_new(self) -> Abandon | None:
         """Once a rehearsal has the state, what becomes of it is for `follow` to judge."""

@@ -1,0 +1,110 @@
+"""The copy of the user's folder in which one run takes place, and the generations of that run."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+
+from marea.backends import sandbox
+from marea.backends.sandbox.layout import UPPER
+from marea.model.units import Seconds
+from marea.protocol import runtime
+from marea.verify.process import Process
+
+RUN = "run"
+
+
+class Program(Struct, frozen=True):
+    command: Sequence[str]
+    origin: Path
+    """The folder of which each run gets a copy."""
+    sandboxed: bool
+    """Whatever it writes outside that copy goes to a shadow, and is thrown away."""
+
+
+def has_sandbox(home: Path) -> bool:
+    """Whether this machine lets the sandbox run. `home` is a folder in which to try it."""
+    (shadow := home / "shadow").mkdir()
+    tried = subprocess.run(sandbox.command(["true"], shadow, []), capture_output=True, check=False)
+    sandbox.remove(shadow)
+    return tried.returncode != sandbox.UNAVAILABLE
+
+
+class Workspace:
+    """At the end of its block, the run's processes are ended, and its folder is `home/files`."""
+
+    def __init__(self, program: Program, home: Path, patience: Seconds) -> None:
+        self.home = home
+        self.folder = home.parent / RUN
+        """All runs have the same path, which a program may print or store."""
+        self._program, self._shadow = program, home / "shadow"
+        self._token = secrets.token_hex(16)
+        self._deadline = time.monotonic() + patience
+        self._processes = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._shadow.mkdir(parents=True)
+        shutil.copytree(self._program.origin, self.folder, symlinks=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._processes.close()
+        sandbox.remove(self._shadow)
+        self.folder.rename(self.home / "files")
+
+    def start(
+        self, number: int, ranks: int, variables: Mapping[str, str], *, observed: bool
+    ) -> Process:
+        """Every generation but number 0 is a resumed one. An `observed` one writes evidence."""
+        command = self._program.command
+        if self._program.sandboxed:
+            command = sandbox.command(command, self._shadow, [self.home.parent], phased=False)
+        return self._start(command, number, ranks, variables, observed)
+
+    def rehearse(
+        self, number: int, ranks: int, variables: Mapping[str, str], shadow: Path
+    ) -> Process:
+        """A generation that sees the run's files, but whose changes all go to `shadow`."""
+        shadow.mkdir()
+        with suppress(OSError):  # A socket that the run has left there cannot be copied.
+            shutil.copytree(f"{self._shadow}{UPPER}", f"{shadow}{UPPER}", symlinks=True)
+        command = sandbox.command(self._program.command, shadow, [self._evidence(number)])
+        told = {**variables, runtime.REHEARSAL: "1", "MAREA_HOME": os.devnull}
+        return self._start(command, number, ranks, told, True)
+
+    def _start(
+        self,
+        command: Sequence[str],
+        number: int,
+        ranks: int,
+        variables: Mapping[str, str],
+        observed: bool,
+    ) -> Process:
+        process = Process(number, self._token, self._deadline)
+        self._processes.enter_context(closing(process))
+        if observed:
+            process.evidence = self._evidence(number)
+            process.evidence.mkdir()
+            variables = {**variables, runtime.EVIDENCE: str(process.evidence)}
+        process.launch(command, self._program.command[0], self.folder, ranks, variables)
+        return process
+
+    def _evidence(self, number: int) -> Path:
+        return self.home / f"evidence.{number}"
+
+
+def weights(ranks: int) -> list[int]:
+    """The last rank is the heavy one, since an even split gives its odd rows to the first."""
+    return [2] * (ranks - 1) + [3]
+
+
+def split_by(shares: Collection[int]) -> dict[str, str]:
+    """The variables that give a generation's ranks these shares of `marea.split`."""
+    return {runtime.WEIGHTS: ",".join(map(str, shares))} if shares else {}
