@@ -13,12 +13,13 @@ comm = MPI.COMM_WORLD
 rows = np.array(marea.split(60))
 state = marea.State(u=marea.Block(rows.copy()))
 if comm.rank == 0:
-    Path("cores").write_text(" ".join(map(str, os.sched_getaffinity(0))))
     print("resumed" if marea.resumed() else "began", flush=True)
 ghost = np.zeros(100)
 for step in state.steps(10**7):
     assert (state.u - step == rows).all()
     state.u += 1
+    if comm.rank == 0:
+        Path("cores").write_text(" ".join(map(str, os.sched_getaffinity(0))))
     until = time.thread_time() + 0.01
     while time.thread_time() < until:
         pass
