@@ -26,6 +26,8 @@ class Findings(Struct):
     """Why one of another size does not, if that has been found."""
     balances: bool = False
     """A generation whose ranks have uneven shares of `marea.split` goes on rightly too."""
+    needs_cover: bool = False
+    """The set-up begins the job's output again, so a new generation's must run in a sandbox."""
     harmless: set[str] = set()
     """The variables outside the state that a new generation can do without."""
     carried: set[str] = set()

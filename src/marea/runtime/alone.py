@@ -10,10 +10,13 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 
+from msgspec.structs import replace
+
 from marea.model.errors import InputError
 from marea.protocol import runtime as protocol
 from marea.protocol.shelf import Shelf
 from marea.runtime import checkpoint, output, randomness, saving
+from marea.runtime.checks.carrying import Carrier
 from marea.runtime.fields import Fields
 from marea.runtime.files import JobFiles
 from marea.runtime.launch import resumed
@@ -32,6 +35,9 @@ class Alone:
         self._files = JobFiles(world)
         self._every = _period()
         self._first_step = 0
+        self._carrier = Carrier(fields)
+        self._carried: bytes | None = None
+        """What the queue has put into a checkpoint beside the state."""
         saving.catch_signal()
         # Better now than at the first checkpoint, hours from now.
         world.first(self._check_folder)
@@ -56,6 +62,7 @@ class Alone:
         """Unlike a resize, a new run may ask for more steps than the one that it continues."""
         first = self._first_step
         self._files.enter_loop()
+        self._carrier.unpack(self._carried)
         pace, due = Pace(first), time.monotonic() + self._every
         word = array("q", [first + 1, False])
         for step in itertools.count(first) if total is None else range(first, total):
@@ -93,13 +100,14 @@ class Alone:
             randomness.resume_at(index.manifest.step)
             self._fields.fill(source)
         self._files.resume(str(folder))
-        self._first_step = index.manifest.step
+        self._first_step, self._carried = index.manifest.step, index.manifest.carried
 
     def _save(self, step: int, total: int | None) -> None:
         world, shelf = self._world, self._shelf
         output.flush_streams()
         try:
             manifest, arrays = saving.capture(self._fields, self._files, step, total)
+            manifest = replace(manifest, carried=world.first(self._carrier.pack))
             saving.save(world, manifest, arrays, world.first(shelf.new_draft))
             world.first(lambda: shelf.keep_draft(step))
         except Refusal as refusal:

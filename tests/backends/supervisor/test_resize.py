@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from marea.backends.base import Abandoned, Committed, Exited, Progress
 from marea.model.cluster import Cluster
@@ -12,6 +13,8 @@ from tests.backends.harness import MALLEABLE, cores, usable_cpus
 pytestmark = pytest.mark.slow
 
 COUNTER = str(Path(__file__).parents[1] / "counter.py")
+UNCHECKED = replace(MALLEABLE, checks=False)
+"""For tests that steer a real new generation by files. A rehearsal would meet those first."""
 both_mechanisms = pytest.mark.parametrize("mechanism", [Mechanism.HANDOVER, Mechanism.RESTART])
 
 
@@ -111,7 +114,7 @@ def test_a_crash_in_set_up_leaves_the_job_at_its_old_size(site, mechanism):
 
 
 def test_a_restart_that_fails_at_both_sizes_fails_the_job(site):
-    job = start_counter(site)
+    job = start_counter(site, request=UNCHECKED)
     site.write("crash")
     site.resize(job, 2, Mechanism.RESTART)
     end = site.wait(Exited, job)
@@ -129,7 +132,7 @@ def test_a_generation_that_cannot_start_leaves_the_job_as_it_was(site):
 
 
 def test_a_set_up_that_hangs_is_given_up(site):
-    job = start_counter(site)
+    job = start_counter(site, request=UNCHECKED)
     before = set(site.processes(job))
     site.write("hang.2")
     assert "did not reach State()" in site.resize(job, 2).reason
@@ -148,7 +151,7 @@ def test_arrays_of_another_shape_make_the_size_unfit(site, mechanism):
 
 
 def test_a_job_that_ends_during_a_resize_completes(site):
-    job = start_counter(site)
+    job = start_counter(site, request=UNCHECKED)
     site.write("hang.2")
     site.ask_resize(job, 2)
     until_inside(site, "hang")
@@ -160,7 +163,7 @@ def test_a_job_that_ends_during_a_resize_completes(site):
 @both_mechanisms
 @pytest.mark.parametrize("moment", ["hang", "slow-step", "slow-exit"])
 def test_a_job_cancelled_during_a_resize_leaves_nothing(site, mechanism, moment):
-    job = start_counter(site)
+    job = start_counter(site, request=UNCHECKED)
     site.write(moment)
     site.ask_resize(job, 2, mechanism)
     until_inside(site, moment)
@@ -171,7 +174,7 @@ def test_a_job_cancelled_during_a_resize_leaves_nothing(site, mechanism, moment)
 
 
 def test_cores_are_given_back_only_after_a_long_step_and_the_old_exit(site):
-    job = start_counter(site, 2)
+    job = start_counter(site, 2, request=UNCHECKED)
     slow_step, slow_exit = site.write("slow-step"), site.write("slow-exit.2")
     until_inside(site, "slow-step")
     site.ask_resize(job, 1)
@@ -185,7 +188,7 @@ def test_cores_are_given_back_only_after_a_long_step_and_the_old_exit(site):
 
 
 def test_a_pause_does_not_count_against_the_time_limit(site):
-    job = start_counter(site)
+    job = start_counter(site, request=UNCHECKED)
     hang = site.write("hang.2")
     site.ask_resize(job, 2, Mechanism.RESTART)
     until_inside(site, "hang")
@@ -236,7 +239,7 @@ def test_a_shrunk_job_leaves_the_core_that_the_next_one_gets(open_site):
 
 
 def test_a_resize_goes_on_without_a_server_and_the_next_one_hears_of_it(site):
-    job = start_counter(site)
+    job = start_counter(site, request=UNCHECKED)
     hang = site.write("hang.2")
     site.ask_resize(job, 2)
     until_inside(site, "hang")

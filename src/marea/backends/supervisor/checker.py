@@ -66,7 +66,7 @@ class Checker:
         """A variable has changed outside the state, which no check has seen yet."""
         self.busy = False
         self.keeps_cheaply = True
-        self._began = time.time()
+        self.began = time.time()
         self._numbers = itertools.count(FIRST_NUMBER)
         self._setup: Snapshot | None = None
         self._resized: Snapshot | None = None
@@ -102,8 +102,12 @@ class Checker:
         left = math.inf if pace.total_steps is None else pace.total_steps - pace.step
         lasts = left * pace.step_seconds > WORTHWHILE_SETUPS * launch.first_setup_seconds
         if lasts and job.launches == [launch] and (ranks := self._neighbour()):
-            with suppress(Abandon):
+            try:
                 await self._check(job.record.placement, ranks)
+            except Abandon as failure:
+                # Nobody has asked for that size, so the output of a set-up that fails is left out.
+                if not failure.crashed:
+                    self.tell(failure, ranks, ordered=False)
 
     async def clear_resize(self, placement: Placement) -> None:
         """Return if the program may be resized onto `placement`, and else raise `Abandon`."""
@@ -206,7 +210,7 @@ class Checker:
                 self._job.publish(refusal=unsafe.reason, clearances=self._other_clearances())
         shutil.rmtree(generation.evidence, ignore_errors=True)
 
-    def tell(self, failure: Abandon, ranks: int) -> None:
+    def tell(self, failure: Abandon, ranks: int, *, ordered: bool = True) -> None:
         """Say in the job's standard error why it keeps its size, once for each cause."""
         cause = re.sub(r"\d+", "", failure.reason)
         if not (failure.refused or failure.printed) or cause in self._told:
@@ -220,8 +224,10 @@ class Checker:
                 f"{subject} was given up: {reason}. It printed:\n{failure.printed}\n"
                 "marea: end of the failed generation's output"
             )
-        else:
+        elif ordered:
             note = f"{subject} was refused: {reason}"
+        else:
+            note = f"a resize to {plural(ranks, 'rank')} would be refused: {reason}"
         streams.tell(self._launch.context.stderr, f"marea: {note}\n")
 
     @asynccontextmanager
@@ -331,6 +337,6 @@ class Checker:
         code = self._setup.code if self._setup else ()
         paths = map(os.path.normpath, named)
         if made := clearances.make(
-            self.findings, self._key, self._workdir, code, paths, self._began
+            self.findings, self._key, self._workdir, code, paths, self.began
         ):
             self._job.publish(clearances=(*self._other_clearances(), made)[-MAX_CLEARANCES:])

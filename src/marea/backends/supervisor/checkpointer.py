@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from marea.backends.supervisor import rollback, streams, unchecked
+from marea.backends.supervisor import caveats, rollback, streams
+from marea.backends.supervisor.caveats import Caveats
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.rehearsal import Window
 from marea.backends.supervisor.signalled import Stopper
@@ -161,8 +162,8 @@ class Checkpointer:
         if stop and doubts:
             generation.send(runtime.Continue)
             checker.vet_pause(inspection, resizing=False)
-        if is_unchecked := checker.enabled and bool(doubts or not findings.resumes):
-            unchecked.write(draft, _NOT_CHECKED)
+        is_unchecked = checker.enabled and bool(doubts or not findings.resumes)
+        caveats.write(draft, Caveats(_NOT_CHECKED) if is_unchecked else self._caveats(generation))
         # Removing a large checkpoint takes a while, and the job's limits must still be kept.
         await asyncio.to_thread(shelf.keep_draft, paused.step)
         generation.due = False
@@ -174,9 +175,14 @@ class Checkpointer:
             if window and inspection:
                 window.adopt(replace(paused, source=str(path)), inspection)
             await self._vouch(shelf, paused.step, window, inspection, carried)
-        if findings.bound_to_size:
-            unchecked.write(path, findings.bound_to_size, generation.size)
+            caveats.write(path, self._caveats(generation))
         return paused.step
+
+    def _caveats(self, generation: Generation) -> Caveats:
+        """Of a checkpoint that has passed."""
+        findings = self._launch.checker.findings
+        sound_on = generation.size if findings.bound_to_size else 0
+        return Caveats(findings.bound_to_size, sound_on, findings.needs_cover)
 
     async def _vouch(
         self,
@@ -193,15 +199,14 @@ class Checkpointer:
         except Abandon as failure:
             # With no variable outside the state, a program that ended too soon leaves no doubt.
             if failure.refused or checker.cannot_resume or not inspection or inspection.variables():
-                unchecked.write(path, failure.reason if failure.refused else _NOT_CHECKED)
+                caveats.write(path, Caveats(failure.reason if failure.refused else _NOT_CHECKED))
                 raise
         had = replace(checker.findings, carried=carried)
         if inspection and (missing := had.unexplained(inspection)):
             again = Abandon(reasons.unchecked(missing))
-            unchecked.write(path, again.reason)
+            caveats.write(path, Caveats(again.reason))
             again.doubts = True
             raise again
-        unchecked.remove(path)
 
     async def _write(
         self, generation: Generation, shelf: Shelf, stop: bool, observe: bool

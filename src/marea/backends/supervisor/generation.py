@@ -65,8 +65,10 @@ class Generation:
         self.mismatch: str | None = None
         self.evidence: Path | None = None
         """The folder in which its ranks write what the checks need, unless it is not checked."""
+        self.cover: Path | None = None
+        """The shadow of the sandbox that its set-up runs in, if that would harm the job's files."""
         self.observes = False
-        """Its runtime does write there."""
+        """Its runtime does write the evidence."""
         self.observed: dict[int, Seconds] = {}
         """The steps before which it has since its last pause, each with a monotonic time."""
         self.rehearses = False

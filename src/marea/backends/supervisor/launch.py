@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -164,12 +165,16 @@ class Launch:
             self._launcher = await job.starter.launcher_for(self.options.command, self.context)
         if self.stopped or job.ending:
             raise CannotRun("the launch was stopped", 128 + signal.SIGTERM)
-        command, evidence = self.options.command, None
+        command, evidence, cover = self.options.command, None, None
         if self.checker.enabled:
             evidence = job.folder.path / f"evidence.{os.urandom(6).hex()}"
             variables[runtime.EVIDENCE] = str(evidence)
         if shadow and evidence:
             command = sandbox.command(command, shadow, [evidence])
+        elif resumed and self.checker.findings.needs_cover:
+            cover = Path(tempfile.mkdtemp(prefix="cover.", dir=job.folder.path))
+            own = [job.folder.path, self.checkpointer.shelf.folder]
+            command = sandbox.command(command, cover, own, lifts=True)
         variables |= runtime.environment(
             job.runtimes.address, self.token, number, size, resumed=resumed
         )
@@ -178,7 +183,7 @@ class Launch:
         plan = Plan(number, command, placement, everyone, job.resizable, self.options.label, door)
         launcher = self._launcher if size > 1 or spans else None
         generation = await self._spawn(plan, launcher, context, resumed=resumed)
-        generation.evidence = evidence
+        generation.evidence, generation.cover = evidence, cover
         self.checker.brief(generation)
         return generation
 
@@ -214,6 +219,9 @@ class Launch:
         if generation.channel:
             generation.channel.close()
         self.checker.see_off(generation)
+        if generation.cover and generation.ended:
+            sandbox.remove(generation.cover)
+            generation.cover = None
 
     async def _run_generations(self) -> int:
         job = self._job

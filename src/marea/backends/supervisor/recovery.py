@@ -4,7 +4,7 @@ import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from marea.backends.supervisor import rollback, streams, unchecked
+from marea.backends.supervisor import caveats, rollback, streams
 from marea.backends.supervisor.checkpointer import MARKS_SECONDS
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.starter import CannotRun
@@ -101,10 +101,11 @@ class Recovery:
             mark = rollback.read(shelf.path(step))
             ours = mark is not None and mark.job == job.saves.owner and step not in self._foreign
             ranks = job.record.placement.ranks if launch.follows_job else launch.options.ranks
-            objection = unchecked.objection(shelf.path(step), ranks or 0)
-            if objection and launch.checker.enabled:
-                cause = self._pass_over(shelf, step, cause, objection, ours=ours)
+            noted = caveats.read(shelf.path(step))
+            if noted.objection and noted.sound_on != ranks and launch.checker.enabled:
+                cause = self._pass_over(shelf, step, cause, noted.objection, ours=ours)
                 continue
+            launch.checker.findings.needs_cover |= noted.needs_cover
             new = launch.incoming = await launch.start(
                 job.record.generation, job.record.placement, resumed=True
             )

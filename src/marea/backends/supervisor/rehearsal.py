@@ -97,7 +97,6 @@ class Window(Transfer):
             new = await self._prepare(number, placement, Rehearsing(ranks, shadow, draws))
             checker.compare_setup(new.evidence, new.size)
             await self._hand_over(new)
-            _refuse_harm(shadow)
             self._rehearsal_began = time.monotonic()
             yield _Rehearsal(self, new)
         except OSError as error:
@@ -108,11 +107,19 @@ class Window(Transfer):
         finally:
             printed = await self._discard(failure)
             try:
-                _refuse_harm(shadow)
+                self._judge_files(shadow)
             finally:
                 await asyncio.to_thread(sandbox.remove, shadow)
             if failure and failure.crashed and (guard := reasons.said_by_guard(printed)):
                 raise Unsafe(guard)
+
+    def _judge_files(self, shadow: Path) -> None:
+        """Raises `Unsafe` if a real generation would spoil the job's files, even under cover."""
+        checker, entered = self._launch.checker, self._old.entered
+        if harm := sandbox.harm(shadow, checker.began):
+            if not sandbox.can_cover(shadow, entered.time if entered else None):
+                raise Unsafe(harm)
+            checker.findings.needs_cover = True
 
     async def _hand_over(self, new: Generation) -> None:
         """The real generation stays paused until the rehearsal has opened its copies of files."""
@@ -183,8 +190,3 @@ class Inspection(Transfer):
         finally:
             self._old.send(runtime.Continue)
             self._job.limits.resume()
-
-
-def _refuse_harm(shadow: Path) -> None:
-    if harm := sandbox.harm(shadow):
-        raise Unsafe(harm)

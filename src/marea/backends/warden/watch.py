@@ -232,7 +232,7 @@ class Warden:
     def _publish(self) -> None:
         before, record = self._published, self.account.record
         self._published = record
-        moved = (before.placement, before.also_held) != (record.placement, record.also_held)
+        moved = (before.placement, before.second_copy) != (record.placement, record.second_copy)
         if moved and self._cgroup:
             with suppress(OSError):
                 self._limit(self._cgroup)
@@ -243,7 +243,7 @@ class Warden:
 
     def _limit(self, cgroup: Cgroup) -> None:
         record, most = self.account.record, self._memory()
-        held = [one for one in (record.placement, record.also_held) if one]
+        held = [one for one in (record.placement, record.second_copy) if one]
         cpus = [cpu for one in held for cpu in one.cpus] if all(one.cpus for one in held) else []
         tasks = TASKS_PER_CORE * sum(one.cores for one in held)
         launch = self._charter.order.spec.launch
@@ -253,7 +253,7 @@ class Warden:
 
     def _memory(self) -> Bytes | None:
         record = self.account.record
-        return memory_limit(self._charter.order.spec.request, record.placement, record.also_held)
+        return memory_limit(self._charter.order.spec.request, record.placement, record.second_copy)
 
     def _signal_supervisor(self, number: signal.Signals) -> None:
         processes.send([self._pid] if self._pid else [], number)
