@@ -1,4 +1,4 @@
-"""The largest value so far, and a counter in a closure, are left out."""
+"""A counter in a closure is left out, and so is the time, which only the last line reads."""
 
 from mpi4py import MPI
 from pace import pace
@@ -19,10 +19,10 @@ def counter():
     return count
 
 
-count, peak, state = counter(), 0, marea.State(x=0)
-for step in state.steps(2000):
+count, t, state = counter(), 0.0, marea.State(x=0)
+for _ in state.steps(2000):
     state.x += count()
-    peak = max(peak, step * (150 - step))
+    t += 0.25
     pace()
 if comm.rank == 0:
-    print(state.x, peak)
+    print(state.x, t)

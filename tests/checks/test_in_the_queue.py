@@ -1,0 +1,204 @@
+"""The checks together with the other mechanisms, with checkpoints, and later in a job's life."""
+
+import pytest
+
+from tests.checks.trying import PORTS, Port, write_port
+from tests.live import until
+
+pytestmark = pytest.mark.slow
+
+CLOCK_LEFT_OUT = """
+    t, state = 0.0, marea.State(x=0)
+    for step in state.steps(2000):
+        state.x += 1
+        t += 0.5
+        if comm.bcast(os.path.exists("../crash")):
+            os.remove("../crash")
+            os._exit(3)
+        pace()
+    if comm.rank == 0:
+        print(state.x, t)
+"""
+VELOCITY_LEFT_OUT = """
+    x = np.array(marea.split(12), float)
+    v = np.zeros_like(x)
+    for step in marea.State(x=marea.Block(x)).steps(2000):
+        v += marea.split(12)
+        x += v
+        if step == 3:
+            marea.checkpoint()
+        if comm.bcast(os.path.exists("../crash")):
+            if comm.rank == 0:
+                os.remove("../crash")
+            os._exit(3)
+        pace()
+    total = comm.reduce(x.sum())
+    if comm.rank == 0:
+        print(total)
+"""
+
+
+def crash(port):
+    (port.queue.folder.parent / "crash").touch()
+    return port.queue.until(port.job, lambda record: record["recoveries"])["recoveries"][0]
+
+
+def test_a_slip_is_reported_although_no_resize_is_ordered(queue):
+    port = Port(queue, PORTS / "slips" / "swapped_buffers.py")
+    until(lambda: "keeps its size" in port.errors(), port.errors)
+    assert not port.finish_as_if_undisturbed()["failed_resizes"]
+
+
+def test_an_expert_can_skip_the_checks(queue):
+    port = Port(queue, PORTS / "slips" / "half_step_again.py", "--no-checks")
+    assert port.resize(2)
+    assert port.finish()["state"] == "completed"
+    assert float(queue.output(port.job)) == 12 * 2001
+
+
+def test_a_restart_carries_a_forgotten_variable(queue):
+    port = Port(queue, write_port(queue, CLOCK_LEFT_OUT), "--resize-by", "restart")
+    assert port.resize(2), port.errors()
+    assert port.resize(1), port.errors()
+    port.finish_as_if_undisturbed()
+
+
+def test_a_swap_is_refused_if_the_spares_would_miss_a_variable(queue):
+    program = """
+        marea.on_resize(lambda comm: None)
+        t = 0.0
+        for step in marea.State().steps(2000):
+            t += 0.5
+            pace()
+        print(t)
+    """
+    port = Port(queue, write_port(queue, program), "--resize-by", "swap")
+    assert not port.resize(2)
+    assert "t would be lost" in port.errors()
+    port.finish_as_if_undisturbed()
+
+
+def test_a_variable_that_begins_to_change_after_the_check_is_found_too(queue):
+    program = """
+        late, state = np.zeros(len(marea.split(12))), marea.State(x=0)
+        for step in state.steps(2000):
+            if comm.bcast(os.path.exists("../begin")):
+                late += marea.split(12)
+                open("../begun", "w").close()
+            pace()
+        print(late.sum())
+    """
+    port = Port(queue, write_port(queue, program))
+    assert port.resize(2), port.errors()
+    (queue.folder.parent / "begin").touch()
+    until((queue.folder.parent / "begun").exists)
+    assert not port.resize(3)
+    assert "late would be lost" in port.errors()
+    assert port.finish()["state"] == "completed"
+
+
+def test_a_layout_that_is_wrong_only_at_a_later_size_is_refused_there(queue):
+    program = """
+        cells = np.arange(12.0)
+        u = (cells[comm.rank :: 3] if comm.size == 3 else cells[marea.split(12)]).copy()
+        for step in marea.State(u=marea.Block(u)).steps(2000):
+            u += 1
+            pace()
+    """
+    port = Port(queue, write_port(queue, program))
+    assert port.resize(2), port.errors()
+    assert not port.resize(3)
+    assert "the resize to 3 ranks was refused: state.u is not split as" in port.errors()
+    assert port.resize(1), port.errors()
+    port.finish_as_if_undisturbed()
+
+
+def test_a_job_that_turns_out_wrong_after_a_resize_fails(queue):
+    program = """
+        state = marea.State(events=0)
+        for step in state.steps(2000):
+            state.events += 1 + (step == 1999) * comm.rank
+            pace()
+    """
+    port = Port(queue, write_port(queue, program), "--retries", 2)
+    assert port.resize(2), port.errors()
+    record = port.finish()
+    assert (record["state"], record["recoveries"]) == ("failed", [])
+    assert "its result cannot be trusted: state.events was copied to every rank" in record["reason"]
+
+
+def test_a_program_that_has_passed_is_not_rehearsed_again_until_it_is_edited(queue):
+    program = write_port(
+        queue,
+        """
+        if "MAREA_REHEARSAL" in os.environ and os.path.exists("../forbidden"):
+            sys.exit("RuntimeError: rehearsed")
+        for step in marea.State().steps(2000):
+            pace()
+        """,
+    )
+    first = Port(queue, program)
+    assert first.resize(2), first.errors()
+    first.finish()
+    (queue.folder.parent / "forbidden").touch()
+    second = Port(queue, program)
+    assert second.resize(2), second.errors()
+    second.finish()
+    program.write_text(program.read_text() + "# edited\n")
+    third = Port(queue, program)
+    assert not third.resize(2)
+    assert "RuntimeError: rehearsed" in third.errors()
+
+
+def test_a_rehearsal_submits_no_job(queue):
+    program = """
+        import subprocess
+        for step in marea.State().steps(2000):
+            if "MAREA_REHEARSAL" in os.environ:
+                subprocess.run(["marea", "submit", "--wrap", "true"])
+            pace()
+    """
+    port = Port(queue, write_port(queue, program))
+    assert port.resize(2), port.errors()
+    assert queue.submit("--wrap", "true") == port.job + 1
+
+
+def test_a_checkpoint_carries_a_forgotten_variable(queue):
+    port = Port(queue, write_port(queue, CLOCK_LEFT_OUT), "-n", 1, "--checkpoint-to", "../saved")
+    queue.until(port.job, lambda record: record["step"])
+    queue.run("checkpoint", port.job)
+    assert crash(port)["step"] > 0
+    port.finish_as_if_undisturbed()
+
+
+def test_a_job_begins_again_rather_than_resume_without_an_array(queue):
+    options = "-n", 2, "--checkpoint-to", "../saved", "--retries", 1
+    port = Port(queue, write_port(queue, VELOCITY_LEFT_OUT), *options)
+    until(lambda: "no checkpoint: v would be lost" in port.errors(), port.errors)
+    assert crash(port)["step"] is None
+    assert port.finish()["state"] == "completed"
+    assert float(queue.output(port.job)) == 66 * (1 + 2000 * 2001 / 2)
+
+
+def test_a_checkpoint_of_ranks_own_counts_resumes_only_at_its_own_size(queue):
+    program = """
+        state = marea.State(samples=0)
+        for step in state.steps(2000):
+            state.samples += len(marea.split(100))
+            pace()
+        total = comm.reduce(state.samples)
+        if comm.rank == 0:
+            print(total)
+    """
+    path, saving = write_port(queue, program), ("--checkpoint-to", "../saved")
+    first = Port(queue, path, "-n", 1, *saving)
+    queue.until(first.job, lambda record: record["step"])
+    queue.run("checkpoint", first.job)
+    queue.run("cancel", first.job)
+    first.finish()
+    options = *saving, "--", "python", path
+    wider = queue.wait(queue.submit("-n", 2, *options, env={"PYTHONPATH": str(PORTS)}))
+    assert wider["state"] == "failed"
+    assert "would not give the right result: state.samples is given as a plain" in wider["reason"]
+    same = queue.wait(queue.submit("-n", 1, *options, env={"PYTHONPATH": str(PORTS)}))
+    assert queue.output(same["id"]).splitlines()[-1] == "200000"
