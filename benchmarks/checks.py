@@ -1,6 +1,6 @@
 """What the checks of a port cost, in the real queue, beside the same job with `--no-checks`.
 
-    python -m benchmarks.checks [first pause steps memory]
+python -m benchmarks.checks [first pause steps memory]
 """
 
 import os
@@ -137,9 +137,11 @@ def cost_of_steps():
         checked, unchecked = [], []
         for _ in range(REPEATS):
             unchecked.append(steps.added_microseconds(1, *program))
-            with tempfile.TemporaryDirectory() as folder:
-                with mock.patch.dict(os.environ, {protocol.EVIDENCE: folder}):
-                    checked.append(steps.added_microseconds(1, *program))
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                mock.patch.dict(os.environ, {protocol.EVIDENCE: folder}),
+            ):
+                checked.append(steps.added_microseconds(1, *program))
         ours, theirs = min(checked), min(unchecked)
         detail = f"{ours:.2f} µs against {theirs:.2f} µs"
         figure(f"what steps() adds to {what} ÷ unchecked", ours / theirs, "×", detail=detail)
@@ -170,7 +172,12 @@ def memory():
         for kind in PLAIN, "a buffer for its edges":
             # The smaller state is large enough to be checked in the same way.
             ratio = (peak(kind, 1536 * MIB) - peak(kind, 512 * MIB)) / (1024 * MIB)
-            figure(f"peak memory ÷ state, through a check and a resize, with {kind}", ratio, "×", at_most=2.2)
+            figure(
+                f"peak memory ÷ state, through a check and a resize, with {kind}",
+                ratio,
+                "×",
+                at_most=2.2,
+            )
 
 
 if __name__ == "__main__":

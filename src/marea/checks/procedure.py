@@ -222,6 +222,8 @@ class _Check:
                 mine, yours = ours.shared(name), theirs.shared(name)
                 if not (mine and yours and variable_agrees(name, ours, theirs)):
                     outcome.variables[name] = steps
+            elif (first := ours.variable(name).get(0)) and first.timer:
+                self._note_harmless(name, first)
             elif variable_agrees(name, ours, theirs):
                 value = ours.shared(name) and theirs.shared(name)
                 if any(part.extreme for part in ours.variable(name).values()) and not (

@@ -80,6 +80,8 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True):
     """This outside variable is still as it was when the loop began. A runtime may leave it out."""
     gathers: bool = False
     """This plain value is no longer what the set-up made, and the steps may be adding to it."""
+    timer: bool = False
+    """The source shows that this outside variable takes all its values from a clock."""
     extreme: bool = False
     """This outside variable is a largest or smallest value so far."""
     changes: float | None = None

@@ -84,3 +84,18 @@ def test_the_source_shows_how_a_variable_is_updated(source, line, adds, extreme)
     sources = source(line)
     assert habits.adds_to("state.n", sources) == adds
     assert habits.keeps_extreme("main().n", sources) == extreme
+
+
+@pytest.mark.parametrize(
+    ("text", "is_timer"),
+    [
+        ("u, n = f(), 0.0\nt = MPI.Wtime()\nn += MPI.Wtime() - t", True),
+        ("t0 = time.time(); t1 = time.time()\nself.spent['n'] += t1 - t0", True),
+        ("n = []\nlap = perf_counter() - t\nn.append(lap)", True),
+        ("n = time.time()\nn += dt", False),
+        ("n = solver.time()", False),
+        ("n += 1  # time.time()", False),
+    ],
+)
+def test_a_timer_takes_all_its_values_from_a_clock(source, text, is_timer):
+    assert habits.is_timer("n", source(text)) == is_timer

@@ -39,6 +39,8 @@ WORTHWHILE_SETUPS = 10
 """A program that will end within this many of its set-ups is checked only if there is a need."""
 CHEAP_BYTES = 256 * MIB
 """The state of a generation with up to this much memory a rank is written to disk for a twin."""
+SMALL_BYTES = 128 * MIB
+"""With up to this much a rank, a third generation may set up beside a twin and the real one."""
 MAX_CLEARANCES = 4
 
 _OLD_RUNTIME = (
@@ -66,6 +68,9 @@ class Checker:
         """A variable has changed outside the state, which no check has seen yet."""
         self.busy = False
         self.keeps_cheaply = True
+        self._is_small = False
+        self.lets_set_up = False
+        """The check goes on, but has shown that the real new generation may begin its set-up."""
         self.began = time.time()
         self._numbers = itertools.count(FIRST_NUMBER)
         self._setup: Snapshot | None = None
@@ -77,6 +82,11 @@ class Checker:
 
     def next_number(self) -> int:
         return next(self._numbers)
+
+    def note_harmless_setup(self) -> None:
+        """A rehearsal has ended, and has spoilt no file."""
+        self.lets_set_up = self._is_small
+        self._job.changes.announce()
 
     def say(self, doing: str | None) -> None:
         if doing != self._job.record.checking:
@@ -293,11 +303,12 @@ class Checker:
                 lasting=False,
             )
         self.keeps_cheaply = needed <= CHEAP_BYTES * current.size
+        self._is_small = needed <= SMALL_BYTES * current.size
         self.busy = True
         try:
             yield
         finally:
-            self.busy = False
+            self.busy = self.lets_set_up = False
             self.brief(current)
             self.say(None)
             self._job.note_change()

@@ -309,8 +309,8 @@ class Job:
     ) -> protocol.Committed | Abandoned | None:
         """None if the job has gone to an heir. Raises `Abandon` if it goes on as it was."""
         checker = launch.checker
-        await checker.clear_resize(request.placement)
         if request.placement.by_heir:
+            await checker.clear_resize(request.placement)
             await Bequest(self, launch, request).leave()
             return None
         if self.saves.by_signal:
@@ -320,6 +320,7 @@ class Job:
             return outcome
         if request.mechanism is Mechanism.SWAP:
             if checker.enabled:
+                await checker.clear_resize(request.placement)
                 await Inspection(self, launch, checker.next_number()).run(checker.vet_pause)
             return await swap.swap(self, launch, request)
         return await Resizing(self, launch, request).run()

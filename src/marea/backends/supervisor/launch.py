@@ -46,6 +46,7 @@ class Launch:
         self.token = os.urandom(16).hex()
         self.current: Generation | None = None
         self.incoming: Generation | None = None
+        self.rehearsal: Generation | None = None
         self.follows_job = True
         """It has all of the job's ranks, however many those are."""
         self.seats: list[seats.Seat] = []

@@ -47,6 +47,13 @@ class Window(Transfer):
         """By the number of steps, with how long the real generation took for them."""
         self.inspection = Snapshot([])
 
+    @property
+    def _new(self) -> Generation | None:
+        return self._launch.rehearsal
+
+    def _set_new(self, new: Generation | None) -> None:
+        self._launch.rehearsal = new
+
     def adopt(self, paused: runtime.Paused, inspection: Snapshot) -> None:
         """Begin from a checkpoint that was written with `observe`, and that outlasts the window."""
         self._paused, self.inspection, self._old_is_needed = paused, inspection, False
@@ -112,6 +119,7 @@ class Window(Transfer):
                 await asyncio.to_thread(sandbox.remove, shadow)
             if failure and failure.crashed and (guard := reasons.said_by_guard(printed)):
                 raise Unsafe(guard)
+        checker.note_harmless_setup()
 
     def _judge_files(self, shadow: Path) -> None:
         """Raises `Unsafe` if a real generation would spoil the job's files, even under cover."""
@@ -169,7 +177,7 @@ class Window(Transfer):
 
     def _obstacle_in_new(self) -> Abandon | None:
         """Once a rehearsal has the state, what becomes of it is for `follow` to judge."""
-        new = self._launch.incoming
+        new = self._new
         return None if new and new.filled else super()._obstacle_in_new()
 
 

@@ -1,5 +1,6 @@
 """One resize, by hand-over or restart. `marea.protocol.runtime` gives the order of the messages."""
 
+import asyncio
 import shutil
 import time
 from typing import TYPE_CHECKING
@@ -26,7 +27,6 @@ class Resizing(Transfer):
         super().__init__(job, launch, request.generation)
         self._request = request
         self._checkpoint = job.saves.scratch / f"checkpoint.{request.generation}"
-        self._began = time.time()
         self._pace = self._old.advanced, self._old.advanced_at
         self._inspection: Snapshot | None = None
 
@@ -43,8 +43,7 @@ class Resizing(Transfer):
     async def _handover(self) -> Committed:
         old = self._old
         try:
-            new = await self._prepare_new()
-            preparation = time.time() - self._began
+            new, preparation = await self._prepare_while_checking()
             paused = await self._pause(None)
             await self._fill(new, paused)
             await self._vet(paused)
@@ -63,6 +62,7 @@ class Resizing(Transfer):
 
     async def _restart(self) -> Committed:
         old = self._old
+        await self._launch.checker.clear_resize(self._request.placement)
         try:
             paused = await self._pause(str(self._checkpoint))
             await self._vet(paused)
@@ -99,6 +99,20 @@ class Resizing(Transfer):
         again.send(runtime.Go)
         await self._await_first_step(again)
 
+    async def _prepare_while_checking(self) -> tuple[Generation, Seconds]:
+        """The new generation and the time that it took, once the program has passed its checks."""
+        checker, changes = self._launch.checker, self._job.changes
+        check = asyncio.ensure_future(checker.clear_resize(self._request.placement))
+        check.add_done_callback(lambda _: changes.announce())
+        try:
+            await changes.until(lambda: check.done() or checker.lets_set_up)
+            if check.done():
+                check.result()
+            began, self._pace = time.time(), (self._old.advanced, self._old.advanced_at)
+            return await self._prepare_new(), time.time() - began
+        finally:
+            await check
+
     async def _prepare_new(self) -> Generation:
         new = await self._prepare(self._request.generation, self._request.placement)
         self._launch.checker.vet_setup(new.evidence, new.size)
@@ -112,6 +126,7 @@ class Resizing(Transfer):
         assert new.relay is not None
         new.relay.hold()
         self._launch.current, self._launch.incoming = new, None
+        self._launch.checker.brief(new)
 
     def _commit(self, new: Generation) -> Seconds:
         self._promote(new)

@@ -130,7 +130,7 @@ class _Caller:
     def _greet(self, hello: runtime.FromRuntime) -> None:
         if isinstance(hello, runtime.Hello) and hello.version == runtime.VERSION:
             for launch in self._job.launches:
-                for generation in (launch.incoming, launch.current):
+                for generation in (launch.incoming, launch.current, launch.rehearsal):
                     if generation and (launch.token, generation.number) == (
                         hello.token,
                         hello.generation,

@@ -76,6 +76,13 @@ class Transfer:
         self._transfer_seconds = TRANSFER_SECONDS + self.memory / SLOWEST_BYTES_PER_SECOND
 
     @property
+    def _new(self) -> Generation | None:
+        return self._launch.incoming
+
+    def _set_new(self, new: Generation | None) -> None:
+        self._launch.incoming = new
+
+    @property
     def _setup_seconds(self) -> Seconds:
         return SETUP_FACTOR * self._launch.first_setup_seconds + SETUP_GRACE_SECONDS
 
@@ -90,7 +97,8 @@ class Transfer:
             new = await self._launch.start(number, placement, resumed=True, rehearsing=rehearsing)
         except (InputError, OSError) as error:
             raise Abandon(f"the new generation could not start: {error}") from None
-        self._launch.incoming, seconds = new, self._setup_seconds
+        self._set_new(new)
+        seconds = self._setup_seconds
         if not await self._until(lambda: new.ready, seconds):
             raise Abandon(
                 f"the new generation did not reach State() within {format_duration(seconds)}"
@@ -141,14 +149,14 @@ class Transfer:
 
     async def _discard(self, failure: Abandon | None = None) -> str:
         """End the new generation, if there is one, and give the end of what it has printed."""
-        new = self._launch.incoming
+        new = self._new
         if new is None:
             return ""
         assert new.relay is not None
         await self._job.children.kill(new.child)
         printed = new.relay.hold()
         await self._launch.dispose(new)
-        self._launch.incoming = None
+        self._set_new(None)
         if failure and failure.crashed and printed.strip():
             failure.reason += last_error(printed)
             failure.printed = printed.rstrip()
@@ -179,7 +187,7 @@ class Transfer:
         return None
 
     def _obstacle_in_new(self) -> Abandon | None:
-        new = self._launch.incoming
+        new = self._new
         if new is None:
             return None
         if new.refused:

@@ -80,9 +80,13 @@ class Baseline:
                     yield replace(mark, untouched=True)
                 elif not _is_cache(search, name, variable):
                     changes = _changes(origin.copy, variable.value) if origin else None
-                    can_carry = carrying.can_carry(search, name)
-                    extreme = habits.keeps_extreme(name, search.sources)
-                    yield replace(mark, changes=changes, can_carry=can_carry, extreme=extreme)
+                    yield replace(
+                        mark,
+                        changes=changes,
+                        can_carry=carrying.can_carry(search, name),
+                        extreme=habits.keeps_extreme(name, search.sources),
+                        timer=habits.is_timer(name, search.sources),
+                    )
 
 
 def _mark(search: Search, name: str) -> Fingerprint:
