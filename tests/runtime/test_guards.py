@@ -48,6 +48,13 @@ def test_outside_the_queue_a_file_that_cannot_go_on_is_only_a_warning(tmp_path, 
     assert f"warning: {tmp_path}/log is open for writing" in result.stderr
 
 
+def test_a_state_that_cannot_be_sent_refuses_the_pause_and_the_job_goes_on(stage):
+    setup = "state = marea.State(u=marea.Block(u), jobs={'next': (n for n in [1])})"
+    old = stage.start(2, write(stage, setup))
+    assert "state.jobs['next'] cannot be sent" in stage.pause(old).reason
+    assert_ends_well(stage, old, 2)
+
+
 def test_an_edit_to_the_code_or_its_input_is_refused_by_name_until_it_is_undone(stage):
     setup = """
         import physics

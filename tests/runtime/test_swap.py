@@ -1,11 +1,17 @@
 import contextlib
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
+from marea import Block, Chunks
 from marea.protocol import runtime as protocol
+from marea.runtime import swap_fields
+from marea.runtime.fields import Fields
+from marea.runtime.refusal import Refusal
 from tests.live import until
+from tests.runtime.ranks import on_ranks
 from tests.runtime.stage import run_plain
 
 pytestmark = pytest.mark.slow
@@ -111,6 +117,20 @@ for step in state.steps():
     new.expect(protocol.Entered)
     assert written
     assert (stage.folder / "log.1").read_text() == written
+
+
+def test_a_plain_object_that_holds_a_block_cannot_swap_but_one_that_holds_chunks_can():
+    def check(world):
+        u, chunks = np.zeros(2), {}
+        fields = Fields(world, {"u": Block(u), "c": Chunks(chunks), "held": [chunks]})
+        fields.pack()
+        swap_fields.check_links(fields)
+        fields.values["held"].append(u)
+        fields.pack()
+        with pytest.raises(Refusal, match=r"state\.held holds state\.u"):
+            swap_fields.check_links(fields)
+
+    on_ranks(1, check)
 
 
 def test_a_swap_at_the_step_of_resuming_does_not_begin_a_generator_again(monkeypatch):

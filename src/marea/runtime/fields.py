@@ -87,8 +87,11 @@ class Fields:
         return Links(values, self._holders)
 
     def distributed(self) -> dict[str, Placement]:
-        """Where this rank's part of each field with a layout lies. It is collective."""
-        return self._place(self._survey(self._layouts.keys()))
+        """Where this rank's part of each field with a layout lies. It is collective.
+
+        Nothing is pickled, so a field of Python objects has its form here, but no data.
+        """
+        return self._place(self._survey(set()))
 
     def pack(self) -> dict[str, Placement]:
         """Every field as it stands, and every part of one, with views of what this rank gives."""

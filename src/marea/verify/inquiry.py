@@ -142,7 +142,8 @@ class Inquiry:
         if step in self._checked or not (inspection and trial.checked):
             return None
         resize = next((each for each in self._route if each.step == step), None)
-        return resize if trial.checked.unexplained(inspection) else None
+        uncounted = trial.checked.resizes and trial.checked.uncounted(inspection)
+        return resize if uncounted or trial.checked.unexplained(inspection) else None
 
     def _run_reference(self) -> Trial:
         self._progress(f"running undisturbed, on {plural(self._sizes[0], 'rank')}")

@@ -17,9 +17,9 @@ from marea.model.errors import InputError
 from marea.runtime import checkpoint
 from marea.runtime.boxes import Box
 from marea.runtime.graph import transfer, unpacking
-from marea.runtime.graph.anatomy import NEW_OBJECT
 from marea.runtime.graph.links import Links
 from marea.runtime.graph.origins import Origins
+from marea.runtime.graph.pickling import NEW_OBJECT
 from marea.runtime.layout import Array
 
 _LOADED = {

@@ -1,6 +1,7 @@
 """Each test changes the objects of one set-up, and moves them into those of another."""
 
 import copy
+import ctypes
 import functools
 import itertools
 import random
@@ -98,7 +99,9 @@ def local():
 
 
 def with_lambda():
-    made = Bag(w=np.zeros(3), t=0, lock=threading.Lock(), library=np)
+    made = Bag(
+        w=np.zeros(3), t=0, lock=threading.Lock(), library=np, cache=functools.cache(lambda: 0)
+    )
     made.again = lambda: Slotted.advance(made)
     return made
 
@@ -166,6 +169,8 @@ Pair = namedtuple("Pair", "left right")
         (lambda: np.zeros((70, 70), order="F"), lambda it: it[3].fill(1)),
         (lambda: np.broadcast_to(1.0, (3, 3)), len),
         (lambda: sparse.csr_array(np.eye(2)), lambda it: it.data.fill(3)),
+        (lambda: sparse.dok_array((2, 2)), lambda it: it.__setitem__((0, 1), 3)),
+        (lambda: ctypes.c_double(1), lambda it: setattr(it, "value", 2)),
         (lambda: pd.DataFrame({"a": [1.0]}), lambda it: it.insert(1, "b", 2)),
         (lambda: iter([1, 2, 3]), next),
         (lambda: random.Random(1), lambda it: it.gauss()),

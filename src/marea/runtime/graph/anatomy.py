@@ -18,13 +18,12 @@ import uuid
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypeAlias
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from marea.runtime.graph import tensors
-from marea.runtime.randomness import RankGenerator
 
 Edges: TypeAlias = list[tuple[str, Any]]
 """What an object holds. Each label, such as `.w` or `[3]`, continues a path from a field."""
@@ -41,17 +40,15 @@ _CONSTANTS = (
 )
 _HANDLES = (
     *(type, types.ModuleType, weakref.ref, ctypes.CDLL, ctypes._CFuncPtr),  # type: ignore[attr-defined]
-    *(type(threading.Lock()), type(threading.RLock())),
+    *(type(threading.Lock()), type(threading.RLock()), type(functools.cache(len))),
+    *weakref.ProxyTypes,
 )
 _FOREIGN_HANDLES = {
     *(f"mpi4py.MPI.{name}" for name in ("Comm", "Group", "Datatype", "Op", "Info")),
     "torch.distributed.distributed_c10d.ProcessGroup",
     "torch._C._distributed_c10d.ProcessGroup",
 }
-SHORTEST_BULK, DEEPEST_BULK = 100, 6
-_HELD_ONCE = max(map(sys.getrefcount, [[]])) + 1
 _HEAP_TYPE, _NO_INSTANCES = 1 << 9, 1 << 7
-NEW_OBJECT: Any = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
 class Kind(enum.Enum):
@@ -131,41 +128,6 @@ def are_scalars(values: Iterable[object]) -> bool:
     return SCALARS.issuperset(map(type, values))
 
 
-def is_bulk(value: Any) -> bool:
-    """Whether it is a long list or dictionary of data that nothing else holds, such as a history.
-
-    Such a value can be pickled by itself, with no look at each object in it.
-    """
-    if type(value) not in (list, dict) or len(value) < SHORTEST_BULK:
-        return False
-    level, is_shared = [value], False
-    for _ in range(DEEPEST_BULK):
-        inner = gc.get_referents(*level)
-        kinds = set(map(type, inner)) - SCALARS
-        if not kinds:
-            return True
-        if not kinds <= {list, dict, tuple}:
-            return False
-        level = [each for each in inner if type(each) in kinds]
-        del inner
-        is_shared = is_shared or max(map(sys.getrefcount, level)) > _HELD_ONCE
-        if is_shared and kinds != {tuple}:
-            return False
-    return False
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """Python's collector would search the whole program again for each few objects made."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @functools.lru_cache(maxsize=4096)
 def _slots(cls: type) -> dict[str, Any]:
     return {
@@ -241,7 +203,7 @@ def edges(value: Any) -> Edges:
     elif isinstance(value, types.MethodType | types.BuiltinMethodType):
         found += [(".__self__", value.__self__), (".__func__", getattr(value, "__func__", None))]
     elif isinstance(value, list | tuple | deque | dict | set | frozenset):
-        found += items(value)
+        found += items(value if isinstance(value, dict) else members(value))
         found += [(".default_factory", getattr(value, "default_factory", None))] * (
             hasattr(cls, "default_factory")
         )
@@ -256,7 +218,11 @@ def items(container: Any, *, scalars: bool = False) -> Edges:
     """What a container holds, under labels that are the same in every process."""
     skipped = () if scalars else SCALARS
     if isinstance(container, dict):
-        if not scalars and are_scalars(dict.values(container)) and are_scalars(container):
+        if (
+            not scalars
+            and are_scalars(dict.values(container))
+            and are_scalars(dict.keys(container))
+        ):
             return []
         found = []
         for index, (key, each) in enumerate(dict.items(container)):
@@ -270,6 +236,14 @@ def items(container: Any, *, scalars: bool = False) -> Edges:
     if isinstance(container, set | frozenset):
         return sorted(((_member_label(each), each) for each in container), key=lambda edge: edge[0])
     return [(f"[{at}]", each) for at, each in enumerate(container) if type(each) not in skipped]
+
+
+def members(container: Any) -> Any:
+    """A plain copy of a subclass's members. Its own methods may fail while it is half built."""
+    base: Any = next(
+        kind for kind in (list, tuple, deque, set, frozenset) if isinstance(container, kind)
+    )
+    return container if type(container) is base else base(base.__iter__(container))
 
 
 def _can_spell(key: object) -> bool:
@@ -322,28 +296,3 @@ def path_to(root: object, wanted: object) -> str:
 
 def spell(labels: list[str]) -> str:
     return "".join(labels if len(labels) <= 12 else [*labels[:6], "…", *labels[-5:]])
-
-
-class Reduction(NamedTuple):
-    """An object as `pickle` takes it apart."""
-
-    make: Any
-    arguments: tuple[Any, ...]
-    state: Any = None
-    items: Any = None
-    pairs: Any = None
-    set_state: Any = None
-
-
-def reduce(value: Any) -> Reduction | None:
-    """This gives None for an object that `pickle` sends by its name."""
-    cls = type(value)
-    reducer = RankGenerator.reduce_to_seed if cls is RankGenerator else None
-    reducer = reducer or copyreg.dispatch_table.get(cls)  # type: ignore[assignment]
-    parts = reducer(value) if reducer else value.__reduce_ex__(4)
-    if isinstance(parts, str):
-        return None
-    found = Reduction(*parts)
-    if found.items is None and found.pairs is None:
-        return found
-    return found._replace(items=list(found.items or ()), pairs=list(found.pairs or ()))

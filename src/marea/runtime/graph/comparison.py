@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from marea.runtime import memory
-from marea.runtime.graph import anatomy, tensors
+from marea.runtime.graph import anatomy, pickling, tensors
 from marea.runtime.graph.anatomy import Edges, Kind
 from marea.runtime.layout import Array
 
@@ -139,7 +139,7 @@ def _take_apart(value: Any, stand_in: StandIn, captures: Any) -> tuple[Any, Edge
     if cls in (list, tuple, set, frozenset, dict):
         return summary, anatomy.items(value, scalars=True)
     try:
-        parts = anatomy.reduce(value)
+        parts = pickling.reduce(value)
     except Exception:  # Packing says what is wrong with it, if it has to be sent.
         parts = None
     if parts is None:

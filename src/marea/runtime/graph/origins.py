@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, KeysView, Mapping
 from typing import Any, NamedTuple
 
-from marea.runtime.graph import anatomy, comparison, tensors
+from marea.runtime.graph import anatomy, comparison, pickling, tensors
 from marea.runtime.graph.anatomy import Edges, Kind, is_array
 from marea.runtime.graph.links import Links
 from marea.runtime.layout import Array
@@ -136,7 +136,7 @@ class Origins:
                     self._keep(number, value, kind)
                 if kind is Kind.FUNCTION:
                     functions.append((number, value))
-                elif not anatomy.is_bulk(value) and (held := anatomy.edges(value)):
+                elif not pickling.is_bulk(value) and (held := anatomy.edges(value)):
                     queue.append((number, held, kind in _REPLACEABLE))
         return functions
 

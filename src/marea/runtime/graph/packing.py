@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from marea.runtime import memory
-from marea.runtime.graph import anatomy, arrays, tensors, unpacking
+from marea.runtime.graph import anatomy, arrays, pickling, tensors, unpacking
 from marea.runtime.graph.anatomy import SCALARS, Kind
 from marea.runtime.graph.links import Links, Models
 from marea.runtime.graph.origins import Origins
@@ -116,7 +116,7 @@ class Packer(pickle.Pickler):
         if cls is _Recipe:
             return 0 if value is _ARRIVAL else None
         key = id(value)
-        if (cls is dict or cls is list) and len(value) < anatomy.SHORTEST_BULK:
+        if (cls is dict or cls is list) and len(value) < pickling.SHORTEST_BULK:
             is_known = key in self._origin_ids or key in self._links.ids or key in self._postponed
             if not is_known:
                 return None
@@ -156,7 +156,7 @@ class Packer(pickle.Pickler):
             found = _ARRIVAL, number, self._origins.path(number)
             return _Recipe(unpacking.own, found, changed, None, None, unpacking.fill_function)
         if kind is Kind.FROZEN or (number is None and id(value) not in self._postponed):
-            return _bulk(value) if anatomy.is_bulk(value) else None
+            return _bulk(value) if pickling.is_bulk(value) else None
         if anatomy.is_array(value):
             whole = _Recipe(*value.__reduce_ex__(4))
             return _Recipe(unpacking.unusual_array, (_ARRIVAL, number, whole))
@@ -169,9 +169,9 @@ class Packer(pickle.Pickler):
             if kind is Kind.ORDINARY:
                 contents = anatomy.attributes(value)
             else:
-                contents = _bulk(value) if anatomy.is_bulk(value) else value.copy()
+                contents = _bulk(value) if pickling.is_bulk(value) else value.copy()
             filler: Any = unpacking.fill_blank
-        elif parts := anatomy.reduce(value):
+        elif parts := pickling.reduce(value):
             kept = [] if number is None else self._origins.untouched(number, value)
             opening = unpacking.rebuilt, (_ARRIVAL, number, parts.make, parts.arguments)
             contents, filler = (_ARRIVAL, kept, *parts[2:]), unpacking.fill_rebuilt
@@ -232,13 +232,13 @@ def _bulk(value: object) -> _Recipe:
 def _pickled_edges(value: Any) -> anatomy.Edges:
     if anatomy.kind_of(type(value)) is not Kind.CUSTOM:
         return anatomy.edges(value)
-    return [("", part) for part in (anatomy.reduce(value) or ())[1:5]]
+    return [("", part) for part in (pickling.reduce(value) or ())[1:5]]
 
 
 def _can_begin_empty(value: Any) -> bool:
     kind = anatomy.kind_of(type(value))
-    parts = anatomy.reduce(value) if kind is Kind.CUSTOM else None
-    return kind in _SIMPLE or (parts or ())[:2] == (anatomy.NEW_OBJECT, (type(value),))
+    parts = pickling.reduce(value) if kind is Kind.CUSTOM else None
+    return kind in _SIMPLE or (parts or ())[:2] == (pickling.NEW_OBJECT, (type(value),))
 
 
 _SIMPLE = Kind.CONTAINER, Kind.ORDINARY

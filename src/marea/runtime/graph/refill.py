@@ -1,9 +1,10 @@
 """Filling one live object from another, so that the program's names for the first stay right."""
 
 import array
+import ctypes
 import random
 import types
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from marea.runtime.graph import anatomy, tensors, views
 from marea.runtime.graph.anatomy import Kind
 
 _SEQUENCES = list, deque, bytearray, array.array
+_C_DATA = ctypes._SimpleCData, ctypes.Array, ctypes.Structure
 _OF_ATTRIBUTES = Kind.ORDINARY, Kind.CUSTOM
 
 
@@ -29,7 +31,7 @@ def can_copy(made: Any, arrived: Any) -> bool:
         trait = "maxlen" if isinstance(made, deque) else "typecode"
         return bool(getattr(made, trait) == getattr(arrived, trait))
     generators = np.random.Generator, np.random.RandomState, random.Random
-    known = *_SEQUENCES, dict, set, *generators
+    known = *_SEQUENCES, *_C_DATA, dict, set, *generators
     return kind in _OF_ATTRIBUTES or isinstance(made, known)
 
 
@@ -44,17 +46,21 @@ def copy_into(made: Any, arrived: Any, swap: Callable[[Any], Any] | None = None)
         np.asarray(made)[...] = np.asarray(arrived)
     elif isinstance(made, bytearray | array.array):
         made[:] = arrived
+    elif isinstance(made, _C_DATA):
+        ctypes.memmove(ctypes.addressof(made), ctypes.addressof(arrived), ctypes.sizeof(made))
     elif isinstance(made, list):
-        list.__setitem__(made, slice(None), swapped(arrived))
+        list.__setitem__(made, slice(None), swapped(anatomy.members(arrived)))
     elif isinstance(made, deque | set):
-        values = list(swapped(arrived))
-        made.clear()
-        (made.extend if isinstance(made, deque) else made.update)(values)
+        values = list(swapped(anatomy.members(arrived)))
+        base: Any = deque if isinstance(made, deque) else set
+        base.clear(made)
+        getattr(base, "extend" if base is deque else "update")(made, values)
     elif isinstance(made, dict):
-        pairs = list(zip(swapped(arrived.keys()), swapped(arrived.values()), strict=True))
-        made.clear()
+        base = OrderedDict if isinstance(made, OrderedDict) else dict
+        pairs = list(zip(swapped(base.keys(arrived)), swapped(base.values(arrived)), strict=True))
+        base.clear(made)
         for key, value in pairs:
-            made[key] = value
+            base.__setitem__(made, key, value)
         if isinstance(made, defaultdict):
             made.default_factory = arrived.default_factory
     elif isinstance(made, np.random.Generator):

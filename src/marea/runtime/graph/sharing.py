@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from marea.runtime.graph import anatomy
+from marea.runtime.graph import anatomy, pickling
 from marea.runtime.graph.anatomy import Kind
 from marea.runtime.graph.links import Links
 from marea.runtime.graph.views import Regions
@@ -84,4 +84,4 @@ def _is_a_value(value: Any) -> bool:
         return True
     if anatomy.kind_of(cls) is Kind.NATIVE and cls.__hash__ not in (None, object.__hash__):
         return True
-    return cls is object or anatomy.reduce(value) is None
+    return cls is object or pickling.reduce(value) is None

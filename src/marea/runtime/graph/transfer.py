@@ -8,7 +8,7 @@ import numpy as np
 
 from marea.runtime.arrival import FieldArrival
 from marea.runtime.boxes import Box
-from marea.runtime.graph import anatomy, comparison, sharing
+from marea.runtime.graph import anatomy, comparison, pickling, sharing
 from marea.runtime.graph.links import Links, Models
 from marea.runtime.graph.origins import Origins
 from marea.runtime.graph.packing import Packed, Packer
@@ -32,12 +32,12 @@ def has_graph(manifest: Manifest) -> bool:
 class Graph:
     """It is made with `State`, from the fields without a layout and those of `Root`."""
 
-    @anatomy.without_collection()
+    @pickling.without_collection()
     def __init__(self, values: Mapping[str, Any], links: Links) -> None:
         self._origins = Origins(values, links)
         self._models = Models(links, self._origins.arrays())
 
-    @anatomy.without_collection()
+    @pickling.without_collection()
     def pack(
         self,
         public: Mapping[str, Any],
@@ -85,7 +85,7 @@ class Graph:
 
         world.each(check)
 
-    @anatomy.without_collection()
+    @pickling.without_collection()
     def fill(self, source: Source, rank: int, before: Links, after: Links) -> dict[str, Any]:
         """Fill the set-up's objects, and give each field's value. Only rank 0 gets `Root`'s."""
         header, stream, fetch = open_graph(source, rank)

@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from marea.runtime.graph import anatomy, comparison, links, refill, tensors, views
+from marea.runtime.graph import anatomy, comparison, links, pickling, refill, tensors, views
 from marea.runtime.graph.anatomy import Kind
 from marea.runtime.graph.arrays import Arrays, Table
 from marea.runtime.graph.links import Link, Links
@@ -176,7 +176,7 @@ def rebuilt(unpacker: Unpacker, origin: int | None, make: Any, arguments: tuple[
         return make(*arguments)
     unpacker.before[id(made)] = anatomy.attributes(made)
     is_native = anatomy.kind_of(type(made)) is Kind.NATIVE
-    if make is anatomy.NEW_OBJECT and arguments == (type(made),) and not is_native:
+    if make is pickling.NEW_OBJECT and arguments == (type(made),) and not is_native:
         return unpacker.settle(made)
     fresh = make(*arguments)
     if fresh is made:
@@ -198,7 +198,7 @@ def rebuilt(unpacker: Unpacker, origin: int | None, make: Any, arguments: tuple[
 
 
 def _is_made_alike(made: Any, arguments: tuple[Any, ...]) -> bool:
-    parts = anatomy.reduce(made)
+    parts = pickling.reduce(made)
     if parts is None or len(parts.arguments) != len(arguments):
         return False
     return all(

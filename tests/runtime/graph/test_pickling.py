@@ -1,6 +1,6 @@
 import numpy as np
 
-from marea.runtime.graph.anatomy import is_bulk
+from marea.runtime.graph.pickling import is_bulk
 
 
 def test_a_history_is_bulk_until_something_else_holds_a_part_that_can_change():
