@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from marea.leasing import notices
 from marea.model.errors import InputError
-from marea.model.job import Dependency
+from marea.model.job import Dependency, Trust
 from marea.model.leases import UNCAPPED, LeaseState, Rival, Sighting, Survey
 from marea.model.units import GIB, HOUR, MINUTE
 from marea.scheduling import events
@@ -86,6 +86,17 @@ def test_growth_is_asked_for_no_longer_than_the_job_may_run():
     site.submit(spec((1, 2), 10 * MINUTE, malleable=True))
     site.grant("n1")
     assert site.last.ask.max_time == 14 * MINUTE
+
+
+def test_a_request_for_growth_stands_during_a_check_and_is_withdrawn_at_a_refusal():
+    site = Site()
+    job = site.submit(spec((1, 2), malleable=True))
+    site.grant("n1")
+    growth = site.accept()
+    for trust, is_withdrawn in ((Trust.CHECKING, False), (Trust.REFUSED, True)):
+        site.tell(events.TrustChanged(job, trust))
+        site.poll()
+        assert (site.book.leases[growth.tag].reason == "withdrawn") == is_withdrawn
 
 
 def test_growth_is_asked_for_only_in_steps_that_the_job_can_take():

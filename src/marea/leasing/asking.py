@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from marea.leasing.book import Book, sort_of
 from marea.leasing.holdings import Holdings, nodes_of
 from marea.leasing.needs import Need, Rules, can_go_on
-from marea.model.job import Kind, Mechanism
+from marea.model.job import Kind, Mechanism, Trust
 from marea.model.leases import Ask, Lease
 from marea.model.units import HOUR, MINUTE, Seconds
 from marea.scheduling.dispatch import Dispatch
@@ -103,8 +103,8 @@ def growth_needs(plan: Plan, rules: Rules, held: Holdings) -> Iterator[Need]:
 def _least_growth(job: Job, plan: Plan) -> int | None:
     """The fewest further ranks that it would be given, were they idle. Fewer would idle."""
     assert job.elastic
-    pace, ranks = job.elastic.pace, job.ranks
-    larger = job.sizes[bisect_right(job.sizes, ranks) : bisect_right(job.sizes, _useful_size(job))]
+    pace, ranks, sizes = job.elastic.pace, job.ranks, _sizes(job)
+    larger = sizes[bisect_right(sizes, ranks) : bisect_right(sizes, _useful_size(job))]
     # Only a policy that weighs gains works out what is left.
     if pace and pace.left and job.spec.finish_by is None:
         if pace.trial and pace.trial <= ranks:
@@ -215,7 +215,15 @@ def _useful_size(job: Job) -> int:
     state = job.elastic
     if state is None or job.spec.request.kind is not Kind.MALLEABLE:
         return job.ranks
-    return min(job.sizes[-1], (state.pace and state.pace.ceiling) or job.sizes[-1])
+    most = _sizes(job)[-1]
+    return min(most, (state.pace and state.pace.ceiling) or most)
+
+
+def _sizes(job: Job) -> Sequence[int]:
+    """A request for growth stands during a check, or it would lose its place in Slurm's queue."""
+    assert job.elastic
+    waits = job.trust is Trust.CHECKING and not job.creditworthy
+    return job.elastic.sizes_if_trusted if waits else job.sizes
 
 
 def _time_left(job: Job, now: Seconds) -> Seconds:

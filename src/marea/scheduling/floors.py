@@ -49,10 +49,11 @@ class Floors:
         assert state
         borrows = self.lends and state.wish is None
         high = max(self.wanted(job)[1], state.floor) if borrows else state.floor
-        if not job.creditworthy:
-            high = min(high, max(job.ranks, state.floor))
         first, last = bisect_left(state.options, state.floor), bisect_right(state.options, high)
         job.sizes = state.options[first:last] or (state.floor,)
+        if not job.creditworthy:
+            state.sizes_if_trusted = job.sizes
+            job.sizes = job.sizes[: bisect_right(job.sizes, job.ranks) or 1]
 
     def follow_range(self, job: Job, now: Seconds) -> None:
         """Give up what the job no longer wants to own, and ask for what it lacks."""

@@ -55,6 +55,8 @@ class Elasticity(Struct, eq=False):
     """Its loan cannot be called in for now, and so is planned as held until its limit."""
     defaulted: bool = False
     """It once kept a loan too long, and borrows no more."""
+    sizes_if_trusted: Sequence[int] = ()
+    """While the job is not creditworthy, these are the sizes that it could have if it were."""
     with_check: bool = False
     """The resize under way includes a check of its program, and so may take far longer."""
     failures: int = 0
