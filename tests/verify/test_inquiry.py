@@ -96,6 +96,16 @@ def test_no_run_changes_a_real_file_inside_the_folder_or_outside(tmp_path):
     assert {path.name for path in tmp_path.rglob("*.*")} == {"log.txt", "program.py", "results.txt"}
 
 
+def test_a_setup_that_begins_the_output_again_is_covered_as_in_the_queue(tmp_path):
+    body = """
+        import os
+        os.system("echo heading > out.txt")
+        for step in marea.State(u=marea.Block(u)).steps(12):
+            os.system(f"echo {step} >> out.txt")
+    """
+    assert "files (out.txt)" in check(tmp_path, body, expect=0)
+
+
 def test_objects_with_methods_closures_and_a_timer_are_compared(tmp_path):
     body = """
         import os

@@ -142,7 +142,7 @@ def _print(verdict: "Verdict") -> None:
         lines[0] = "The program fails a check that the queue makes too:"
         del lines[1:]
     elif verdict.ok:
-        files = f"files ({_some(verdict.files)})" if verdict.files else "files (none)"
+        files = f"files ({_some(verdict.files)})"
         lines.append(f"The runs agree in state ({_some(verdict.fields)}), output and {files}.")
     else:
         steps = [each.step for each in verdict.findings if each.step is not None]
@@ -156,4 +156,4 @@ def _print(verdict: "Verdict") -> None:
 
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - SHOWN_NAMES:,} more" if len(names) > SHOWN_NAMES else ""
-    return ", ".join(names[:SHOWN_NAMES]) + more
+    return ", ".join(names[:SHOWN_NAMES]) + more or "none"

@@ -4,6 +4,7 @@ Each window is a run of its own, which stops at the same step, so a short progra
 """
 
 import shutil
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import count
@@ -62,13 +63,15 @@ class Checker:
     async def window(self, carried: Collection[str], *, kept: bool) -> AsyncIterator["_Window"]:
         try:
             with Workspace(self._program, self._home, self._patience) as workspace:
+                began = time.time()
                 real = workspace.start(0, self._resize.from_ranks, {}, observed=True)
                 real.brief(carried, self.findings.harmless)
-                window = _Window(workspace, real, self._resize, self._shares, self._progress)
+                window = _Window(workspace, real, began, self._resize, self._shares, self._progress)
                 try:
                     yield window
                 finally:
                     self.drew |= window.drew
+                    self.findings.needs_cover |= window.needs_cover
         finally:
             shutil.rmtree(self._home, ignore_errors=True)
 
@@ -81,6 +84,7 @@ class _Window:
         self,
         workspace: Workspace,
         real: Process,
+        began: float,
         resize: Resize,
         shares: list[int],
         progress: Callable[[str], None],
@@ -88,7 +92,9 @@ class _Window:
         self._workspace, self._real, self._resize = workspace, real, resize
         self._shares, self._progress = shares, progress
         self._checkpoint, self._numbers = workspace.home / "checkpoint", count(1)
-        self.drew = False
+        self.drew = self.needs_cover = False
+        entered = real.expect(runtime.Entered)
+        self._began, self._stepping_since = began, entered.time if entered else None
         if not real.run_to(resize.step):
             raise Inconclusive
         inspection = real.pause(self._checkpoint, observe=True)
@@ -112,7 +118,7 @@ class _Window:
         self._progress(f"rehearsing step {self._resize.step:,} on {plural(ranks, 'rank')}")
         shadow = self._workspace.home / f"shadow.{number}"
         new = self._workspace.rehearse(number, ranks, variables, shadow)
-        with _judged(new, shadow):
+        with self._judged(new, shadow):
             what = f"a rehearsal on {plural(ranks, 'rank')}"
             new.await_setup(what)
             first, made = real.snapshot(evidence.SETUP), new.snapshot(evidence.SETUP)
@@ -120,8 +126,25 @@ class _Window:
                 compare_setups(first, made)
             new.take_over(self._checkpoint, what)
             new.expect(runtime.Entered)
-            _refuse_harm(shadow)
             yield _Rehearsal(new, self._resize.step)
+
+    @contextmanager
+    def _judged(self, rehearsal: Process, shadow: Path) -> Iterator[None]:
+        """End the rehearsal after the block. Harm to a file outweighs all else that it showed."""
+        try:
+            yield
+        except Failure:
+            if guard := reasons.said_by_guard(rehearsal.printed()):
+                raise Unsafe(guard) from None
+            raise
+        finally:
+            rehearsal.close()
+            harm = sandbox.harm(shadow, self._began)
+            is_covered = bool(harm) and sandbox.can_cover(shadow, self._stepping_since)
+            self.needs_cover |= is_covered
+            sandbox.remove(shadow)
+            if harm and not is_covered:
+                raise Unsafe(harm)
 
 
 class _Rehearsal:
@@ -139,25 +162,3 @@ class _Rehearsal:
             cause = last_error(process.printed()).removesuffix("; see the job's output")
             raise Crash(reasons.rehearsal_died(process.ranks, status, cause))
         return None
-
-
-@contextmanager
-def _judged(rehearsal: Process, shadow: Path) -> Iterator[None]:
-    """End the rehearsal after the block. Harm to a file outweighs whatever else it has shown."""
-    try:
-        yield
-    except Failure:
-        if guard := reasons.said_by_guard(rehearsal.printed()):
-            raise Unsafe(guard) from None
-        raise
-    finally:
-        rehearsal.close()
-        try:
-            _refuse_harm(shadow)
-        finally:
-            sandbox.remove(shadow)
-
-
-def _refuse_harm(shadow: Path) -> None:
-    if harm := sandbox.harm(shadow):
-        raise Unsafe(harm)

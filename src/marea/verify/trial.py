@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -129,8 +130,10 @@ class Trial:
         what = f"the resize to {plural(ranks, 'rank')} before step {step}"
         old.send(runtime.Retire)
         self._see_off(old, f"the old generation, in {what},")
-        new = self._start(old.number + 1, ranks, split_by(self._weights(ranks)))
-        new.await_setup(what)
+        needs_cover = self.checked and self.checked.needs_cover
+        with self._workspace.covered() if needs_cover else nullcontext():
+            new = self._start(old.number + 1, ranks, split_by(self._weights(ranks)))
+            new.await_setup(what)
         if setup and (made := new.snapshot(evidence.SETUP)):
             compare_setups(setup, made)
         new.take_over(self.probes[step].checkpoint, what)

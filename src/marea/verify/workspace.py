@@ -5,8 +5,8 @@ import secrets
 import shutil
 import subprocess
 import time
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +16,7 @@ from marea.backends import sandbox
 from marea.backends.sandbox.layout import UPPER
 from marea.model.units import Seconds
 from marea.protocol import runtime
+from marea.verify import scratch
 from marea.verify.process import Process
 
 RUN = "run"
@@ -68,6 +69,24 @@ class Workspace:
             command = sandbox.command(command, self._shadow, [self.home.parent], phased=False)
         return self._start(command, number, ranks, variables, observed)
 
+    @contextmanager
+    def covered(self) -> Iterator[None]:
+        """Undo what the block does to existing files, as the queue does for such a set-up."""
+        trees = {
+            self.folder: self.home / "inside",
+            Path(f"{self._shadow}{UPPER}"): self.home / "outside",
+        }
+        for tree, kept in trees.items():
+            with suppress(OSError):
+                shutil.copytree(tree, kept, symlinks=True)
+        yield
+        for tree, kept in trees.items():
+            for name in scratch.sizes(kept):
+                if _stamp(tree / name) != _stamp(kept / name):
+                    (tree / name).parent.mkdir(parents=True, exist_ok=True)
+                    os.replace(kept / name, tree / name)
+            shutil.rmtree(kept, ignore_errors=True)
+
     def rehearse(
         self, number: int, ranks: int, variables: Mapping[str, str], shadow: Path
     ) -> Process:
@@ -98,6 +117,12 @@ class Workspace:
 
     def _evidence(self, number: int) -> Path:
         return self.home / f"evidence.{number}"
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return path.stat().st_size, path.stat().st_mtime_ns
+    return None
 
 
 def weights(ranks: int) -> list[int]:
