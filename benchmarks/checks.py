@@ -48,6 +48,7 @@ KINDS = {
         "began = time.time(); np.add(u, 1, out=scratch); busy += time.time() - began",
     ),
     "a buffer for its edges": ("edges = np.empty(2)", "edges[:] = u[0], u[-1]"),
+    "a constant array as large as its state": ("given = u.copy()", "u[0] = given[0]"),
     "a clock that is left out": ("t = 0.0", "t += 0.5"),
 }
 PLAIN = next(iter(KINDS))
@@ -118,7 +119,7 @@ def pause():
             return statistics.median(resize(queue, job, ranks)[1] for ranks in (2, 1) * 4)
 
     with open_queue() as queue:
-        for kind in list(KINDS)[:2]:
+        for kind in PLAIN, "a constant array as large as its state":
             for size in (8 * MIB, 1024 * MIB):
                 checked, unchecked = (measure(kind, size, checks) for checks in (True, False))
                 figure(

@@ -78,12 +78,13 @@ def test_a_swap_is_refused_if_the_spares_would_miss_a_variable(queue):
     port.finish_as_if_undisturbed()
 
 
-def test_a_variable_that_begins_to_change_after_the_check_is_found_too(queue):
-    program = """
-        late, state = np.zeros(len(marea.split(12))), marea.State(x=0)
+@pytest.mark.parametrize("cells", [12, 1_000_000])
+def test_a_variable_that_begins_to_change_after_the_check_is_found_too(queue, cells):
+    program = f"""
+        late, state = np.zeros(len(marea.split({cells}))), marea.State(x=0)
         for step in state.steps(2000):
             if comm.bcast(os.path.exists("../begin")):
-                late += marea.split(12)
+                late[1] += 1 + comm.rank
                 open("../begun", "w").close()
             pace()
         print(late.sum())

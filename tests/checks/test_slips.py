@@ -18,6 +18,7 @@ REFUSED = {
     "enumerated_steps": "the zip or enumerate around steps() would be lost",
     "envelope": "envelope would be lost",
     "half_step_again": "state.v comes out otherwise in a new generation, even of the same size",
+    "initial_copy": "first, which is computed after State, would come out otherwise",
     "input_read_as_it_goes": "rainfall would be lost",
     "local_maximum": "state.largest is",
     "medium_drawn_anew": "the set-up makes speed differently",

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from marea.protocol.evidence import Fingerprint, Observation, Role
+from marea.protocol.evidence import MADE_AFTER_STATE, Fingerprint, Observation, Role
 
 DOUBLE_ROUNDING = 1e-8
 SINGLE_ROUNDING = 3e-4
@@ -130,6 +130,8 @@ def variable_agrees(name: str, one: Snapshot, other: Snapshot) -> bool:
     # A scratch array that is split like the state has the same numbers at any split. That says
     # nothing of a single number, which may be a rank's part of a count that has only just begun.
     mine, yours = added(ours.values()), added(theirs.values())
+    if name.endswith(MADE_AFTER_STATE) and not (mine.square or yours.square):
+        return True
     return mine.cells > one.ranks and other.has_touched(name) and same_numbers(mine, yours)
 
 

@@ -26,7 +26,7 @@ from marea.checks.comparison import (
 )
 from marea.checks.findings import Findings, Unsafe, detached_from
 from marea.checks.stage import Crash, Inconclusive, Run, Stage, Trial, Window
-from marea.protocol.evidence import GENERATOR, Fingerprint, Role
+from marea.protocol.evidence import GENERATOR, MADE_AFTER_STATE, Fingerprint, Role
 
 COMPARED_STEPS = 2
 """Two, since a program that swaps two buffers reads each only in every second step."""
@@ -225,10 +225,11 @@ class _Check:
             elif (first := ours.variable(name).get(0)) and first.timer:
                 self._note_harmless(name, first)
             elif variable_agrees(name, ours, theirs):
-                value = ours.shared(name) and theirs.shared(name)
-                if any(part.extreme for part in ours.variable(name).values()) and not (
-                    self._can_carry(value) and ours.ranks != theirs.ranks
-                ):
+                # Only another size shows that a value does not stand for the size, or for a rank.
+                is_resized = ours.ranks != theirs.ranks
+                value = ours.shared(name) and theirs.shared(name) if is_resized else None
+                is_extreme = any(part.extreme for part in ours.variable(name).values())
+                if is_extreme and not self._can_carry(value):
                     outcome.variables[name] = steps
                 else:
                     self._note_harmless(name, value)
@@ -309,6 +310,9 @@ class _Check:
         return self._goal.evolving and plain and not _is_a_share(name, resized)
 
     def _lost(self, names: list[str], inspection: Snapshot | None = None) -> Unsafe:
+        if all(name.endswith(MADE_AFTER_STATE) for name in names):
+            return Unsafe(reasons.made_after_state(names[0]))
+        names = [name for name in names if not name.endswith(MADE_AFTER_STATE)]
         values = [self._tried[name] for name in names if name in self._tried]
         if inspection:
             values += [part for name in names for part in inspection.variable(name).values()]

@@ -26,6 +26,13 @@ def forgotten(names: Sequence[str], *, draws: bool) -> str:
     )
 
 
+def made_after_state(name: str) -> str:
+    return (
+        f"{name} would come out otherwise in a new generation, whose state is that of a later "
+        "step; compute it before State, or put it in the state"
+    )
+
+
 def seldom_changed(names: Sequence[str], steps: int) -> str:
     it = "it" if len(names) == 1 else "them"
     return (

@@ -33,6 +33,8 @@ CARRIED = "carried"
 
 GENERATOR = "a random generator"
 """How one is `shown`."""
+MADE_AFTER_STATE = ", which is computed after State,"
+"""Ends the name of a variable that got its value between `State` and the loop, and still has it."""
 LARGEST_NUMBER = 1e150
 """A number beyond this, or one that is not finite, counts only in `Fingerprint.digest`."""
 

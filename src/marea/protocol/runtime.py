@@ -59,7 +59,8 @@ Checkpoints
 Checking a port (R is a rehearsal: a generation that is thrown away)
     Where `EVIDENCE` is set, a generation writes the files that `marea.protocol.evidence` describes.
     It follows each `Paused` with an inspection, while its state is being fetched, and then says
-    `Observed`. S commits no resize before it has judged that inspection.
+    `Observed`. S commits no resize before it has judged that inspection. S sends O `Forewarn` as it
+    launches N, so that O can look at its large arrays while it still computes.
 
     1. S launches R with `resumed=True` and `REHEARSAL`, where it can change no file.
                                                                     R: Hello, Ready
@@ -315,6 +316,12 @@ class Pause(Message, frozen=True):
     """A rehearsal is to start from this pause, so Continue opens a window."""
 
 
+class Forewarn(Message, frozen=True):
+    """The Pause of this resize is about a set-up away. A runtime may begin its inspection now."""
+
+    resize: int
+
+
 class Enough(Message, frozen=True):
     """The window is closed. Unlike Continue, this leaves a Pause that came before it in force."""
 
@@ -356,7 +363,9 @@ FromRuntime: TypeAlias = (
     | Filled
     | Refused
 )
-FromSupervisor: TypeAlias = Pause | Continue | Enough | Retire | Fetch | Go | Answered | Swap
+FromSupervisor: TypeAlias = (
+    Pause | Continue | Enough | Forewarn | Retire | Fetch | Go | Answered | Swap
+)
 
 
 def encode(message: Message) -> bytes:

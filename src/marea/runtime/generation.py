@@ -140,7 +140,7 @@ class Generation:
         self._enter_loop(step)
         step = self._first_step = self._steering.begin(step)
         pace = Pace(step)
-        word = array("q", [step + 1, False, False, False])
+        word = array("q", [step + 1, False, False, False, 0])
         check_at, end = step + 1, math.inf if total is None else total
         self._send(protocol.Entered(self._number, time.time(), step, total))
         try:
@@ -162,10 +162,13 @@ class Generation:
                         word[1] = pause is not None
                         word[2] = self._steering.is_due(pausing=pause is not None)
                         word[3] = self._link.has_had_enough
+                        word[4], self._link.forewarned = self._link.forewarned, 0
                     self._world.comm.Bcast(word)
                     check_at, saving.Wanted.by_program = word[0], False
                     if word[3]:
                         self._window = None
+                    if word[4] and self._observer:
+                        self._observer.look_early(word[4])
                     if word[1]:
                         self._pause(pause, step, total, stopped)
                         self._steering.after_pause(step)
@@ -288,7 +291,7 @@ class Generation:
             )
             if self._observer:
                 try:
-                    self._observer.inspect(step, for_twin=pause.observe)
+                    self._observer.inspect(step, pause)
                 except Refusal as refusal:
                     self._refuse(pause.resize, step, refusal)
                     return

@@ -27,6 +27,8 @@ class Link:
         """These two may come at any time, so `receive` leaves the latest of each here."""
         self.has_had_enough = False
         """The supervisor has closed the window that its last Pause opened."""
+        self.forewarned = 0
+        """The number of the resize that is being prepared."""
         observes = launch.evidence is not None
         self.send(protocol.Hello(launch.generation, launch.token, observes=observes))
 
@@ -55,6 +57,8 @@ class Link:
                 self.answer = message
             elif isinstance(message, protocol.Swap):
                 self.swap = message
+            elif isinstance(message, protocol.Forewarn):
+                self.forewarned = message.resize
             elif isinstance(message, protocol.Enough):
                 self.has_had_enough = True
             else:

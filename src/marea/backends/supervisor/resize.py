@@ -109,6 +109,8 @@ class Resizing(Transfer):
             if check.done():
                 check.result()
             began, self._pace = time.time(), (self._old.advanced, self._old.advanced_at)
+            if self._old.observes:
+                self._old.send(runtime.Forewarn, self._number)
             return await self._prepare_new(), time.time() - began
         finally:
             await check

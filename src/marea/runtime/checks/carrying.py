@@ -5,8 +5,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from marea.runtime import plain
 from marea.runtime.checks import objects
 from marea.runtime.checks.variables import Search
@@ -62,7 +60,9 @@ class Carrier:
             made = search.variables[name].value if name in search.variables else None
             with suppress(*[Exception] * optional):
                 arrived: Any = plain.load(pickled)
-                if not (optional and isinstance(made, np.ndarray) and made.shape != arrived.shape):
+                # Scratch that is as large as a rank's share must keep the new rank's size.
+                shapes = {getattr(each, "shape", None) or None for each in (made, arrived)}
+                if not optional or len(shapes) == 1:
                     _put(search, name, made, arrived)
 
 

@@ -1,7 +1,7 @@
 """Tells which variables outside the state have changed since the loop began."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from marea.protocol import runtime as protocol
-from marea.protocol.evidence import Fingerprint, Role
-from marea.runtime.checks import carrying, habits, liveness, objects
+from marea.protocol.evidence import MADE_AFTER_STATE, Fingerprint, Role
+from marea.runtime.checks import carrying, habits, large_arrays, liveness, objects
 from marea.runtime.checks.tally import Tally
-from marea.runtime.checks.variables import Search, Variable, last_word
+from marea.runtime.checks.variables import Search, last_word
 from marea.runtime.layout import Array
 
 SMALL_CELLS = 8192
 """An array up to this size is copied when the loop begins, to tell which of its cells change. A
-larger value is fingerprinted before then, while the old generation still computes."""
+larger value is read before then, while the old generation still computes."""
 COPIED_CELLS = 1 << 20
 """Of all small arrays together."""
 
@@ -26,77 +26,123 @@ class _Origin(Struct):
     """A variable as it was when the loop began."""
 
     identity: int
-    mark: Fingerprint | None
-    """None if it belonged to the state."""
     field: str = ""
+    """The field that it was another name for. Such a variable has none of the rest."""
+    mark: Fingerprint | None = None
     copy: Array | None = None
+    sums: tuple[int, int] | None = None
+    """A large array has its checksum and that of a sample, in place of a fingerprint."""
+    is_late: bool = False
+    """It got this value after `State`, and so perhaps from the state."""
+
+    @property
+    def is_large(self) -> bool:
+        return bool(self.sums or (self.mark and self.mark.cells > SMALL_CELLS))
 
 
 class Baseline:
     def __init__(self) -> None:
-        self._origins: dict[str, _Origin] = {}
+        self._origins: dict[str, _Origin] | None = None
 
     def take(self, search: Search, ignored: Collection[str]) -> None:
-        """Note every variable. A large one that has been noted before is not read again."""
+        """Note every variable: first at `State`, and again when the loop begins."""
         earlier, self._origins, room = self._origins, {}, COPIED_CELLS
         for name, variable in search.variables.items():
-            value, known = variable.value, earlier.get(name)
-            if variable.field:
-                self._origins[name] = _Origin(id(value), None, variable.field)
-            elif (
-                known
-                and known.mark
-                and known.mark.cells > SMALL_CELLS
-                and known.identity == id(value)
-            ):
-                self._origins[name] = known
-            elif name not in ignored:
-                origin = self._origins[name] = _Origin(id(value), _mark(search, name))
+            value, known = variable.value, (earlier or {}).get(name)
+            origin = _Origin(id(value), variable.field)
+            if known and known.is_large and known.identity == origin.identity:
+                origin = known
+            elif name not in ignored and not variable.field:
+                if (memory := large_arrays.memory_of(value)) is not None:
+                    origin.sums = large_arrays.checksum(memory), large_arrays.sample(memory)
+                else:
+                    origin.mark = _mark(search, name)
                 if _is_numeric(value) and value.size <= min(SMALL_CELLS, room):
                     origin.copy, room = value.copy(), room - value.size
+                is_new = known is None or (known.mark, known.sums) != (origin.mark, origin.sums)
+                origin.is_late = earlier is not None and is_new
+            self._origins[name] = origin
 
     def digest_of(self, name: str) -> int | None:
-        origin = self._origins.get(name)
+        origin = (self._origins or {}).get(name)
         return origin.mark.digest if origin and origin.mark else None
 
+    def look_early(self, search: Search, ignored: Collection[str]) -> large_arrays.EarlyLook:
+        names = [name for name, origin in (self._origins or {}).items() if origin.sums]
+        values = {n: search.variables[n].value for n in names if n in search.variables}
+        found = {n: large_arrays.memory_of(it) for n, it in values.items() if n not in ignored}
+        return large_arrays.EarlyLook({name: it for name, it in found.items() if it is not None})
+
     def compare(
-        self, search: Search, ignored: Collection[str], filled_in_place: Collection[str]
+        self,
+        search: Search,
+        ignored: Collection[str],
+        filled_in_place: Collection[str],
+        *,
+        even_untouched: Callable[[str, Any], bool],
+        checksums: Mapping[str, int],
     ) -> Iterator[Fingerprint]:
-        """The fingerprint of every variable, marked `untouched` if it is as it was."""
+        """The fingerprints of the variables that have changed, and of others that are asked for.
+
+        `checksums` are those of an early look at the large arrays.
+        """
         for name, variable in search.variables.items():
-            origin = self._origins.get(name)
+            origin, value = (self._origins or {}).get(name), variable.value
             if variable.field:
                 continue
             if origin and origin.field:
                 # In a new generation this name would begin by meaning the field's data again.
-                if origin.identity != id(variable.value) or origin.field in filled_in_place:
+                if origin.identity != id(value) or origin.field in filled_in_place:
                     yield Fingerprint(name, Role.OUTSIDE, detached_from=origin.field)
-            elif name not in ignored:
-                mark = _mark(search, name)
-                if mark.shown == objects.PLACE_UNKNOWN:
-                    # It must never pass for the same in a rehearsal, nor differ between two.
-                    yield replace(mark, digest=int(protocol.REHEARSAL in os.environ))
-                elif origin and mark == origin.mark:
-                    yield replace(mark, untouched=True)
-                elif not _is_cache(search, name, variable):
-                    changes = _changes(origin.copy, variable.value) if origin else None
-                    yield replace(
-                        mark,
-                        changes=changes,
-                        can_carry=carrying.can_carry(search, name),
-                        extreme=habits.keeps_extreme(name, search.sources),
-                        timer=habits.is_timer(name, search.sources),
-                    )
+            elif name in ignored:
+                continue
+            elif origin and _is_untouched(search, name, origin, checksums.get(name)):
+                if even_untouched(name, value):
+                    yield replace(origin.mark or _mark(search, name), untouched=True)
+                if origin.is_late and name + MADE_AFTER_STATE not in ignored:
+                    yield from _as_made_late(search, name)
+            elif not (
+                isinstance(value, dict) and liveness.is_cache(last_word(name), search.sources)
+            ):
+                yield _changed(search, name, origin)
+
+
+def _is_untouched(search: Search, name: str, origin: _Origin, early: int | None) -> bool:
+    if origin.sums is None:
+        return _mark(search, name) == origin.mark and origin.mark.shown != objects.PLACE_UNKNOWN
+    memory = large_arrays.memory_of(search.variables[name].value)
+    if memory is None or large_arrays.sample(memory) != origin.sums[1]:
+        return False
+    return (large_arrays.checksum(memory) if early is None else early) == origin.sums[0]
+
+
+def _changed(search: Search, name: str, origin: _Origin | None) -> Fingerprint:
+    mark = _mark(search, name)
+    if mark.shown == objects.PLACE_UNKNOWN:
+        # It must never pass for the same in a rehearsal, nor differ between two.
+        return replace(mark, digest=int(protocol.REHEARSAL in os.environ))
+    return replace(
+        mark,
+        changes=_changes(origin.copy, search.variables[name].value) if origin else None,
+        can_carry=carrying.can_carry(search, name),
+        extreme=habits.keeps_extreme(name, search.sources),
+        timer=habits.is_timer(name, search.sources),
+    )
+
+
+def _as_made_late(search: Search, name: str) -> Iterator[Fingerprint]:
+    """Text and truth values are left out, since they may well say whether the run is resumed."""
+    if habits.is_timer(name, search.sources) or habits.is_left_blank(name, search.sources):
+        return
+    mark = _mark(search, name)
+    if mark.cells and not isinstance(search.variables[name].value, bool):
+        yield replace(mark, name=mark.name + MADE_AFTER_STATE)
 
 
 def _mark(search: Search, name: str) -> Fingerprint:
     value = search.variables[name].value
     plain = isinstance(value, objects.ATOMS) or _is_numeric(value)
     return objects.fingerprint(name, Role.OUTSIDE, value, () if plain else search.owners)
-
-
-def _is_cache(search: Search, name: str, variable: Variable) -> bool:
-    return isinstance(variable.value, dict) and liveness.is_cache(last_word(name), search.sources)
 
 
 def _is_numeric(value: object) -> bool:

@@ -14,26 +14,32 @@ from marea.runtime.checks.changes import Baseline
 from marea.runtime.checks.variables import Search
 
 
-def lend(folder: Path, rank: int, search: Search, baseline: Baseline) -> None:
+def lend(folder: Path, rank: int, search: Search, baseline: Baseline, changed: set[str]) -> None:
     """In the real generation, at the pause from which a twin starts."""
     others = {
         name: (baseline.digest_of(name), state)
         for name, variable in search.variables.items()
         if not variable.field and (state := objects.generator_state(variable.value)) is not None
     }
-    _path(folder, rank).write_bytes(pickle.dumps((randomness.streams(), others)))
+    _path(folder, rank).write_bytes(pickle.dumps((randomness.streams(), others, changed)))
 
 
-def borrow(folder: Path, rank: int, search: Search, baseline: Baseline) -> dict[str, int]:
-    """In the twin, before its first step. It gives the digest of each generator without a seed."""
-    streams, others = pickle.loads(_path(folder, rank).read_bytes())
+def borrow(
+    folder: Path, rank: int, search: Search, baseline: Baseline
+) -> tuple[dict[str, int], set[str]]:
+    """In the twin, before its first step.
+
+    It gives the digest of each generator without a seed, and the names of the variables that had
+    changed in the real generation.
+    """
+    streams, others, changed = pickle.loads(_path(folder, rank).read_bytes())
     randomness.take_over(streams)
     unseeded = {}
     for name, (digest, state) in others.items():
         if name in search.variables and baseline.digest_of(name) not in (None, digest):
             objects.set_generator_state(generator := search.variables[name].value, state)
             unseeded[name] = objects.fingerprint(name, Role.OUTSIDE, generator).digest
-    return unseeded
+    return unseeded, changed
 
 
 def _path(folder: Path, rank: int) -> Path:

@@ -13,6 +13,7 @@ _EXTREME = re.compile(
     rf"\b{_TARGET}\s*=\s*[\w.]*(?:max|min)\w*\({_MENTION}"
     r"|(?:maximum|minimum|fmax|fmin)\([^\n]*?\b(\w+)\b[^\n]*?\bout=[\w.]*\b\2\b"
 )
+_EMPTY = re.compile(r"\b(\w+)(?=[\w., ]*=[^=\n]*\bempty(?:_like)?\()")
 _UPDATE = re.compile(rf"(?:.*?\W)??{_TARGET}\s*(?:[-+*/]?=(?!=)|\.append\()\s*(.*)")
 _BLANK = re.compile(r"(?:.*, )?(?:0\.?0?|None|\[\]|\{\})")
 _CLOCK = re.compile(
@@ -31,6 +32,11 @@ def adds_to(name: str, sources: Iterable[str]) -> bool:
 def keeps_extreme(name: str, sources: Iterable[str]) -> bool:
     """Whether it keeps a largest or smallest value there, as in `peak = max(peak, x)`."""
     return any(_last_word(name) in _matches(_EXTREME, path) for path in sources)
+
+
+def is_left_blank(name: str, sources: Iterable[str]) -> bool:
+    """Whether the source makes it without contents, as in `buffer = np.empty(n)`."""
+    return any(_last_word(name) in _matches(_EMPTY, path) for path in sources)
 
 
 def is_timer(name: str, sources: Iterable[str]) -> bool:

@@ -1,7 +1,7 @@
 """Writes one rank's evidence, at the moments that `marea.protocol.evidence` lists."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from marea.protocol import evidence
 from marea.protocol import runtime as protocol
 from marea.protocol.evidence import Fingerprint, Observation
 from marea.runtime import randomness
-from marea.runtime.checks import draws, field_marks, habits
+from marea.runtime.checks import draws, field_marks, habits, objects
 from marea.runtime.checks.changes import Baseline
+from marea.runtime.checks.large_arrays import EarlyLook
 from marea.runtime.checks.variables import Search
 from marea.runtime.fields import Fields
 from marea.runtime.layout import ArrayLayout
@@ -44,7 +45,9 @@ class Observer:
         """Why there is no baseline. The program goes on, and is never found safe."""
         self._beside: list[object] = []
         self._followed: set[str] = set()
-        """The variables that had changed at the last inspection."""
+        """The variables that had changed at the last inspection; in a twin, at the real one's."""
+        self._early: dict[int, EarlyLook] = {}
+        """By the number of the resize that it serves."""
         self._unseeded: dict[str, int] = {}
         """The digest of each generator without a seed, as a twin has borrowed it."""
         self._as_made: dict[str, Fingerprint] = {}
@@ -70,19 +73,27 @@ class Observer:
             search = self.search()
             self._baseline.take(search, listed(self._folder, evidence.HARMLESS))
             if lender := os.environ.get(protocol.DRAWS):
-                self._unseeded = draws.borrow(Path(lender), self._rank, search, self._baseline)
+                self._unseeded, self._followed = draws.borrow(
+                    Path(lender), self._rank, search, self._baseline
+                )
         except Exception as error:
             self._failure = error
 
-    def inspect(self, step: int, *, for_twin: bool) -> None:
+    def look_early(self, resize: int) -> None:
+        with suppress(Exception):  # The inspection will meet the same fault, and report it.
+            harmless = listed(self._folder, evidence.HARMLESS)
+            self._early = {resize: self._baseline.look_early(self.search(), harmless)}
+
+    def inspect(self, step: int, pause: protocol.Pause) -> None:
         def write() -> None:
-            search = self.search()
-            changed = [mark for mark in self._outside(search) if not mark.untouched]
+            search, early = self.search(), self._early.pop(pause.resize, None)
+            checksums = early.checksums() if early else {}
+            changed = list(self._outside(search, lambda *_: False, checksums))
             self._followed = {mark.name for mark in changed}
             plain = [self._with_habit(mark, search) for mark in field_marks.of_plain(self._fields)]
             self._write(step, [*plain, *changed])
-            if for_twin:
-                draws.lend(self._folder, self._rank, search, self._baseline)
+            if pause.observe:
+                draws.lend(self._folder, self._rank, search, self._baseline, self._followed)
 
         self._world.each(write)
 
@@ -92,7 +103,7 @@ class Observer:
         def write() -> None:
             outside = [
                 replace(mark, can_carry=False) if mark.name in self._unseeded else mark
-                for mark in self._outside(self.search())
+                for mark in self._outside(self.search(), self._is_followed, {})
                 if self._rehearses or mark.name in self._followed
             ]
             spread = field_marks.of_distributed(self._fields, placements)
@@ -112,12 +123,25 @@ class Observer:
             return mark
         return replace(mark, gathers=not mark.shown or habits.adds_to(mark.name, search.sources))
 
-    def _outside(self, search: Search) -> Iterable[Fingerprint]:
+    def _is_followed(self, name: str, value: object) -> bool:
+        """Two twins also compare their arrays, to see whether each set-up has made the same."""
+        is_twin = protocol.DRAWS in os.environ
+        return name in self._followed or (is_twin and not isinstance(value, objects.ATOMS))
+
+    def _outside(
+        self,
+        search: Search,
+        even_untouched: Callable[[str, object], bool],
+        checksums: dict[str, int],
+    ) -> Iterable[Fingerprint]:
         if self._failure:
             raise self._failure
         layouts = self._fields.layouts.items()
         in_place = [f"state.{name}" for name, each in layouts if isinstance(each, ArrayLayout)]
-        return self._baseline.compare(search, listed(self._folder, evidence.HARMLESS), in_place)
+        harmless = listed(self._folder, evidence.HARMLESS)
+        return self._baseline.compare(
+            search, harmless, in_place, even_untouched=even_untouched, checksums=checksums
+        )
 
     def _write(
         self,
