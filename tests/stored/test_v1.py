@@ -19,6 +19,7 @@ from marea.formats.cluster_file import read_cluster
 from marea.model.errors import InputError
 from marea.model.job import JobState
 from marea.protocol.checksums import json_with_checksum
+from marea.protocol.supervisor import Clearance
 from marea.scheduling.actions import Start
 from marea.scheduling.events import Ended
 from marea.server.leasing import stored_book
@@ -102,6 +103,16 @@ def test_the_store_has_its_jobs_receipts_and_notes(store):
         ("4102", ("cn2",)),
     ]
     assert [lease.state.value for lease in leases] == ["ended", "running", "asked"]
+
+
+def test_the_store_is_given_room_for_clearances_and_keeps_them(backup):
+    passes = ((Clearance("digest", {"heat.py": "1 2"}, True),),)
+    with closing(Store(backup)) as store:
+        assert store.passes("ana", b"program") == ()
+        store.set_passes("ana", b"program", passes)
+        store.commit()
+    with closing(Store(backup)) as store:
+        assert (store.passes("ana", b"program"), len(store.active())) == (passes, 11)
 
 
 def test_the_engine_knows_what_it_had_learnt(store):
