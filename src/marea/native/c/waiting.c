@@ -8,6 +8,7 @@ _Thread_local struct mra_waiting mra_waiting;
     { \
         int error; \
         MRA_NEXT(MPI_##name, next = PMPI_##name) \
+        MRA_HIDE_STATUSES(name, (int)(intptr_t)a##n, n, __VA_ARGS__) \
         MRA_TIMED(error = next(MRA_EACH##n(MRA_BARE, __VA_ARGS__))) \
         return error; \
     }

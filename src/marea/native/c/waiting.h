@@ -9,12 +9,20 @@
 #include "world.h"
 
 #include <dlfcn.h>
+#include <string.h>
 
 /* Only the thread that steps is timed. */
 extern _Thread_local struct mra_waiting {
-    bool timed;
+    bool timed, observed;
     double seconds;
 } mra_waiting;
+
+/* checks/statuses.c. A status is a call's last argument, and several are counted by its first. */
+void mra_hide_statuses(uintptr_t first, int count);
+#define MRA_HIDE_STATUSES(name, count, n, ...) \
+    if ((bool[]){MRA_EACH##n(MRA_IS_STATUS, __VA_ARGS__)}[n - 1] && mra_waiting.observed) \
+        mra_hide_statuses((uintptr_t)a1, strstr(#name, "all") || strstr(#name, "some") ? count : 1);
+#define MRA_IS_STATUS(type, name) _Generic((type){0}, MPI_Status *: true, default: false)
 
 /* A Fortran call may pass through the C wrapper too, and must count once. */
 #define MRA_TIMED(call) \
@@ -39,6 +47,7 @@ extern _Thread_local struct mra_waiting {
     __attribute__((weak)) void name(MRA_EACH##n(MRA_ADDRESS, __VA_ARGS__), void *error) \
     { \
         MRA_NEXT(name, otherwise) \
+        MRA_HIDE_STATUSES(name, *(const int *)a##n, n, __VA_ARGS__) \
         MRA_TIMED(next(MRA_EACH##n(MRA_BARE, __VA_ARGS__), error)) \
     }
 

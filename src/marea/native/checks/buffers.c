@@ -28,7 +28,7 @@ static struct mra_extent extent_at(const void *data, size_t bytes)
 void mra_hide(struct mra_extent extent)
 {
     for (size_t index = 0; index < hidden_count; index++)
-        if (hidden[index].start <= extent.start && extent.end <= hidden[index].end)
+        if (mra_contains(hidden[index], extent))
             return;
     *MRA_APPEND(hidden, hidden_count) = extent;
 }
@@ -56,8 +56,7 @@ static struct mra_extent memory_of(const marea_field *field)
 static uint64_t serial_around(struct mra_extent extent, struct mra_blocks blocks)
 {
     for (size_t index = 0; index < blocks.count; index++)
-        if (blocks.each[index].extent.start <= extent.start &&
-            extent.end <= blocks.each[index].extent.end)
+        if (mra_contains(blocks.each[index].extent, extent))
             return blocks.each[index].serial;
     return 0;
 }
@@ -69,7 +68,7 @@ static bool is_spare(const struct buffer *buffer, struct mra_blocks blocks)
             return false;
     if (buffer->serial)
         return serial_around(buffer->extent, blocks) == buffer->serial;
-    return mra_is_static(buffer->extent.start) || mra_is_on_stack(buffer->extent.start);
+    return mra_is_static(buffer->extent) || mra_is_on_stack(buffer->extent);
 }
 
 static void keep_spares(struct mra_blocks blocks)

@@ -102,6 +102,11 @@ struct mra_extent {
     uintptr_t start, end;
 };
 
+static inline bool mra_contains(struct mra_extent outer, struct mra_extent inner)
+{
+    return outer.start <= inner.start && inner.end <= outer.end;
+}
+
 /* allocations.c: the blocks that the program's own code has allocated, and not freed. */
 struct mra_block {
     struct mra_extent extent;
@@ -162,6 +167,9 @@ struct mra_locals {
     /* All else in the frame is the compiler's temporaries, as it is without optimisation. */
     bool complete;
 };
+#define MRA_EACH_LOCAL(local, locals) \
+    for (const struct mra_local *local = (locals).each; local < (locals).each + (locals).count; \
+         local++)
 struct mra_locals mra_find_locals(uintptr_t code, uintptr_t frame_end);
 
 /* regions.c: a stretch of the program's memory, and what it held when the loop began. Words
@@ -226,16 +234,17 @@ static inline bool mra_is_library_code(uintptr_t address)
 /* stack.c, statics.c, heap.c and generators.c each take a baseline, and report what has changed. */
 void mra_watch_stack(void);
 void mra_report_stack(void);
-bool mra_is_on_stack(uintptr_t address);
+bool mra_is_on_stack(struct mra_extent extent);
 void mra_watch_statics(void);
 void mra_report_statics(void);
-bool mra_is_static(uintptr_t address);
+bool mra_is_static(struct mra_extent extent);
 /* Lends a variable's name to the heap blocks that its words point to. It holds until the heap has
  * next been watched or reported. */
 void mra_note_holders(const uintptr_t *words, size_t count, const char *name);
 void mra_note_holders_on_stack(void);
 void mra_watch_heap(struct mra_blocks blocks);
 void mra_report_heap(struct mra_blocks blocks);
+bool mra_is_in_setups_heap(struct mra_extent extent);
 void mra_watch_generators(void);
 void mra_report_generators(void);
 /* Set by the Fortran module. It copies out the state of RANDOM_NUMBER. */

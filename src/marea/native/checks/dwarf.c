@@ -93,7 +93,7 @@ bool mra_read_entry(const struct mra_unit *unit, const uint8_t *at, struct mra_e
             if (kind < 0 || at > unit->end)
                 return false;
             if (name < AT_END)
-                entry->kinds[name] = kind, entry->values[name] = value;
+                entry->kinds[name] = (uint8_t)kind, entry->values[name] = value;
         }
     }
     entry->next = at;

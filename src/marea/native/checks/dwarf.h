@@ -28,13 +28,15 @@ struct mra_unit {
     uint64_t base;
 };
 
+enum { ABSENT, NUMBER, ADDRESS, OFFSET, ENTRY, TEXT, BLOCK };
+
 /* An entry with a tag of 0 ends a list of children. An attribute is a number, an address, the place
  * of another entry, text, or a block with its length in `number`. */
 struct mra_entry {
     uint64_t tag;
     bool has_children;
     const uint8_t *next;
-    enum __attribute__((packed)) { ABSENT, NUMBER, ADDRESS, OFFSET, ENTRY, TEXT, BLOCK } kinds[AT_END];
+    uint8_t kinds[AT_END];
     struct mra_value {
         uint64_t number;
         const uint8_t *data;
@@ -46,7 +48,7 @@ bool mra_find_unit(uint64_t address, struct mra_unit *unit, struct mra_entry *ro
 /* False at the unit's end, and at anything that this reader does not know. */
 bool mra_read_entry(const struct mra_unit *unit, const uint8_t *at, struct mra_entry *entry);
 bool mra_covers(const struct mra_unit *unit, const struct mra_entry *entry, uint64_t address);
-/* The expression that says where a variable is while the code at `address` runs. It may be empty. */
+/* The expression for where a variable is while the code at `address` runs. It may be empty. */
 struct mra_value mra_location_at(const struct mra_unit *unit, const struct mra_entry *entry,
                                  uint64_t address);
 uint64_t mra_read_leb(const uint8_t **at, bool is_signed);

@@ -1,4 +1,5 @@
 /* When a generation observes itself, and what each observation holds. */
+#include "../c/waiting.h"
 #include "checks.h"
 
 #include <fcntl.h>
@@ -71,6 +72,7 @@ void mra_begin_observing(const struct mra_boundary *at)
     if (!mra_launch()->evidence)
         return;
     mra_watch_stack();
+    mra_waiting.observed = true;
     note_buffers(at);
     if (mra_launch()->rehearsal) {
         rehearsal_pace = 1 + abs(mra_launch()->generation) % 3;

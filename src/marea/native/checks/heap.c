@@ -109,6 +109,14 @@ void mra_watch_heap(struct mra_blocks blocks)
     holder_count = 0;
 }
 
+bool mra_is_in_setups_heap(struct mra_extent extent)
+{
+    for (const struct watched *each = watched; each < watched + count; each++)
+        if (mra_contains(each->block.extent, extent))
+            return true;
+    return false;
+}
+
 /* Which block a variable holds after a swap depends on how many steps a generation has taken, so a
  * block that has changed hands goes by the name of the variable that has it now. */
 static void report_old(struct watched *old)

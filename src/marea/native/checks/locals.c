@@ -57,7 +57,7 @@ static uint64_t cells_of(const struct search *search, const struct mra_entry *ar
 /* These hold what MPI or the clock last said, which no resize needs to keep. */
 static bool is_bookkeeping(const char *type)
 {
-    static const char *const TYPES[] = {"MPI_Status", "mpi_status", "timespec", "timeval"};
+    static const char *const TYPES[] = {"MPI_Status", "timespec", "timeval"};
     for (size_t index = 0; type && index < sizeof TYPES / sizeof *TYPES; index++)
         if (strcmp(type, TYPES[index]) == 0)
             return true;

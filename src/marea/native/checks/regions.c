@@ -1,7 +1,7 @@
 /* Compares a stretch of the program's memory with what it held when the loop began.
  *
  * Single variables are compared word by word, so that a timer cannot hide its neighbour. Arrays are
- * compared in pieces, of which only a hash is kept.
+ * compared in pieces, of which only two hashes are kept.
  */
 #include "checks.h"
 
@@ -34,8 +34,7 @@ static uint64_t sum_up(struct mra_extent piece, struct mra_sums *sums)
 {
     uint64_t hash = 0;
     *sums = (struct mra_sums){0};
-    EACH_VISIBLE(part, piece)
-    {
+    EACH_VISIBLE(part, piece) {
         uint64_t before = 0;
         for (uintptr_t at = part.start / WORD * WORD; at < part.end; at += WORD) {
             uint64_t word = word_at(at, part), position = at / WORD - piece.start / WORD;
@@ -45,6 +44,28 @@ static uint64_t sum_up(struct mra_extent piece, struct mra_sums *sums)
         }
         sums->cells += (int64_t)(part.end - part.start + WORD - 1) / WORD;
     }
+    return hash;
+}
+
+/* A hash of every bit, which is quick enough for the constant arrays that each pause must read. */
+__attribute__((no_sanitize_address)) static uint64_t quick_hash(struct mra_extent piece)
+{
+    enum { LANES = 4 };
+    uint64_t lanes[LANES] = {0}, hash = 0;
+    EACH_VISIBLE(part, piece) {
+        uintptr_t at = (part.start + WORD - 1) / WORD * WORD;
+        hash = mra_mix(hash + word_at(part.start / WORD * WORD, part));
+        for (; at + sizeof lanes <= part.end; at += sizeof lanes)
+#pragma GCC unroll 4
+            for (int lane = 0; lane < LANES; lane++) {
+                uint64_t sum = lanes[lane] + ((const volatile uint64_t *)at)[lane];
+                lanes[lane] = (sum ^ sum >> 32) * 0x9E3779B97F4A7C15u;
+            }
+        for (; at < part.end; at += WORD)
+            hash = mra_mix(hash + word_at(at, part));
+    }
+    for (int lane = 0; lane < LANES; lane++)
+        hash = mra_mix(hash + lanes[lane]);
     return hash;
 }
 
@@ -67,7 +88,9 @@ void mra_watch(struct mra_region *region)
     for (struct mra_extent cell = {0, region->extent.start}; cell.end < region->extent.end;) {
         cell = cell_at(region, cell.end, &is_word);
         *MRA_APPEND(region->baseline, count) =
-            is_word ? word_at(cell.start / WORD * WORD, cell) : sum_up(cell, &unused);
+            is_word ? word_at(cell.start / WORD * WORD, cell) : quick_hash(cell);
+        if (!is_word)
+            *MRA_APPEND(region->baseline, count) = sum_up(cell, &unused);
     }
 }
 
@@ -78,7 +101,7 @@ static void name_part(const struct mra_region *region, uintptr_t start, bool is_
     uintptr_t offset = start - region->extent.start;
     snprintf(name, MRA_NAME_BYTES, region->kind == MRA_FRAME ? "a local variable of %s" : "%s",
              region->name);
-    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+    MRA_EACH_LOCAL(each, locals)
         if (each->lasts && each->name && start - each->start < each->bytes) {
             snprintf(name, MRA_NAME_BYTES, "the variable %.48s of %s", each->name, region->name);
             offset = start - each->start;
@@ -127,23 +150,23 @@ static void report_word(const struct mra_region *region, struct mra_extent cell,
     struct mra_locals locals = region->locals;
     if (word_at(cell.start / WORD * WORD, cell) == then && !mra_is_twin())
         return;
-    EACH_VISIBLE(part, cell)
-    {
-        for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+    EACH_VISIBLE(part, cell) {
+        MRA_EACH_LOCAL(each, locals)
             if (each->lasts && part.start < each->start && each->start < part.end)
                 part.end = each->start;
         report_variable(region, part, then);
     }
 }
 
-static void report_piece(const struct mra_region *region, struct mra_extent cell, uint64_t then)
+static void report_piece(const struct mra_region *region, struct mra_extent cell,
+                         const uint64_t then[2])
 {
     char name[MRA_NAME_BYTES];
     struct mra_sums sums;
     name_part(region, cell.start, region->piece >= region->extent.end - region->extent.start, name);
-    if (mra_is_harmless(name))
+    if (mra_is_harmless(name) || (!mra_is_twin() && quick_hash(cell) == then[0]))
         return;
-    bool untouched = sum_up(cell, &sums) == then;
+    bool untouched = sum_up(cell, &sums) == then[1];
     sums.untouched = untouched;
     if (sums.cells && (!untouched || mra_is_twin()))
         mra_report(name, "outside", &sums);
@@ -168,6 +191,10 @@ void mra_report_region(const struct mra_region *region)
     }
     for (struct mra_extent cell = {0, region->extent.start}; cell.end < region->extent.end;) {
         cell = cell_at(region, cell.end, &is_word);
-        (is_word ? report_word : report_piece)(region, cell, *then++);
+        if (is_word)
+            report_word(region, cell, *then);
+        else
+            report_piece(region, cell, then);
+        then += is_word ? 1 : 2;
     }
 }

@@ -17,16 +17,16 @@ void mra_watch_stack(void)
     for (int index = 0; index < first.count; index++) {
         struct mra_extent extent = first.frames[index].extent;
         size_t pieces = (extent.end - extent.start) / MAX_PIECES / PIECE_BYTES + 1;
-        regions[index] =
-            (struct mra_region){.extent = extent, .edge = EDGE_BYTES, .piece = pieces * PIECE_BYTES};
+        regions[index] = (struct mra_region){.extent = extent, .edge = EDGE_BYTES};
+        regions[index].piece = pieces * PIECE_BYTES;
         mra_watch(&regions[index]);
     }
 }
 
-bool mra_is_on_stack(uintptr_t address)
+bool mra_is_on_stack(struct mra_extent extent)
 {
     for (int index = 0; index < first.count; index++)
-        if (regions[index].extent.start <= address && address < regions[index].extent.end)
+        if (mra_contains(regions[index].extent, extent))
             return true;
     return false;
 }
@@ -49,7 +49,7 @@ static void note_holders(const struct mra_trace *trace, int frame, struct mra_lo
 {
     char function[MRA_NAME_BYTES / 2], name[MRA_NAME_BYTES];
     mra_name_code(trace->frames[frame].code, false, function);
-    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++) {
+    MRA_EACH_LOCAL(each, locals) {
         if (!each->name || !each->lasts)
             continue;
         snprintf(name, sizeof name, "the variable %.48s of %s", each->name, function);
@@ -75,7 +75,7 @@ void mra_note_holders_on_stack(void)
 static bool is_pointed_to(struct mra_extent gap, const struct mra_region *frame)
 {
     struct mra_locals locals = frame->locals;
-    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+    MRA_EACH_LOCAL(each, locals)
         if (pointers_in(each, frame->extent) == 1 &&
             *(const uintptr_t *)each->start - gap.start < gap.end - gap.start)
             return true;
@@ -87,7 +87,7 @@ static uintptr_t end_of(const struct mra_local *local, struct mra_locals locals,
 {
     if (local->bytes)
         return local->start + local->bytes;
-    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+    MRA_EACH_LOCAL(each, locals)
         if (each->start > local->start && each->start < limit)
             limit = each->start;
     return limit;
@@ -100,9 +100,9 @@ static void hide_unless_lasting(struct mra_extent within, const struct mra_regio
     while (within.start < within.end) {
         struct mra_extent gap = within;
         uintptr_t next = within.end;
-        for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++) {
-            uintptr_t end = each->lasts && each->start ? end_of(each, locals, frame->extent.end) : 0;
-            if (end > gap.start && each->start < gap.end)
+        MRA_EACH_LOCAL(each, locals) {
+            uintptr_t end = end_of(each, locals, frame->extent.end);
+            if (each->lasts && each->start && end > gap.start && each->start < gap.end)
                 gap.end = each->start, next = end;
         }
         if (gap.start < gap.end && !is_pointed_to(gap, frame))
@@ -118,9 +118,11 @@ static void describe(struct mra_region *region, const struct mra_frame *frame)
     struct mra_locals locals = region->locals = mra_find_locals(frame->code, frame->extent.end);
     if (locals.complete)
         hide_unless_lasting(region->extent, region);
-    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+    MRA_EACH_LOCAL(each, locals) {
+        struct mra_extent extent = {each->start, each->start + each->bytes};
         if (!locals.complete && !each->lasts && lies_in(each, region->extent))
-            hide_unless_lasting((struct mra_extent){each->start, each->start + each->bytes}, region);
+            hide_unless_lasting(extent, region);
+    }
 }
 
 static void report_register(int index, uint64_t now)
@@ -130,7 +132,7 @@ static void report_register(int index, uint64_t now)
     struct mra_locals locals = regions[0].locals;
     snprintf(name, sizeof name, "a local variable of %s (in register %d)", regions[0].name,
              mra_saved_registers[index]);
-    for (const struct mra_local *each = locals.each; each < locals.each + locals.count; each++)
+    MRA_EACH_LOCAL(each, locals)
         if (each->register_number == mra_saved_registers[index] && each->name)
             snprintf(name, sizeof name, "the variable %.48s of %s", each->name, regions[0].name);
     /* A register holds one variable, so no part of what it held before lives on. */

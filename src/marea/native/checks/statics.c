@@ -58,10 +58,10 @@ void mra_report_statics(void)
     }
 }
 
-bool mra_is_static(uintptr_t address)
+bool mra_is_static(struct mra_extent extent)
 {
     for (size_t index = 0; index < count; index++)
-        if (regions[index].extent.start <= address && address < regions[index].extent.end)
+        if (mra_contains(regions[index].extent, extent))
             return true;
     return false;
 }

@@ -207,9 +207,6 @@ int mra_changes_in(struct mra_word word, struct mra_change changes[2])
         changes[0] = whole_number(flag, value, (int64_t)value);
         return 1;
     }
-    /* MPICH clears one bit of a status, and leaves the rest of that word as it finds it. */
-    for (int half = 0; half < 2; half++)
-        changed[half] &= now[half] < 4096 || now[half] + 1 != (uint32_t)(word.then >> 32 * half);
     bool points = is_pointer(word.now) && (changed[1] || is_pointer(word.then));
     if (points || (word.now >> 32 && is_pointer(-word.now)) || word.now >> 8 == canary >> 8 ||
         is_text(word.now, word.before) || is_hdf5_id(word.now) || is_clock(word))

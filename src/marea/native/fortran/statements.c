@@ -1,6 +1,7 @@
 /* gfortran keeps a block of parameters on the stack for each I/O statement, and its library works
  * in that block. The linker sends the statements through here, so that the blocks do not pass for
  * variables that the steps change. */
+#include "../c/waiting.h"
 #include "../checks/checks.h"
 
 /* The sizes are those of libgfortran 5, on a 64-bit machine. */
@@ -8,8 +9,9 @@
     void __real__gfortran_st_##name(void *block); \
     void __wrap__gfortran_st_##name(void *block) \
     { \
-        if (mra_tracking && mra_is_on_stack((uintptr_t)block)) \
-            mra_hide((struct mra_extent){(uintptr_t)block, (uintptr_t)block + (bytes)}); \
+        struct mra_extent extent = {(uintptr_t)block, (uintptr_t)block + (bytes)}; \
+        if (mra_waiting.observed && mra_is_on_stack(extent)) \
+            mra_hide(extent); \
         __real__gfortran_st_##name(block); \
     }
 
