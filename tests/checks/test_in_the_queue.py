@@ -1,8 +1,10 @@
 """The checks together with the other mechanisms, with checkpoints, and later in a job's life."""
 
+import textwrap
+
 import pytest
 
-from tests.checks.trying import PORTS, Port, write_port
+from tests.checks.trying import HEAD, PORTS, Port, write_port
 from tests.live import until
 
 pytestmark = pytest.mark.slow
@@ -110,7 +112,9 @@ def test_a_layout_that_is_wrong_only_at_a_later_size_is_refused_there(queue):
     assert port.resize(2), port.errors()
     assert not port.resize(3)
     assert "the resize to 3 ranks was refused: state.u is not split as" in port.errors()
+    assert "state.u is not split as" in queue.show(port.job)["reason"]
     assert port.resize(1), port.errors()
+    assert queue.show(port.job)["reason"] is None
     port.finish_as_if_undisturbed()
 
 
@@ -203,3 +207,29 @@ def test_a_checkpoint_of_ranks_own_counts_resumes_only_at_its_own_size(queue):
     assert "would not give the right result: state.samples is given as a plain" in wider["reason"]
     same = queue.wait(queue.submit("-n", 1, *options, env={"PYTHONPATH": str(PORTS)}))
     assert queue.output(same["id"]).splitlines()[-1] == "200000"
+
+
+def test_the_variables_of_an_installed_program_are_checked_too(queue):
+    package = queue.folder.parent / "site-packages" / "solver"
+    package.mkdir(parents=True)
+    loop = textwrap.indent(textwrap.dedent(VELOCITY_LEFT_OUT), "    ")
+    (package / "__init__.py").write_text(f"{HEAD}def main():{loop}".replace("== 3", "< 0"))
+    program = f"sys.path.append({str(package.parent)!r}); import solver; solver.main()"
+    port = Port(queue, write_port(queue, program))
+    assert not port.resize(2)
+    assert "main().v would be lost" in port.errors()
+
+
+def test_a_key_that_a_step_has_removed_does_not_come_back(queue):
+    program = """
+        pending = {"first": 1, "last": 2}
+        for step in marea.State().steps(2000):
+            pending.pop("first" if step == 0 else "none", None)
+            pace()
+        if comm.rank == 0:
+            print(pending)
+    """
+    port = Port(queue, write_port(queue, program))
+    assert not port.resize(2)
+    assert "pending['first'] would be lost" in port.errors()
+    port.finish_as_if_undisturbed()

@@ -26,7 +26,7 @@ from marea.checks.comparison import (
 )
 from marea.checks.findings import Findings, Unsafe, detached_from
 from marea.checks.stage import Crash, Inconclusive, Run, Stage, Trial, Window
-from marea.protocol.evidence import GENERATOR, MADE_AFTER_STATE, Fingerprint, Role
+from marea.protocol.evidence import GENERATOR, MADE_AFTER_STATE, REMOVED, Fingerprint, Role
 
 COMPARED_STEPS = 2
 """Two, since a program that swaps two buffers reads each only in every second step."""
@@ -233,7 +233,9 @@ class _Check:
                     outcome.variables[name] = steps
                 else:
                     self._note_harmless(name, value)
-            elif theirs.has_touched(name):
+            elif theirs.has_touched(name) or any(
+                p.shown == REMOVED for p in ours.variable(name).values()
+            ):
                 outcome.variables[name] = steps
             else:
                 continue

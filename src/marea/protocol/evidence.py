@@ -32,7 +32,8 @@ HARMLESS = "harmless"
 CARRIED = "carried"
 
 GENERATOR = "a random generator"
-"""How one is `shown`."""
+REMOVED = "removed"
+"""How a generator is `shown`, and how an item is that a step has taken out of its dictionary."""
 MADE_AFTER_STATE = ", which is computed after State,"
 """Ends the name of a variable that got its value between `State` and the loop, and still has it."""
 LARGEST_NUMBER = 1e150

@@ -28,7 +28,7 @@ from marea.runtime import (
     saving,
     sensors,
 )
-from marea.runtime.checks import variables
+from marea.runtime.checks import ownership, variables
 from marea.runtime.checks.carrying import Carrier
 from marea.runtime.checks.observer import Observer, listed, note_arrival
 from marea.runtime.fields import Fields
@@ -88,6 +88,7 @@ class Generation:
         self._files = JobFiles(world)
         self._inherited: Manifest | None = None
         self._new_run = False
+        ownership.adopt_caller()
         self._carrier = Carrier(fields)
         self._evidence = launch.evidence
         self._observer = Observer(launch.evidence, fields) if launch.evidence else None
@@ -129,6 +130,7 @@ class Generation:
             print(f"marea: warning: {warning}", file=sys.stderr)
 
     def steps(self, asked: int | None) -> Iterator[int]:
+        ownership.adopt_caller()
         steps = self._steps(asked)
         wrapped = self._observer and not variables.loops_directly()
         self._wrapped_steps = weakref.ref(steps) if wrapped else None

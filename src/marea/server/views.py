@@ -230,7 +230,12 @@ def _reason(job: Job) -> str | None:
         return f"resizing to {count_ranks(job.run.resizing.allocation)}{first}"
     if job.run.checking:
         return "its program is being checked"
-    return job.run.blocked_by and f"cannot be resized: {job.run.blocked_by}"
+    if job.run.blocked_by:
+        return f"cannot be resized: {job.run.blocked_by}"
+    failed = job.failed_resizes[-1] if job.failed_resizes else None
+    if failed and failed.time > max([job.run.started, *(each.time for each in job.resizes[-1:])]):
+        return f"its last resize failed: {failed.reason}"
+    return None
 
 
 def _path(job: Job, pattern: str) -> str:

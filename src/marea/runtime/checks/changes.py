@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from marea.protocol import runtime as protocol
-from marea.protocol.evidence import MADE_AFTER_STATE, Fingerprint, Role
+from marea.protocol.evidence import MADE_AFTER_STATE, REMOVED, Fingerprint, Role
 from marea.runtime.checks import carrying, habits, large_arrays, liveness, objects
 from marea.runtime.checks.tally import Tally
 from marea.runtime.checks.variables import Search, last_word
@@ -86,6 +86,9 @@ class Baseline:
 
         `checksums` are those of an early look at the large arrays.
         """
+        for name in (self._origins or {}).keys() - search.variables.keys():
+            if name.endswith("']") and name not in ignored and search.lacks_key(name):
+                yield Fingerprint(name, Role.OUTSIDE, cells=0, shown=REMOVED)
         for name, variable in search.variables.items():
             origin, value = (self._origins or {}).get(name), variable.value
             if variable.field:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from marea.protocol.evidence import GENERATOR, Fingerprint, Role
+from marea.runtime.checks.ownership import is_users_code, package_of
 from marea.runtime.checks.tally import Tally, digest_of, within
 from marea.runtime.outputs import is_continued
 from marea.runtime.randomness import RankGenerator
-from marea.runtime.watch import is_users
 
 FEW_ITEMS = 32
 """A container of up to this many items is taken apart, so that each gets a name of its own."""
@@ -45,48 +45,17 @@ Parts = list[tuple[str, Any]]
 """Each part of an object, with what is added to the object's name to name it, as in `.t`."""
 
 
-def is_users_code(code: types.CodeType) -> bool:
-    """A script is the user's own wherever it lies, even if it was installed as a library is."""
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    return code.co_filename == script or _is_users_file(code.co_filename)
-
-
-def is_users_module(module: object) -> bool:
-    if not issubclass(type(module), types.ModuleType):
-        return False
-    space = object.__getattribute__(module, "__dict__")
-    path, name = space.get("__file__"), space.get("__name__")
-    return name == "__main__" or (isinstance(path, str) and _is_users_file(path))
-
-
-@functools.cache
-def _is_users_file(path: str) -> bool:
-    ours = __file__.rpartition("/runtime/")[0] + "/"
-    return not path.startswith(("<frozen", ours)) and is_users(path)
-
-
 def holds_no_data(value: object) -> bool:
     kind = type(value)
     if issubclass(kind, types.ModuleType):
         return True  # The user's own modules are looked at by themselves.
     if issubclass(kind, type):
-        return not is_users_module(sys.modules.get(vars(value).get("__module__", "")))
+        return bool(package_of(value))  # type: ignore[arg-type]
     if kind is types.FunctionType:
         return not is_users_code(value.__code__)  # type: ignore[attr-defined]
     if issubclass(kind, io.IOBase):
         return value in (sys.stdout, sys.stderr) or is_continued(value)
-    return issubclass(kind, RankGenerator | np.memmap) or _package(kind) in _NO_DATA
-
-
-def _package(kind: type) -> str:
-    """The package that defines a class, or an empty text if the user's code does."""
-    return _package_of(str(kind.__module__))
-
-
-@functools.cache
-def _package_of(module: str) -> str:
-    own = is_users_module(sys.modules.get(module))
-    return "" if own else module.partition(".")[0]
+    return issubclass(kind, RankGenerator | np.memmap) or package_of(kind) in _NO_DATA
 
 
 def generator_state(value: Any) -> object:
@@ -98,7 +67,9 @@ def generator_state(value: Any) -> object:
         return value.get_state(legacy=False)
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         return value.getstate()
-    return value.get_state() if (_package(kind), kind.__name__) == ("torch", "Generator") else None
+    return (
+        value.get_state() if (package_of(kind), kind.__name__) == ("torch", "Generator") else None
+    )
 
 
 def set_generator_state(generator: Any, state: Any) -> None:
@@ -120,11 +91,11 @@ def as_array(value: Any) -> np.ndarray[Any, Any] | None:
         if torch and issubclass(kind, torch.Tensor):
             tensor = value.detach().cpu()
             return np.asarray(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)
-        if _package(kind) == "cupy":
+        if package_of(kind) == "cupy":
             return np.asarray(value.get())
-        if _package(kind) == "petsc4py":
+        if package_of(kind) == "petsc4py":
             return np.asarray(value.array_r)
-        if _package(kind) in ("jaxlib", "jax"):
+        if package_of(kind) in ("jaxlib", "jax"):
             return np.asarray(value)
         return np.asarray(memoryview(value))
     return None
@@ -153,13 +124,13 @@ def named_parts(value: Any) -> Parts | None:
         return held + defaults + _attributes(value)
     if kind is functools.partial:
         return [(".func", value.func), (".args", value.args), (".keywords", value.keywords)]
-    if hasattr(kind, "__next__") and _package(kind):
+    if hasattr(kind, "__next__") and package_of(kind):
         return None
     return _attributes(value) if _has_attributes(kind) else None
 
 
 def _has_attributes(kind: type) -> bool:
-    return bool(kind.__dictoffset__ or hasattr(kind, "__slots__") or not _package(kind))
+    return bool(kind.__dictoffset__ or hasattr(kind, "__slots__") or not package_of(kind))
 
 
 def _attributes(value: Any) -> Parts:
@@ -260,7 +231,7 @@ def _take_apart(tally: Tally, value: Any, place: int) -> Iterator[tuple[int, obj
             yield -1, frame.f_lasti
             yield from ((key_of(name), it) for name, it in frame.f_locals.items())
             yield from enumerate(it for it in gc.get_referents(value) if hasattr(it, "__next__"))
-    elif _package(kind) in _PICKLED and not _has_attributes(kind) and not callable(value):
+    elif package_of(kind) in _PICKLED and not _has_attributes(kind) and not callable(value):
         yield from _pickled_parts(value)
     else:
         yield from ((key_of(name), part) for name, part in named_parts(value) or _attributes(value))

@@ -12,7 +12,7 @@ from marea.protocol import evidence
 from marea.protocol import runtime as protocol
 from marea.protocol.evidence import Fingerprint, Observation
 from marea.runtime import randomness
-from marea.runtime.checks import draws, field_marks, habits, objects
+from marea.runtime.checks import draws, field_marks, habits, objects, ownership
 from marea.runtime.checks.changes import Baseline
 from marea.runtime.checks.large_arrays import EarlyLook
 from marea.runtime.checks.variables import Search
@@ -55,6 +55,7 @@ class Observer:
 
     def end_setup(self, code: list[str]) -> None:
         placements = self._fields.distributed()
+        code = [*code, *ownership.installed_files()]
 
         def write() -> None:
             arrays = field_marks.of_distributed(self._fields, placements, arrays_only=True)

@@ -11,14 +11,14 @@ import gc
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from types import FrameType
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from marea.runtime.checks import liveness, objects
+from marea.runtime.checks import liveness, objects, ownership
 from marea.runtime.checks.field_marks import is_view
 from marea.runtime.fields import Fields
 
@@ -42,6 +42,7 @@ class Search:
         """The user's files of code."""
         self.owners, self._arrays = state_objects(fields)
         self._setters: dict[str, Callable[[str, object], None]] = {}
+        self._dictionaries: dict[str, dict[Any, Any]] = {}
         self._waiting: deque[tuple[str, Any]] = deque()
         target = getattr(fields.values, "target", None)
         self._tracked = id(target), {f".{name}" for name in fields.values}
@@ -61,24 +62,33 @@ class Search:
     def can_assign(self, name: str) -> bool:
         return any(_is_part(name, each) for each in self._setters)
 
+    def lacks_key(self, name: str) -> bool:
+        """Whether the dictionary that held this item is still there, and no longer has it."""
+        holder, _, key = name.removesuffix("']").rpartition("['")
+        found = self._dictionaries.get(holder)
+        return found is not None and key not in found
+
     def _add_roots(self) -> None:
         running: dict[int, set[str] | None] = {}
-        for frame in user_frames():
-            code = frame.f_code
+        spaces = {id(vars(it)): (name, vars(it)) for name, it in ownership.modules().items()}
+        for frame in ownership.frames():
+            code, space = frame.f_code, frame.f_globals
             live = liveness.live_names(code, frame.f_lasti)
+            # A profiler runs its script in a namespace that belongs to no module.
+            spaces.setdefault(id(space), (str(space.get("__name__")), space))
             self.sources.add(code.co_filename)
             if code.co_name == "<module>":
-                running[id(frame.f_globals)] = live
+                running[id(space)] = live
             else:
                 setter = functools.partial(_set_local, frame)
                 self._add_space(f"{code.co_name}().", dict(frame.f_locals), live, setter)
-        for name, module in sorted(_user_modules(len(sys.modules)).items()):
-            space = vars(module)
-            if id(module) == self._tracked[0]:
-                space = {key: it for key, it in space.items() if f".{key}" not in self._tracked[1]}
+        for name, space in sorted(spaces.values(), key=lambda each: each[0]):
+            is_tracked = id(sys.modules.get(name)) == self._tracked[0]
+            skipped = self._tracked[1] if is_tracked else ()
+            own = {key: it for key, it in space.items() if f".{key}" not in skipped}
             self.sources.add(space.get("__file__") or "")
             prefix = "" if name == "__main__" else f"{name}."
-            self._add_space(prefix, space, running.get(id(vars(module))), vars(module).__setitem__)
+            self._add_space(prefix, own, running.get(id(space)), space.__setitem__)
         self._waiting.append(("the generator of Python's random module", random._inst))
         self._waiting.append(("NumPy's global random generator", np.random.mtrand._rand))
         if generator := getattr(sys.modules.get("torch"), "default_generator", None):
@@ -102,6 +112,8 @@ class Search:
         seen: set[int] = set()
         while self._waiting:
             name, value = self._waiting.popleft()
+            if isinstance(value, dict):
+                self._dictionaries[name] = value
             if isinstance(value, objects.ATOMS):
                 self.variables[name] = Variable(value)
             elif field := self._field_of(value):
@@ -174,17 +186,9 @@ def _is_function(value: object) -> bool:
     return type(value) is type(_is_function)
 
 
-def user_frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if objects.is_users_code(frame.f_code):
-            yield frame
-        frame = frame.f_back
-
-
 def loops_directly() -> bool:
     """Whether the user's code that has just called `steps()` goes straight into a loop over it."""
-    frame = next(user_frames(), None)
+    frame = next(ownership.frames(), None)
     program = liveness.instructions(frame.f_code) if frame else {}
     later = (each.opname for at, each in program.items() if frame and at > frame.f_lasti)
     return next(later, None) == "GET_ITER"
@@ -209,15 +213,6 @@ def iterators_beside(steps: object) -> list[object]:
 
 def last_word(name: str) -> str:
     return name.rpartition(".")[2]
-
-
-@functools.cache
-def _user_modules(_count: int) -> dict[str, Any]:
-    """They are listed anew only when the number of modules has changed."""
-    modules = list(sys.modules.items())
-    return {
-        name: it for name, it in modules if name != "__mp_main__" and objects.is_users_module(it)
-    }
 
 
 def _is_part(name: str, holder: str) -> bool:
