@@ -65,6 +65,20 @@ def test_a_restart_carries_a_forgotten_variable(queue):
     port.finish_as_if_undisturbed()
 
 
+def test_a_sound_program_is_swapped_with_the_checks_on(queue):
+    heat = PORTS.parents[2] / "examples" / "heat_swap.py"
+    program = f"""
+        import runpy
+        steps, sys.argv[1:] = marea.State.steps, ["--size", "12", "--steps", "2000"]
+        marea.State.steps = lambda *given: (step for step in steps(*given) if not pace())
+        runpy.run_path({str(heat)!r}, run_name="__main__")
+    """
+    port = Port(queue, write_port(queue, program), "--resize-by", "swap")
+    for ranks in (2, 3, 1):
+        assert port.resize(ranks), port.errors()
+    port.finish_as_if_undisturbed()
+
+
 def test_a_swap_is_refused_if_the_spares_would_miss_a_variable(queue):
     program = """
         marea.on_resize(lambda comm: None)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from marea.backends.base import Committed, Exited
 from marea.model.cluster import Cluster
@@ -17,7 +18,8 @@ SWAPS = Request(1, 2, kind=Kind.MALLEABLE, resize_by=Mechanism.SWAP)
 
 def test_a_spare_is_woken_on_the_new_core_and_no_process_is_started(open_site):
     site = open_site(Cluster.of_cores(2))
-    job = site.start("python", SWAPPER, request=SWAPS)
+    # The program keeps a stale name for its array on purpose, and a rehearsal is a new process.
+    job = site.start("python", SWAPPER, request=replace(SWAPS, checks=False))
     site.until_resizable(job)
     before = set(site.processes(job))
     assert isinstance(site.resize(job, 2, Mechanism.SWAP, weights=(2, 9)), Committed)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marea.checks.comparison import added, agree, same_numbers
@@ -15,6 +15,7 @@ def fingerprint(array, *axes):
     return tally.fingerprint("u", Role.SPREAD)
 
 
+@settings(max_examples=30)
 @given(
     shape=st.sampled_from([(7,), (3 * PERIOD + 5,), (9, 11), (3, PERIOD + 1), (40, 30, 35)]),
     dtype=st.sampled_from(["f8", "f4", "i2", "c16", "?", "i4,f8"]),

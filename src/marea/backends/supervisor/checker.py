@@ -107,17 +107,18 @@ class Checker:
             return
         await job.changes.until(lambda: is_over() or is_ripe())
         pace = launch.current and launch.current.advanced
-        if is_over() or not pace or self.findings.resizes or self.refusal:
+        if is_over() or not pace or self._has_passed() or self.refusal:
             return
         left = math.inf if pace.total_steps is None else pace.total_steps - pace.step
         lasts = left * pace.step_seconds > WORTHWHILE_SETUPS * launch.first_setup_seconds
-        if lasts and job.launches == [launch] and (ranks := self._neighbour()):
+        if lasts and job.launches == [launch]:
+            ranks = self._neighbour()
             try:
                 await self._check(job.record.placement, ranks)
             except Abandon as failure:
                 # Nobody has asked for that size, so the output of a set-up that fails is left out.
                 if not failure.crashed:
-                    self.tell(failure, ranks, ordered=False)
+                    self.tell(failure, ranks or job.record.placement.ranks, ordered=False)
 
     async def clear_resize(self, placement: Placement) -> None:
         """Return if the program may be resized onto `placement`, and else raise `Abandon`."""
@@ -125,8 +126,7 @@ class Checker:
         if self.refusal:
             raise Abandon(self.refusal)
         uneven = len(set(launch.steering.weights(placement))) > 1
-        resizes = findings.resizes or (findings.resumes and not self._neighbour())
-        known = resizes and (findings.balances or not uneven)
+        known = self._has_passed() and (findings.balances or not uneven)
         if not self.enabled or (known and not self.has_doubts):
             return
         assert launch.current is not None
@@ -323,6 +323,9 @@ class Checker:
         refusal = self.refusal if self._job.resizable else None
         self._job.publish(refusal=refusal, clearances=self._other_clearances())
         self._job.note_change()
+
+    def _has_passed(self) -> bool:
+        return self.findings.resizes or (self.findings.resumes and not self._neighbour())
 
     def _neighbour(self) -> int:
         """The size next to the present one, preferably above it; 0 if the job has no other."""
