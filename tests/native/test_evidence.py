@@ -92,3 +92,18 @@ def test_a_program_still_links_without_the_wrapping_flags(stage, wheel):
     run(wheel.built["mpicc"], wheel.compile("cases.c"), *flags, "-o", program)
     old = stage.start(1, *observed(folder, program, 0, "forgets"))
     assert FORGOTTEN in read(folder, pause(old).step, 1).variables()
+
+
+def test_a_twin_reports_an_untouched_suspect_after_the_inspection_is_removed(stage, wheel):
+    ours, theirs = stage.folder / "ours", stage.folder / "theirs"
+    program = wheel.link("cases.c", "-O0")
+    old = stage.start(1, *observed(ours, program, 0, "forgets"))
+    paused = pause(old, observe=True)
+    evidence.path(ours, paused.step, 0).unlink()
+    variables = {protocol.REHEARSAL: 1, protocol.DRAWS: ours}
+    twin = stage.prepare(1, *observed(theirs, program, 0, **variables))
+    assert stage.fetch(twin, paused) == protocol.Filled(twin.number)
+    twin.tell(protocol.Go(twin.number))
+    twin.expect(protocol.Entered)
+    forgotten = read(theirs, twin.expect(protocol.Observed).step, 1).shared(FORGOTTEN)
+    assert (forgotten.shown, forgotten.untouched) == ("0", True)

@@ -8,6 +8,7 @@ A file that cannot be written is left out, and the program goes on.
     setup.RANK.json  has the state's fields as the set-up made them, before any is filled.
     STEP.RANK.json   is an observation of the program before that step.
     end.RANK.json    has the plain fields when a resumed generation leaves its loop.
+    suspects.RANK    is the C runtime's copy of its last inspection with `observe`, for its twins.
 
 The supervisor may leave two lists there, with one variable's name on each line. A generation reads
 them at each pause.

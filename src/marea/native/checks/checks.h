@@ -73,10 +73,11 @@ void mra_lift_probes(void);
 enum { MRA_NAME_BYTES = 256 };
 void mra_begin_report(bool leave_out_harmless);
 bool mra_is_harmless(const char *name);
-/* In a twin, learns which variables the real generation has changed before this step. The twin
+/* In a twin, learns which variables the real generation has changed before its pause. The twin
  * reports those even if they are untouched, since they may have begun with their later values. It
  * reports untouched arrays too, which show whether each set-up draws another problem. */
-void mra_read_suspects(int64_t step);
+#define MRA_SUSPECTS "%s/suspects.%d"
+void mra_read_suspects(void);
 bool mra_is_twin(void);
 void mra_report(const char *name, const char *role, const struct mra_sums *sums);
 void mra_write_report(const char *moment, bool with_code);

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 /* Within these first steps, a field has been in each of the buffers that it takes in turn. */
@@ -17,7 +18,7 @@ static struct {
     bool open;
     int64_t began, next, first_step;
 } window;
-static int64_t last_observed = -1;
+static bool has_observed;
 static atomic_int rehearsal_pace;
 
 void mra_note_arrival(void)
@@ -76,7 +77,7 @@ void mra_begin_observing(const struct mra_boundary *at)
     note_buffers(at);
     if (mra_launch()->rehearsal) {
         rehearsal_pace = 1 + abs(mra_launch()->generation) % 3;
-        mra_read_suspects(at->step);
+        mra_read_suspects();
         mra_open_window(at);
     }
 }
@@ -90,7 +91,7 @@ int64_t mra_skew(struct mra_skew *skew, int64_t unit, int readings)
 
 bool mra_is_first_rehearsed_step(void)
 {
-    return rehearsal_pace && last_observed < 0;
+    return rehearsal_pace && !has_observed;
 }
 
 void mra_open_window(const struct mra_boundary *at)
@@ -124,7 +125,7 @@ static void write_observation(const struct mra_boundary *at, int64_t step)
     report_outside(at);
     sprintf(moment, "%" PRId64, step);
     mra_write_report(moment, false);
-    last_observed = step;
+    has_observed = true;
 }
 
 static void say_observed(int64_t step)
@@ -133,16 +134,33 @@ static void say_observed(int64_t step)
     mra_send("Observed", ",\"step\":%" PRId64, step);
 }
 
+static void copy(const char *from, const char *to)
+{
+    int source = open(from, O_RDONLY | O_CLOEXEC);
+    int target = open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    while (sendfile(target, source, NULL, 1 << 30) > 0)
+        continue;
+    close(source);
+    close(target);
+}
+
 void mra_inspect(const struct mra_boundary *at, bool everything)
 {
-    if (!mra_launch()->evidence)
+    char path[PATH_MAX], kept[PATH_MAX];
+    const char *folder = mra_launch()->evidence;
+    if (!folder)
         return;
+    snprintf(path, sizeof path, "%s/%" PRId64 ".%d.json", folder, at->step, mra_world.rank);
+    snprintf(kept, sizeof kept, MRA_SUSPECTS, folder, mra_world.rank);
     /* A window's observation of this very step holds all that an inspection would. */
-    if (last_observed != at->step) {
+    if (access(path, F_OK) != 0) {
         mra_begin_report(!everything);
         mra_report_plain_fields(at->fields, at->count);
         write_observation(at, at->step);
     }
+    /* The supervisor removes what it has read, and the twins come later. */
+    if (everything)
+        copy(path, kept);
     say_observed(at->step);
 }
 

@@ -57,12 +57,12 @@ static bool has(const struct names *names, const char *name)
     return names->count && bsearch(&name, names->each, names->count, sizeof name, by_text);
 }
 
-void mra_read_suspects(int64_t step)
+void mra_read_suspects(void)
 {
     char path[PATH_MAX];
     const char *folder = getenv("MAREA_DRAWS");
     if ((is_twin = folder)) {
-        snprintf(path, sizeof path, "%s/%" PRId64 ".%d.json", folder, step, mra_world.rank);
+        snprintf(path, sizeof path, MRA_SUSPECTS, folder, mra_world.rank);
         read_names(&suspects, path, "{\"name\":\"", "\"");
     }
 }
