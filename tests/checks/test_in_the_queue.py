@@ -1,5 +1,6 @@
 """The checks together with the other mechanisms, with checkpoints, and later in a job's life."""
 
+import json
 import textwrap
 
 import pytest
@@ -218,7 +219,7 @@ def test_a_checkpoint_of_ranks_own_counts_resumes_only_at_its_own_size(queue):
     options = *saving, "--", "python", path
     wider = queue.wait(queue.submit("-n", 2, *options, env={"PYTHONPATH": str(PORTS)}))
     assert wider["state"] == "failed"
-    assert "would not give the right result: state.samples is given as a plain" in wider["reason"]
+    assert "might not give the right result: state.samples is given as a plain" in wider["reason"]
     same = queue.wait(queue.submit("-n", 1, *options, env={"PYTHONPATH": str(PORTS)}))
     assert queue.output(same["id"]).splitlines()[-1] == "200000"
 
@@ -247,3 +248,126 @@ def test_a_key_that_a_step_has_removed_does_not_come_back(queue):
     assert not port.resize(2)
     assert "pending['first'] would be lost" in port.errors()
     port.finish_as_if_undisturbed()
+
+
+def await_check(port):
+    port.queue.until(port.job, trust="known")
+
+
+def test_a_set_up_that_clears_files_spares_those_that_came_after_its_check(queue):
+    program = """
+        if comm.rank == 0:
+            os.system("rm -f frame-*")
+        for step in marea.State().steps(2000):
+            if comm.rank == 0 and os.path.exists("../begin"):
+                os.rename("../begin", "frame-0")
+            pace()
+    """
+    port = Port(queue, write_port(queue, program))
+    await_check(port)
+    (queue.folder.parent / "begin").touch()
+    until((queue.folder / "frame-0").exists)
+    assert port.resize(2), port.errors()
+    assert (queue.folder / "frame-0").exists()
+
+
+def test_the_best_so_far_is_carried_although_it_looks_like_scratch(queue):
+    program = """
+        state = marea.State(w=np.zeros(2000), best=1e9, turned=False)
+        best_w = None
+        for step in state.steps(2000):
+            state.turned = state.turned or comm.bcast(os.path.exists("../turn"))
+            state.w += -1 if state.turned else 1
+            if -state.w[0] < state.best:
+                state.best, best_w = -state.w[0], state.w.copy()
+            if state.turned:
+                open("../turned", "w").close()
+            pace()
+        assert best_w[0] == -state.best
+    """
+    port = Port(queue, write_port(queue, program))
+    await_check(port)
+    (queue.folder.parent / "turn").touch()
+    until((queue.folder.parent / "turned").exists)
+    assert port.resize(2), port.errors()
+    assert port.finish()["state"] == "completed", port.errors()
+
+
+def test_a_checkpoint_does_not_clear_a_late_count_of_each_ranks_own_for_resizing(queue):
+    program = """
+        mine, hits = len(marea.split(600)), 0
+        for step in marea.State().steps(2000):
+            if comm.bcast(os.path.exists("../begin")):
+                hits += mine
+                open("../begun", "w").close()
+            pace()
+        print(hits)
+    """
+    port = Port(queue, write_port(queue, program))
+    await_check(port)
+    (queue.folder.parent / "begin").touch()
+    until((queue.folder.parent / "begun").exists)
+    queue.run("checkpoint", port.job)
+    assert not port.resize(2)
+    assert "hits would be lost" in port.errors()
+
+
+def test_a_fault_that_two_ranks_hide_is_found_on_the_way_to_three(queue):
+    program = """
+        u = np.array(marea.split(12), float) ** 2
+        right, left = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
+        for step in marea.State(u=marea.Block(u)).steps(2000):
+            u[:] = np.r_[comm.sendrecv(u[-1], right, source=left), u[:-1]]
+            pace()
+        parts = comm.gather(u)
+        if comm.rank == 0:
+            print(np.concatenate(parts))
+    """
+    port = Port(queue, write_port(queue, program))
+    assert port.resize(2), port.errors()
+    assert not port.resize(3)
+    assert "state.u comes out otherwise on 3 ranks than on 2" in port.errors()
+    assert port.resize(1), port.errors()
+    port.finish_as_if_undisturbed()
+
+
+def test_a_checkpoint_whose_check_was_cut_short_resumes_under_cover(queue):
+    program = """
+        if "MAREA_REHEARSAL" in os.environ:
+            time.sleep(600)
+        os.system("echo head > log.txt")
+        busy = 0.0
+        for step in marea.State().steps(30):
+            began = time.perf_counter()
+            os.system(f"echo {step} >> log.txt")
+            busy += time.perf_counter() - began
+            if step == 2:
+                marea.checkpoint()
+            while step == 3 and os.path.exists(os.environ.get("SLOW", "")):
+                pace()
+    """
+    path, options = write_port(queue, program), ("-n", 1, "--checkpoint-to", "../saved")
+    first = Port(queue, path, *options)
+    until((queue.folder.parent / "saved" / "step-3").exists)
+    queue.run("cancel", first.job)
+    queue.wait(first.job)
+    again = queue.submit(*options, "--", "python", path, env={"PYTHONPATH": str(PORTS)})
+    assert queue.wait(again)["state"] == "completed", queue.output(again)
+    assert "resuming at step 3" in queue.output(again)
+    assert (queue.folder / "log.txt").read_text().split()[:4] == ["head", "0", "1", "2"]
+
+
+def test_a_long_check_gives_way_to_a_checkpoint(queue):
+    program = """
+        state = marea.State(history=[])
+        for step in state.steps():
+            if step == 0:
+                state.history.append(1)
+            pace()
+    """
+    port = Port(queue, write_port(queue, program))
+    queue.until(port.job, trust="checking")
+    queue.run("checkpoint", port.job)
+    # Had the early check waited to its end, the history would count as watched from then on.
+    record = json.loads((queue.home.folder / "jobs" / f"{port.job}.0" / "record.json").read_text())
+    assert json.loads(record["clearances"][0]["findings"])["counted"] == []

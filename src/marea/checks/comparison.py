@@ -101,7 +101,7 @@ def same_numbers(one: Fingerprint, other: Fingerprint) -> bool:
 def differing_fields(one: Snapshot, other: Snapshot) -> list[str]:
     """The fields that differ by more than rounding."""
     roles = [Role.PLAIN, Role.SPREAD] + [Role.PRIVATE] * (one.ranks == other.ranks)
-    negligible = NEXT_TO_NOTHING * min(1.0, one.magnitude)
+    negligible = NEXT_TO_NOTHING * min(1.0, one.magnitude) * (one.ranks != other.ranks)
 
     def differs(name: str) -> bool:
         ours, theirs = one.whole(name), other.whole(name)

@@ -17,11 +17,24 @@ class Unsafe(Exception):
         self.lasting = lasting
 
 
+class Goal(Struct, frozen=True):
+    resizes: bool
+    """False if the program only has to resume at its own size."""
+    evolving: bool = False
+    """The program chooses its sizes, so its plain fields may well keep count of them."""
+    waits: bool = True
+    """False if there is no time to wait for a plain field that the steps seldom add to."""
+    carries: bool = True
+    """False where no set-up runs again, so that no variable could be put back."""
+
+
 class Findings(Struct):
     resumes: bool = False
     """A new generation of the same size goes on rightly, as it must from a checkpoint."""
     resizes: bool = False
     """So does one of another size."""
+    widest: int = 0
+    """The most ranks that a generation had in a check that passed."""
     bound_to_size: str = ""
     """Why one of another size does not, if that has been found."""
     balances: bool = False

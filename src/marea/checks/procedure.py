@@ -9,64 +9,23 @@
 4. Forgotten variables that every rank has alike are carried along, and all is tried again.
 """
 
-from collections.abc import Sequence
-from itertools import count
 from math import isclose
-
-from msgspec import Struct
 
 from marea.checks import reasons
 from marea.checks.comparison import (
     Snapshot,
-    agree,
     differing_fields,
     gap,
     is_a_share,
     variable_agrees,
 )
-from marea.checks.findings import Findings, Unsafe, detached_from
-from marea.checks.stage import Crash, Inconclusive, Run, Stage, Trial, Window
-from marea.protocol.evidence import GENERATOR, MADE_AFTER_STATE, REMOVED, Fingerprint, Role
+from marea.checks.findings import Findings, Goal, Unsafe
+from marea.checks.following import COMPARED_STEPS, Follower, Outcome, is_flag
+from marea.checks.stage import Stage, Trial, Window
+from marea.protocol.evidence import GENERATOR, MADE_AFTER_STATE, Fingerprint, Role
 
-COMPARED_STEPS = 2
-"""Two, since a program that swaps two buffers reads each only in every second step."""
 ROUNDS = 3
 """Carrying one variable along may bring another to light."""
-SMALL_CELLS = 1000
-"""A variable up to this size costs nothing to carry, and so is carried even if it seems harmless: a
-largest value so far looks like scratch for as long as it rises."""
-RANDOM_COUNTS = 20
-"""Below this, one random count is often half of another by chance."""
-
-
-class Goal(Struct, frozen=True):
-    resizes: bool
-    """False if the program only has to resume at its own size."""
-    evolving: bool = False
-    """The program chooses its sizes, so its plain fields may well keep count of them."""
-    waits: bool = True
-    """False if there is no time to wait for a plain field that the steps seldom add to."""
-    carries: bool = True
-    """False where no set-up runs again, so that no variable could be put back."""
-
-
-class _Outcome(Struct):
-    """Where one rehearsal has parted from the real generation."""
-
-    fields: dict[str, int] = {}
-    variables: dict[str, int] = {}
-    """Both give the number of steps after which the name differed."""
-    dormant: list[str] = []
-    """The variables that no step of the window has touched."""
-    uncounted: list[str] = []
-    """The plain fields that earlier steps have added to, and no step of the window."""
-    seen: dict[int, tuple[Snapshot, Snapshot]] = {}
-    """The real generation and the rehearsal, by the number of steps."""
-    crash: Crash | None = None
-
-    @property
-    def is_clean(self) -> bool:
-        return not (self.fields or self.variables or self.dormant or self.crash)
 
 
 async def check(stage: Stage, findings: Findings, goal: Goal) -> None:
@@ -81,6 +40,7 @@ class _Check:
         self._stage, self._findings, self._goal = stage, findings, goal
         self._tried: dict[str, Fingerprint] = {}
         """The forgotten variables that are carried on trial."""
+        self._follower = Follower(findings, goal, self._tried)
 
     async def run(self) -> None:
         for _ in range(ROUNDS):
@@ -92,19 +52,21 @@ class _Check:
         else:
             raise self._lost(list(self._tried))
         self._findings.carried.update(self._tried)
+        # At one size, a rank's own count cannot be told from a value that all ranks share.
+        self._findings.resizes &= self._goal.resizes or not self._tried
 
     @property
     def _carried(self) -> set[str]:
         return self._findings.carried | self._tried.keys()
 
-    async def _rehearse_resized(self) -> _Outcome | None:
+    async def _rehearse_resized(self) -> Outcome | None:
         if not self._goal.resizes:
             return None
         async with (
             self._stage.window(self._carried, kept=False) as window,
             window.rehearse(Trial(resized=True)) as rehearsal,
         ):
-            outcome = await self._follow(window, rehearsal, list(self._tried), counts=True)
+            outcome = await self._follower.follow(window, rehearsal, list(self._tried), counts=True)
         if self._goal.waits and not outcome.crash:
             self._findings.counted.update(outcome.uncounted)
         if self._tried and outcome.crash:
@@ -115,17 +77,17 @@ class _Check:
             raise Unsafe(reasons.seldom_changed(unproven, max(outcome.seen)), lasting=False)
         return outcome
 
-    async def _rehearse_twins(self, resized: _Outcome | None, *, kept: bool) -> bool:
+    async def _rehearse_twins(self, resized: Outcome | None, *, kept: bool) -> bool:
         """Whether there are more variables to carry, so that all must be tried again."""
         twin = Trial(same_draws=True)
         async with self._stage.window(self._carried, kept=kept) as window:
             async with window.rehearse(twin) as rehearsal:
                 waits_for = [
                     name
-                    for name in self._suspects(window)
-                    if name not in self._tried and not _is_flag(window.inspection.shared(name))
+                    for name in self._follower.suspects(window)
+                    if name not in self._tried and not is_flag(window.inspection.shared(name))
                 ]
-                outcome = await self._follow(window, rehearsal, waits_for)
+                outcome = await self._follower.follow(window, rehearsal, waits_for)
             by_size = [
                 name
                 for name in (resized.fields if resized else ())
@@ -149,109 +111,7 @@ class _Check:
                 return False
         return await self._rehearse_twins(resized, kept=True)
 
-    def _suspects(self, window: Window) -> list[str]:
-        inspection = window.inspection
-        for name in inspection.variables():
-            if field := detached_from(inspection, name):
-                raise Unsafe(reasons.detached(name, field))
-        return self._findings.unexplained(inspection)
-
-    async def _follow(
-        self, window: Window, rehearsal: Run, waits_for: Sequence[str], *, counts: bool = False
-    ) -> _Outcome:
-        """Compare two steps, and more for as long as a variable in `waits_for` lies dormant.
-
-        If it `counts`, it also waits until a step adds to each plain field that earlier ones have.
-        """
-        outcome = _Outcome(dormant=self._suspects(window))
-        outcome.uncounted = self._findings.uncounted(window.inspection) if counts else []
-        for steps in (2**power for power in count()):
-            if (ours := await window.observed(steps)) is None:
-                break
-            try:
-                theirs = await rehearsal.observed(steps)
-                if theirs is None:
-                    raise Crash("a rehearsal left its loop, where the real generation went on")
-            except Crash as crash:
-                outcome.crash = crash
-                break
-            outcome.seen[steps] = ours, theirs
-            if steps <= COMPARED_STEPS:
-                for name in differing_fields(ours, theirs):
-                    if name not in self._findings.noisy:
-                        outcome.fields.setdefault(name, steps)
-            self._count(window.inspection, outcome, steps)
-            if steps >= COMPARED_STEPS:
-                self._settle(window.inspection, outcome, steps)
-                waiting = not set(waits_for).isdisjoint(outcome.dormant)
-                waiting |= self._goal.waits and bool(outcome.uncounted) and not outcome.fields
-                if not (waiting and window.is_patient):
-                    return outcome
-        if outcome.seen:
-            self._settle(window.inspection, outcome, max(outcome.seen))
-        elif not outcome.crash:
-            raise Inconclusive
-        return outcome
-
-    def _count(self, inspection: Snapshot, outcome: _Outcome, steps: int) -> None:
-        """Raises `Unsafe` if what the steps have added to a plain field is each rank's share."""
-        ours, theirs = outcome.seen[steps]
-        for name in list(outcome.uncounted):
-            before, mine, yours = (each.whole(name) for each in (inspection, ours, theirs))
-            if before and mine and yours:
-                if agree(before, mine):
-                    continue
-                gains = mine.sketch - before.sketch, yours.sketch - before.sketch
-                is_random = ours.drew or theirs.drew or name in self._findings.noisy
-                if is_a_share(gains[0], ours.ranks, gains[1], theirs.ranks) and (
-                    not is_random or min(map(abs, gains)) > RANDOM_COUNTS
-                ):
-                    raise Unsafe(reasons.adds_a_share(name, ours.ranks, theirs.ranks))
-            outcome.uncounted.remove(name)
-            self._findings.counted.add(name)
-
-    def _settle(self, inspection: Snapshot, outcome: _Outcome, steps: int) -> None:
-        """Decide what can be decided of the variables that have lain dormant so far."""
-        ours, theirs = outcome.seen[steps]
-        for name in list(outcome.dormant):
-            if name in self._tried:
-                # It agrees anyway until a step changes it, and that step may differ by rank.
-                is_untried = ours.ranks != theirs.ranks and variable_agrees(name, inspection, ours)
-                if is_untried and not _is_flag(self._tried[name]):
-                    continue
-                mine, yours = ours.shared(name), theirs.shared(name)
-                if not (mine and yours and variable_agrees(name, ours, theirs)):
-                    outcome.variables[name] = steps
-            elif (first := ours.variable(name).get(0)) and first.timer:
-                self._note_harmless(name, first)
-            elif variable_agrees(name, ours, theirs):
-                # Only another size shows that a value does not stand for the size, or for a rank.
-                is_resized = ours.ranks != theirs.ranks
-                value = ours.shared(name) and theirs.shared(name) if is_resized else None
-                is_extreme = any(part.extreme for part in ours.variable(name).values())
-                if is_extreme and not self._can_carry(value):
-                    outcome.variables[name] = steps
-                else:
-                    self._note_harmless(name, value)
-            elif theirs.has_touched(name) or any(
-                p.shown == REMOVED for p in ours.variable(name).values()
-            ):
-                outcome.variables[name] = steps
-            else:
-                continue
-            outcome.dormant.remove(name)
-
-    def _can_carry(self, value: Fingerprint | None) -> bool:
-        return bool(value and value.can_carry and value.cells <= SMALL_CELLS and self._goal.carries)
-
-    def _note_harmless(self, name: str, value: Fingerprint | None) -> None:
-        self._findings.harmless.add(name)
-        if self._can_carry(value):
-            self._findings.carried.add(name)
-        else:
-            self._findings.carried.discard(name)
-
-    async def _excuse_noise(self, window: Window, twin: Trial, outcome: _Outcome) -> None:
+    async def _excuse_noise(self, window: Window, twin: Trial, outcome: Outcome) -> None:
         """What two twins make differently of the same state is no part of a repeatable result."""
         async with window.rehearse(twin) as rehearsal:
             for steps in sorted({*outcome.fields.values(), *outcome.variables.values()}):
@@ -267,7 +127,7 @@ class _Check:
                     if not variable_agrees(name, first, second):
                         # A log that mixes times with results is better carried than lost.
                         value = first.variable(name).get(0)
-                        self._note_harmless(
+                        self._follower.note_harmless(
                             name, value if value and value.shown != GENERATOR else None
                         )
                         del outcome.variables[name]
@@ -282,7 +142,7 @@ class _Check:
                     fields = [name for name in fields if name not in random]
         return fields
 
-    def _try_carrying(self, inspection: Snapshot, outcome: _Outcome) -> None:
+    def _try_carrying(self, inspection: Snapshot, outcome: Outcome) -> None:
         """Raises `Unsafe` or `Crash` unless carrying more variables along might cure the twin."""
         suspects = [*outcome.variables, *outcome.dormant]
         values = {name: inspection.shared(name) for name in suspects}
@@ -305,7 +165,7 @@ class _Check:
             raise self._lost(unproven, inspection)
         raise Unsafe(reasons.seldom_changed(unproven, max(outcome.seen)), lasting=False)
 
-    def _keeps_count_of_sizes(self, name: str, resized: _Outcome | None) -> bool:
+    def _keeps_count_of_sizes(self, name: str, resized: Outcome | None) -> bool:
         assert resized is not None
         ours, theirs = resized.seen[resized.fields[name]]
         plain = name in ours.fields(Role.PLAIN) or name in theirs.fields(Role.PLAIN)
@@ -321,14 +181,6 @@ class _Check:
         return Unsafe(reasons.forgotten(names, draws=any(v.shown == GENERATOR for v in values)))
 
 
-def _is_flag(value: Fingerprint | None) -> bool:
-    """A truth value or a text is no rank's part of anything, so it needs no step to prove it."""
-    is_word = (
-        value and value.shown != GENERATOR and (value.shown in ("True", "False") or not value.cells)
-    )
-    return bool(value and value.can_carry and value.shown and is_word)
-
-
 def _redrawn(first: Snapshot, second: Snapshot) -> str | None:
     """An array that no step changes, and that the set-ups of two twins have made differently."""
     for name in first.variables():
@@ -342,11 +194,11 @@ def _redrawn(first: Snapshot, second: Snapshot) -> str | None:
     return None
 
 
-def _has_private_fields(outcome: _Outcome) -> bool:
+def _has_private_fields(outcome: Outcome) -> bool:
     return any(ours.fields(Role.PRIVATE) for ours, _ in outcome.seen.values())
 
 
-def _is_a_share(name: str, resized: _Outcome) -> bool:
+def _is_a_share(name: str, resized: Outcome) -> bool:
     """Whether a plain number, or what a step adds to it, is each rank's part of a total."""
     pairs = [(ours.whole(name), theirs.whole(name)) for ours, theirs in resized.seen.values()]
     numbers = [(a.sketch, b.sketch) for a, b in pairs if a and b and a.role is Role.PLAIN]
@@ -356,7 +208,7 @@ def _is_a_share(name: str, resized: _Outcome) -> bool:
     return any(is_a_share(a, ours.ranks, b, theirs.ranks) for a, b in numbers)
 
 
-def _size_matters(name: str, resized: _Outcome, *, lasting: bool) -> Unsafe:
+def _size_matters(name: str, resized: Outcome, *, lasting: bool) -> Unsafe:
     ours, theirs = resized.seen[resized.fields[name]]
     missing = Fingerprint(name, Role.PLAIN, shown="missing")
     sides = ours.whole(name) or missing, ours.ranks, theirs.whole(name) or missing, theirs.ranks

@@ -87,7 +87,7 @@ class Fingerprint(Struct, frozen=True, omit_defaults=True):
     timer: bool = False
     """The source shows that this outside variable takes all its values from a clock."""
     extreme: bool = False
-    """This outside variable is a largest or smallest value so far."""
+    """This outside variable is a largest or smallest value so far, or is set along with one."""
     changes: float | None = None
     """The sketch of only those cells of an outside array that differ from the loop's beginning."""
     detached_from: str = ""

@@ -141,6 +141,12 @@ class Shelf:
             with open(self._journal(), "ab") as journal:
                 journal.write(entries)
 
+    def withdraw(self, step: int) -> None:
+        """Remove the newest, so that the one before it is the newest again."""
+        with suppress(OSError):
+            self.set_aside(step)
+            shutil.rmtree(self.folder / f"step-{step}.damaged")
+
     def _journal(self) -> Path:
         steps = self.steps()
         return (self.path(steps[0]) if steps else self.folder) / "appended"

@@ -197,7 +197,7 @@ class Generation:
             self._window = _Window(step)
 
     def _leave_loop(self, step: int) -> None:
-        if self._observer and self._inherited:
+        if self._observer and (self._inherited or protocol.ACTIVE in os.environ):
             self._observer.leave_loop()
         self._send(protocol.Left(self._number, step))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from marea.checks.procedure import Goal
+from marea.checks.findings import Goal
 from marea.checks.stage import Inconclusive
 from marea.model.errors import InputError
 from marea.model.job import Mechanism

@@ -16,8 +16,7 @@ from marea.backends import sandbox
 from marea.backends.supervisor.transfer import last_error
 from marea.checks import procedure, reasons
 from marea.checks.comparison import Snapshot
-from marea.checks.findings import Findings, Unsafe, compare_setups
-from marea.checks.procedure import Goal
+from marea.checks.findings import Findings, Goal, Unsafe, compare_setups
 from marea.checks.stage import Crash, Inconclusive, Run, Trial
 from marea.model.units import Seconds, plural
 from marea.protocol import evidence, runtime
@@ -141,7 +140,7 @@ class _Window:
             rehearsal.close()
             harm = sandbox.harm(shadow, self._began)
             is_covered = bool(harm) and sandbox.can_cover(shadow, self._stepping_since)
-            self.needs_cover |= is_covered
+            self.needs_cover |= is_covered or sandbox.may_clear(shadow)
             sandbox.remove(shadow)
             if harm and not is_covered:
                 raise Unsafe(harm)

@@ -60,10 +60,12 @@ def source(tmp_path):
         ("last = c.get(k)\nc[k] = x", False),
         ("if k not in c:\n  c[k] = g(k)\nx = c[k - 1]", False),
         ("c[step] = x", False),
+        ("if 'e' not in c:\n  c['e'] = x\ny = c['e']", False),
+        ("if k not in c:\n  c[k] = state.u[k]\ny = c[k]", False),
     ],
 )
 def test_a_dictionary_is_a_cache_if_it_is_only_filled_on_a_miss(source, text, is_cache):
-    assert liveness.is_cache("c", source(text)) == is_cache
+    assert liveness.is_cache("c", source(text), ["u"]) == is_cache
 
 
 @pytest.mark.parametrize(
@@ -99,3 +101,16 @@ def test_the_source_shows_how_a_variable_is_updated(source, line, adds, extreme)
 )
 def test_a_timer_takes_all_its_values_from_a_clock(source, text, is_timer):
     assert habits.is_timer("n", source(text)) == is_timer
+
+
+@pytest.mark.parametrize(
+    ("text", "is_kept"),
+    [
+        ("if loss < s.best:\n  s.best, w = loss, u.copy()", True),
+        ("if x > top:\n  top = x\n  w[:] = u", True),
+        ("if rank > 0:\n  w[:] = u[0]", False),
+        ("if step % 9 == 0:\n  w = u.copy()", False),
+    ],
+)
+def test_a_copy_that_goes_with_a_record_is_told_from_scratch(source, text, is_kept):
+    assert liveness.keeps_record("w", source(text)) == is_kept

@@ -23,6 +23,7 @@ from marea.backends.sandbox.tree import Entry, Tree
 _WORKING_FOLDER, _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _NO_REPLACE = -100, 0x100, 0x200, 0x400, 1
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _VANISHED = (errno.ENOENT, errno.EACCES)
+_FILE_TOOLS = ("sh", "bash", "dash", "zsh", "rm", "find", "mv", "cp", "rsync", "truncate", "make")
 _UNIX_SOCKET = struct.pack("H", 1)
 
 
@@ -72,6 +73,8 @@ class Calls:
 
     def execute(self, call: Call, at: int | None, path: int, flags: int) -> None:
         if text := call.text(path):
+            if text.rpartition("/")[2] in _FILE_TOOLS:
+                self._phases.note_clearing()
             self._read(call, path, self._find(call, at, text, _follows(call, flags)), text)
 
     def read_link(self, call: Call, at: int | None, path: int) -> None:
@@ -196,6 +199,8 @@ class Calls:
         is_folder = flags == ALWAYS or (flags is not None and call[flags] & _REMOVE_FOLDER != 0)
         with self._tree.locked():
             if entry := self._to_change(call, at, path):
+                if not entry.mode and self._places.is_users(entry.path):
+                    self._phases.note_clearing()
                 self._overlay.remove(entry, folder=is_folder)
 
     def link(

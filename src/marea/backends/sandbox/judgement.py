@@ -60,6 +60,15 @@ def harm(shadow: Path, job_began: float = 0.0) -> str | None:
     return reasons[0] if reasons else None
 
 
+def may_clear(shadow: Path) -> bool:
+    """Whether a set-up that did no harm now might do so later, to files that do not yet exist.
+
+    An example is `rm -f frame_*`, before the first frame has been written.
+    """
+    journals = read_journals(shadow).values()
+    return any(event.act == Act.MAY_CLEAR for journal in journals for event in journal)
+
+
 def can_cover(shadow: Path, stepping_since: float | None = None) -> bool:
     """Whether a real generation does no harm if it is started with `lifts`.
 

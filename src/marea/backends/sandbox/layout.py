@@ -43,6 +43,8 @@ class Act:
     """A file is open at the end of the set-up, or an emptied one is at the end of a step."""
     NEWER = "newer"
     """The real job made this file after it had handed over its state."""
+    MAY_CLEAR = "may clear"
+    """The set-up has run a shell or a file tool, or has tried to remove a missing file."""
     MOMENT = "moment"
     """A phase has begun, or a step has ended."""
     MPI_FILE = "MPI file"

@@ -53,6 +53,11 @@ class Phases:
                 self._emptied.add(path)
         self._write(act, path, size, time_ns)
 
+    def note_clearing(self) -> None:
+        if self.phase == SETUP and (Act.MAY_CLEAR, "") not in self._noted:
+            self._noted.add((Act.MAY_CLEAR, ""))
+            self._write(Act.MAY_CLEAR, "")
+
     def note_mpi_file(self, path: str) -> None:
         if not self.lifts:
             with suppress(OSError):

@@ -3,29 +3,28 @@
 import itertools
 import math
 import os
-import re
 import shutil
 import time
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from marea.backends import processes
-from marea.backends.supervisor import clearances, streams
+from marea.backends.supervisor import clearances
 from marea.backends.supervisor.generation import Generation, read_evidence
 from marea.backends.supervisor.rehearsal import Window
 from marea.backends.supervisor.transfer import LEFT_ITS_STEPS, Abandon
 from marea.checks import procedure, reasons
 from marea.checks.comparison import Snapshot
-from marea.checks.findings import Unsafe, check_end, compare_setups
-from marea.checks.procedure import Goal
+from marea.checks.findings import Goal, Unsafe, check_end, compare_setups
 from marea.checks.stage import Crash, Inconclusive
 from marea.model.job import Kind, Mechanism
 from marea.model.sizes import allowed_sizes
-from marea.model.text import harmless
-from marea.model.units import MIB, format_bytes, plural
+from marea.model.units import MIB, format_bytes
 from marea.protocol import evidence
 from marea.protocol.supervisor import Clearance, Placement
 
@@ -41,6 +40,9 @@ CHEAP_BYTES = 256 * MIB
 """The state of a generation with up to this much memory a rank is written to disk for a twin."""
 SMALL_BYTES = 128 * MIB
 """With up to this much a rank, a third generation may set up beside a twin and the real one."""
+TELLING_RANKS = 4
+"""Each larger size up to this is rehearsed, since it is the first of its kind: with 3 ranks the
+left and right neighbours differ, and 4 are the first to make a grid."""
 MAX_CLEARANCES = 4
 
 _OLD_RUNTIME = (
@@ -78,7 +80,6 @@ class Checker:
         """The inspection at the last change of size."""
         self._target = job.record.placement, 0
         self._adopted: tuple[Window, set[str]] | None = None
-        self._told: set[str] = set()
 
     def next_number(self) -> int:
         return next(self._numbers)
@@ -87,6 +88,14 @@ class Checker:
         """A rehearsal has ended, and has spoilt no file."""
         self.lets_set_up = self._is_small
         self._job.changes.announce()
+
+    @property
+    def holds_up_checkpoint(self) -> bool:
+        """A check that a resize waits for gives way only to a job that is to stop."""
+        launch, asked = self._launch, self._job.saves.asked
+        if launch.checkpointer.busy or launch.resizing:
+            return launch.resizing and bool(asked and asked.stop)
+        return bool(asked or (launch.current and launch.current.due))
 
     def say(self, doing: str | None) -> None:
         if doing != self._job.record.checking:
@@ -103,7 +112,9 @@ class Checker:
 
         # A rehearsal needs memory that these jobs are not expected to have to spare.
         tight = self._request.resize_by is Mechanism.RESTART or job.record.placement.gpus
-        if not (self.enabled and job.resizable and launch.follows_job) or tight:
+        saving = job.saves.settings
+        is_needed = job.resizable or saving.every or saving.signal or saving.folder
+        if not (self.enabled and is_needed and launch.follows_job) or tight:
             return
         await job.changes.until(lambda: is_over() or is_ripe())
         pace = launch.current and launch.current.advanced
@@ -114,11 +125,16 @@ class Checker:
         if lasts and job.launches == [launch]:
             ranks = self._neighbour()
             try:
+                if not job.resizable:
+                    await self.clear_checkpoints()
+                    return
                 await self._check(job.record.placement, ranks)
             except Abandon as failure:
-                # Nobody has asked for that size, so the output of a set-up that fails is left out.
-                if not failure.crashed:
-                    self.tell(failure, ranks or job.record.placement.ranks, ordered=False)
+                # Nobody has asked for that size, so a set-up that fails there is not shown.
+                if job.resizable and not failure.crashed:
+                    launch.refusals.tell(
+                        failure, ranks or job.record.placement.ranks, ordered=False
+                    )
 
     async def clear_resize(self, placement: Placement) -> None:
         """Return if the program may be resized onto `placement`, and else raise `Abandon`."""
@@ -126,7 +142,8 @@ class Checker:
         if self.refusal:
             raise Abandon(self.refusal)
         uneven = len(set(launch.steering.weights(placement))) > 1
-        known = self._has_passed() and (findings.balances or not uneven)
+        is_wider = min(placement.ranks, TELLING_RANKS) > findings.widest and not placement.by_heir
+        known = self._has_passed() and (findings.balances or not uneven) and not is_wider
         if not self.enabled or (known and not self.has_doubts):
             return
         assert launch.current is not None
@@ -136,24 +153,29 @@ class Checker:
         else:
             await self._check(placement, placement.ranks, uneven=uneven)
 
-    async def clear_checkpoints(self, adopted: Window | None = None) -> None:
+    async def clear_checkpoints(
+        self, adopted: Window | None = None, *, hurry: bool = False
+    ) -> None:
         """Return if the program can resume from a checkpoint, and else raise `Abandon`.
 
-        It is rehearsed at another size too, since nobody knows yet at which it will resume.
+        It is rehearsed at another size too, since nobody knows yet at which it will resume. In a
+        `hurry`, that is done only if this job could be given another size.
         """
-        self._adopted = (adopted, set(self.findings.carried)) if adopted else None
+        findings, placement = self.findings, self._job.record.placement
+        self._adopted = (adopted, set(findings.carried)) if adopted else None
+        is_open = self.has_doubts or not (findings.resizes or findings.bound_to_size)
+        other = self._neighbour() or (0 if hurry else _half_or_other(placement.ranks))
         try:
-            if self.enabled and not (
-                self.findings.resizes or self.findings.resumes or self.refusal
-            ):
-                with suppress(Abandon):
-                    await self._check(
-                        self._job.record.placement, self._neighbour(), tells=self._job.resizable
-                    )
+            if self.enabled and is_open and other and not self.refusal:
+                try:
+                    await self._check(placement, other, tells=self._job.resizable)
+                except Abandon as failure:
+                    if failure.refused or failure.crashed:
+                        findings.bound_to_size = findings.bound_to_size or failure.reason
             if self.cannot_resume:
-                raise Abandon(self.cannot_resume)
-            if self.enabled and (self.has_doubts or not self.findings.resumes):
-                await self._check(self._job.record.placement, 0, tells=False)
+                raise Abandon(self.cannot_resume, refused=True)
+            if self.enabled and (self.has_doubts or not findings.resumes):
+                await self._check(placement, 0, tells=False)
         finally:
             self._adopted = None
             if adopted:
@@ -193,17 +215,10 @@ class Checker:
 
     def brief(self, generation: Generation, carried: Collection[str] | None = None) -> None:
         """Tell a generation which variables need no look, and which go along with its state."""
-        lists = {
-            evidence.HARMLESS: self.findings.harmless,
-            evidence.CARRIED: self.findings.carried if carried is None else carried,
-        }
-        for name, names in lists.items() if generation.evidence else ():
-            with suppress(OSError):
-                assert generation.evidence is not None
-                if names or (generation.evidence / name).exists():
-                    generation.evidence.mkdir(mode=0o700, exist_ok=True)
-                    lines = "".join(f"{each}\n" for each in names)
-                    (generation.evidence / name).write_text(lines, encoding="utf-8")
+        generation.write_list(evidence.HARMLESS, self.findings.harmless)
+        generation.write_list(
+            evidence.CARRIED, self.findings.carried if carried is None else carried
+        )
 
     def see_off(self, generation: Generation) -> None:
         """A generation has ended. If it was the last, its end may show that a resize went wrong."""
@@ -220,26 +235,6 @@ class Checker:
                 self._job.publish(refusal=unsafe.reason, clearances=self._other_clearances())
         shutil.rmtree(generation.evidence, ignore_errors=True)
 
-    def tell(self, failure: Abandon, ranks: int, *, ordered: bool = True) -> None:
-        """Say in the job's standard error why it keeps its size, once for each cause."""
-        cause = re.sub(r"\d+", "", failure.reason)
-        if not (failure.refused or failure.printed) or cause in self._told:
-            return
-        self._told.add(cause)
-        reason, subject = harmless(failure.reason), f"the resize to {plural(ranks, 'rank')}"
-        if failure.reason == self.refusal:
-            note = f"job {self._job.id} keeps its size: {reason}"
-        elif failure.printed:
-            note = (
-                f"{subject} was given up: {reason}. It printed:\n{failure.printed}\n"
-                "marea: end of the failed generation's output"
-            )
-        elif ordered:
-            note = f"{subject} was refused: {reason}"
-        else:
-            note = f"a resize to {plural(ranks, 'rank')} would be refused: {reason}"
-        streams.tell(self._launch.context.stderr, f"marea: {note}\n")
-
     @asynccontextmanager
     async def window(self, carried: Collection[str], *, kept: bool) -> AsyncIterator[Window]:
         """A checkpoint that is being checked serves for as long as it has all that is carried."""
@@ -247,6 +242,7 @@ class Checker:
             self._adopted[0].target = self._target
             yield self._adopted[0]
             return
+        self._adopted = None  # The new window closes it.
         window = Window(self._job, self._launch, kept=kept)
         window.target = self._target
         assert self._launch.current is not None
@@ -275,6 +271,8 @@ class Checker:
             if uneven and self.findings.resizes and not self.has_doubts:
                 failure.reason = reasons.only_if_uneven(unsafe.reason)
                 self._launch.steering.stop_balancing()
+            elif self.findings.resizes and not self.has_doubts and ranks > self.findings.widest:
+                failure.size_unfit = unsafe.lasting  # The sizes that it has passed at still serve.
             elif unsafe.lasting:
                 self._refuse(failure, resuming=not goal.resizes, tells=tells)
             raise failure from None
@@ -284,6 +282,7 @@ class Checker:
             raise Abandon(LEFT_ITS_STEPS) from None
         self.has_doubts = False
         self.findings.balances |= uneven
+        self.findings.widest = max(self.findings.widest, ranks, self._job.record.placement.ranks)
         if goal.resizes:
             self.findings.bound_to_size = ""
         self._publish_clearance()
@@ -319,7 +318,7 @@ class Checker:
         if resuming:
             self.findings.resumes, self.cannot_resume = False, failure.reason
         if tells:
-            self.tell(failure, 0)
+            self._launch.refusals.tell_lasting(failure.reason)
         refusal = self.refusal if self._job.resizable else None
         self._job.publish(refusal=refusal, clearances=self._other_clearances())
         self._job.note_change()
@@ -332,8 +331,6 @@ class Checker:
         assert self._launch.current is not None
         request, size = self._request, self._launch.current.size
         sizes = allowed_sizes(request.min_ranks, request.max_ranks, request.sizes)
-        if not self._job.resizable and len(sizes) == 1:
-            sizes = (size - 1 or 2,)
         above = bisect_right(sizes, size)
         near = [*sizes[above : above + 1], *reversed(sizes[max(0, above - 2) : above])]
         return next((ranks for ranks in near if ranks != size), 0)
@@ -341,6 +338,13 @@ class Checker:
     def _note_setup(self, generation: Generation) -> None:
         if self._setup is None and generation.evidence:
             self._setup = read_evidence(generation.evidence, evidence.SETUP, generation.launched)
+
+    def hand_on(self) -> tuple[Clearance, ...]:
+        """For the supervisor that takes the job over, which must know all that this one does."""
+        own = Clearance(
+            self._key, {}, self.findings.resizes, msgspec.json.encode(self.findings).decode()
+        )
+        return (own, *self._other_clearances())
 
     def _other_clearances(self) -> tuple[Clearance, ...]:
         return tuple(each for each in self._job.record.clearances if each.command != self._key)
@@ -354,3 +358,8 @@ class Checker:
             self.findings, self._key, self._workdir, code, paths, self.began
         ):
             self._job.publish(clearances=(*self._other_clearances(), made)[-MAX_CLEARANCES:])
+
+
+def _half_or_other(ranks: int) -> int:
+    """Another size for a job that names only one. A program that runs on n mostly runs on n / 2."""
+    return 2 if ranks == 1 else ranks // 2 if ranks % 2 == 0 else ranks - 1

@@ -33,6 +33,7 @@ RETIRE_SECONDS = 30.0
 TRIES = 3
 """A checkpoint that lacks a variable which the checks then decide to carry is written again."""
 _NOT_CHECKED = "the program ended before it had been checked"
+_NO_OTHER_SIZE = "the program has not been checked on another number of ranks"
 
 
 class Checkpointer:
@@ -44,6 +45,8 @@ class Checkpointer:
         self._job = job
         self._launch = launch
         self._taken = 0
+        self._rejected: tuple[Shelf, int] | None = None
+        """The newest checkpoint, if it has not passed."""
         self._last_failure: str | None = None
 
     def variables(self, others: dict[str, str]) -> dict[str, str]:
@@ -131,6 +134,7 @@ class Checkpointer:
             reason = failure.reason if isinstance(failure, Abandon) else str(failure)
             generation.due = False
             generation.send(runtime.Continue)
+            generation.close_window()
             if generation.stepping:
                 shelf.drop_drafts()
                 self._warn(reason)
@@ -153,17 +157,24 @@ class Checkpointer:
         """
         checker = self._launch.checker
         if stop or checker.cannot_resume:
-            await checker.clear_checkpoints()
-        observe = checker.enabled and generation.observes and not checker.findings.resumes
+            await checker.clear_checkpoints(hurry=True)
+        if self._rejected:
+            # It must not take the place of the sound one before it.
+            self._rejected[0].withdraw(self._rejected[1])
+            self._rejected = None
         findings, carried = checker.findings, set(checker.findings.carried)
+        is_known = findings.resumes and bool(stop or findings.resizes or findings.bound_to_size)
+        observe = checker.enabled and generation.observes and not is_known
         paused, inspection = await self._write(generation, shelf, stop, observe)
         draft, path = Path(paused.source), shelf.path(paused.step)
         doubts = findings.unexplained(inspection) if inspection else []
         if stop and doubts:
             generation.send(runtime.Continue)
             checker.vet_pause(inspection, resizing=False)
-        is_unchecked = checker.enabled and bool(doubts or not findings.resumes)
-        caveats.write(draft, Caveats(_NOT_CHECKED) if is_unchecked else self._caveats(generation))
+        is_unchecked = checker.enabled and bool(doubts or not is_known)
+        is_sound = not is_unchecked or (findings.resumes and not doubts)
+        noted = self._caveats(generation) if is_sound else _unchecked(inspection, doubts)
+        caveats.write(draft, noted)
         # Removing a large checkpoint takes a while, and the job's limits must still be kept.
         await asyncio.to_thread(shelf.keep_draft, paused.step)
         generation.due = False
@@ -174,39 +185,50 @@ class Checkpointer:
             window = Window(self._job, self._launch, kept=False) if observe else None
             if window and inspection:
                 window.adopt(replace(paused, source=str(path)), inspection)
-            await self._vouch(shelf, paused.step, window, inspection, carried)
-            caveats.write(path, self._caveats(generation))
+            self._rejected = shelf, paused.step
+            if await self._vouch(path, window, inspection, carried, noted):
+                caveats.write(path, self._caveats(generation))
+            self._rejected = None
         return paused.step
 
     def _caveats(self, generation: Generation) -> Caveats:
-        """Of a checkpoint that has passed."""
-        findings = self._launch.checker.findings
-        sound_on = generation.size if findings.bound_to_size else 0
-        return Caveats(findings.bound_to_size, sound_on, findings.needs_cover)
+        """Of a checkpoint that has passed, at least for its own size."""
+        checker = self._launch.checker
+        findings = checker.findings
+        if not checker.enabled or (findings.resizes and not findings.bound_to_size):
+            return Caveats(needs_cover=findings.needs_cover)
+        objection = findings.bound_to_size or _NO_OTHER_SIZE
+        return Caveats(objection, generation.size, findings.needs_cover)
 
     async def _vouch(
         self,
-        shelf: Shelf,
-        step: int,
+        path: Path,
         window: Window | None,
         inspection: Snapshot | None,
         carried: set[str],
-    ) -> None:
-        """Check the program, and trust the checkpoint of `step` if it has all that is needed."""
-        checker, path = self._launch.checker, shelf.path(step)
+        noted: Caveats,
+    ) -> bool:
+        """Check the program, and say whether the checkpoint at `path` has passed.
+
+        It raises `Abandon` if the checkpoint is of no use. If the check is only cut short, one that
+        is `noted` as sound at its own size remains so.
+        """
+        checker = self._launch.checker
         try:
             await checker.clear_checkpoints(window)
         except Abandon as failure:
-            # With no variable outside the state, a program that ended too soon leaves no doubt.
-            if failure.refused or checker.cannot_resume or not inspection or inspection.variables():
-                caveats.write(path, Caveats(failure.reason if failure.refused else _NOT_CHECKED))
+            if failure.refused:
+                caveats.write(path, Caveats(failure.reason))
+            if failure.refused or (noted.objection and not noted.sound_on):
                 raise
+            return False
         had = replace(checker.findings, carried=carried)
         if inspection and (missing := had.unexplained(inspection)):
             again = Abandon(reasons.unchecked(missing))
             caveats.write(path, Caveats(again.reason))
             again.doubts = True
             raise again
+        return True
 
     async def _write(
         self, generation: Generation, shelf: Shelf, stop: bool, observe: bool
@@ -232,7 +254,6 @@ class Checkpointer:
         )
         job.runtimes.drain()
         if refused := refusal():
-            generation.release_answers()
             raise Abandon.of(refused)
         if (paused := answer()) is None:
             raise Abandon(LEFT_ITS_STEPS)
@@ -258,3 +279,12 @@ class Checkpointer:
         if cause != self._last_failure:
             self._last_failure = cause
             streams.tell(self._launch.context.stderr, f"marea: warning: no checkpoint: {failure}\n")
+
+
+def _unchecked(inspection: Snapshot | None, doubts: list[str]) -> Caveats:
+    """Until the check is over. A program that has changed nothing outside its state but timers can
+    resume at its own size, if its set-up is kept from its files."""
+    parts = [part for name in doubts if inspection for part in inspection.variable(name).values()]
+    if inspection and all(part.timer for part in parts):
+        return Caveats(_NO_OTHER_SIZE, inspection.ranks, needs_cover=True)
+    return Caveats(_NOT_CHECKED)

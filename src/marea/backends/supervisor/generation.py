@@ -1,7 +1,7 @@
 """One run of the MPI launcher, and all that its rank 0 has said."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -107,6 +107,11 @@ class Generation:
         self._holds_answers |= observe
         self.send(runtime.Pause, number, checkpoint, mark, goes_on, observe)
 
+    def close_window(self) -> None:
+        if self.observes:
+            self.send(runtime.Enough)
+        self.release_answers()
+
     def release_answers(self, instead: runtime.Answered | None = None) -> None:
         """Send the answer that was held back; or, to a rehearsal, the real generation's."""
         answer = instead if self.rehearses else self._held_answer
@@ -114,6 +119,14 @@ class Generation:
         if answer and self.channel:
             self.answer = replace(answer, generation=self.number)
             self.channel.send(self.answer)
+
+    def write_list(self, name: str, variables: Collection[str]) -> None:
+        """A job that makes no `State` gets no folder, since it has nothing to be told."""
+        if self.evidence and (variables or (self.evidence / name).exists()):
+            with suppress(OSError):
+                self.evidence.mkdir(mode=0o700, exist_ok=True)
+                lines = "".join(f"{each}\n" for each in variables)
+                (self.evidence / name).write_text(lines, encoding="utf-8")
 
     def read_evidence(self, moment: int | str) -> Snapshot | None:
         """Each observation is read once, and then removed."""

@@ -287,7 +287,7 @@ class Job:
             except Abandon as failure:
                 outcome = Abandoned(self.id, request.generation, failure.reason, failure.size_unfit)
                 if not (failure.doubts and tries_left):
-                    launch.checker.tell(failure, request.placement.ranks)
+                    launch.refusals.tell(failure, request.placement.ranks)
                     break
         if outcome is None:
             launch.resizing = False
@@ -319,10 +319,14 @@ class Job:
                 checker.note_resize(None, request.placement.ranks)
             return outcome
         if request.mechanism is Mechanism.SWAP:
+            inspection = None
             if checker.enabled:
                 await checker.clear_resize(request.placement)
-                await Inspection(self, launch, checker.next_number()).run(checker.vet_pause)
-            return await swap.swap(self, launch, request)
+                inspection = await Inspection(self, launch, checker.next_number()).run()
+            outcome = await swap.swap(self, launch, request)
+            if isinstance(outcome, protocol.Committed):
+                checker.note_resize(inspection, request.placement.ranks)
+            return outcome
         return await Resizing(self, launch, request).run()
 
     def _update_memory_limit(self) -> None:

@@ -20,6 +20,7 @@ from marea.backends.supervisor.checkpointer import Checkpointer
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.recovery import Recovery
+from marea.backends.supervisor.refusals import Refusals
 from marea.backends.supervisor.starter import CannotRun, Plan, Rehearsing
 from marea.backends.supervisor.steering import Steering
 from marea.protocol import runtime
@@ -58,6 +59,7 @@ class Launch:
         self.had_company = False
         """Another launch has run beside it."""
         self.checkpointer = Checkpointer(job, self)
+        self.refusals = Refusals(job.id, context.stderr)
         self.checker = Checker(job, self)
         self.steering = Steering(job, self)
         self._first: Generation | None = None

@@ -131,7 +131,7 @@ class Recovery:
 
     def _pass_over(self, shelf: Shelf, step: int, cause: str, objection: str, *, ours: bool) -> str:
         """The cause to give for the next try. An earlier job's checkpoint is left as it is."""
-        words = f"{shelf.path(step)} would not give the right result: {objection}"
+        words = f"{shelf.path(step)} might not give the right result: {objection}"
         try:
             if ours:
                 shelf.set_aside(step)

@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from marea.backends.supervisor.transfer import ENTER_SECONDS, Abandon, Transfer,
 from marea.checks import reasons
 from marea.checks.comparison import Snapshot
 from marea.checks.findings import Unsafe
+from marea.checks.following import COMPARED_STEPS
 from marea.checks.stage import Crash, Run, Trial
 from marea.model.units import Seconds, format_duration, plural
 from marea.protocol import runtime
@@ -59,8 +60,7 @@ class Window(Transfer):
         self._paused, self.inspection, self._old_is_needed = paused, inspection, False
 
     def close(self) -> None:
-        self._old.send(runtime.Enough)
-        self._old.release_answers()
+        self._old.close_window()
         if self._checkpoint:
             shutil.rmtree(self._checkpoint, ignore_errors=True)
 
@@ -79,10 +79,14 @@ class Window(Transfer):
             if old.waits and step not in old.observed:
                 old.send(runtime.Continue)  # Its checkpoint is written once the check is over.
             refused = old.refused and old.refused.resize == 0
+            if steps > COMPARED_STEPS and self._launch.checker.holds_up_checkpoint:
+                return True
             return bool(step in old.observed or refused or not old.stepping)
 
         if steps not in self._seen:
             await self._until(is_settled, self._step_seconds(steps))
+            if steps > COMPARED_STEPS and self._launch.checker.holds_up_checkpoint:
+                raise Abandon("a checkpoint was due before the program had been checked")
             if step not in old.observed and old.refused and old.refused.resize == 0:
                 raise Abandon.of(old.refused)
             if step not in old.observed or (snapshot := old.read_evidence(step)) is None:
@@ -124,10 +128,10 @@ class Window(Transfer):
     def _judge_files(self, shadow: Path) -> None:
         """Raises `Unsafe` if a real generation would spoil the job's files, even under cover."""
         checker, entered = self._launch.checker, self._old.entered
-        if harm := sandbox.harm(shadow, checker.began):
-            if not sandbox.can_cover(shadow, entered.time if entered else None):
-                raise Unsafe(harm)
-            checker.findings.needs_cover = True
+        harm = sandbox.harm(shadow, checker.began)
+        if harm and not sandbox.can_cover(shadow, entered.time if entered else None):
+            raise Unsafe(harm)
+        checker.findings.needs_cover |= bool(harm) or sandbox.may_clear(shadow)
 
     async def _hand_over(self, new: Generation) -> None:
         """The real generation stays paused until the rehearsal has opened its copies of files."""
@@ -192,9 +196,11 @@ class _Rehearsal:
 class Inspection(Transfer):
     """A pause at which nothing is fetched, for a swap, which has none of its own."""
 
-    async def run(self, judge: Callable[[Snapshot | None], None]) -> None:
+    async def run(self) -> Snapshot | None:
         try:
-            judge(await self._inspect(await self._pause(None)))
+            inspection = await self._inspect(await self._pause(None))
+            self._launch.checker.vet_pause(inspection)
+            return inspection
         finally:
             self._old.send(runtime.Continue)
             self._job.limits.resume()

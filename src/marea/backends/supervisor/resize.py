@@ -90,7 +90,7 @@ class Resizing(Transfer):
             await self._fill(again, paused)
         except Abandon as failure:
             await self._discard(failure)
-            self._launch.checker.tell(failure, self._old.size)
+            self._launch.refusals.tell(failure, self._old.size)
             self._launch.lost = (
                 f"a resize failed, and so did the old size after it: {failure.reason}"
             )
@@ -109,7 +109,7 @@ class Resizing(Transfer):
             if check.done():
                 check.result()
             began, self._pace = time.time(), (self._old.advanced, self._old.advanced_at)
-            if self._old.observes:
+            if check.done() and self._old.observes:
                 self._old.send(runtime.Forewarn, self._number)
             return await self._prepare_new(), time.time() - began
         finally:

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from marea.backends.channel import Channel
 from marea.backends.supervisor import resize, streams, transfer
-from marea.backends.supervisor.checker import MAX_CLEARANCES
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.starter import CannotRun
 from marea.backends.supervisor.transfer import Abandon
@@ -49,12 +48,8 @@ class Bequest(resize.Resizing):
         heir = _Heir(number, self._request.placement.ranks, old.child, None, old.roll, None)
         launch.incoming = heir
         door = job.runtimes.open_to_network()
-        cleared = (
-            *job.record.clearances,
-            *(job.charter.order.will or job.charter.order).clearances,
-        )
         used = job.limits.seconds_used()
-        job.report(Will(job.id, number, door, launch.token, used, cleared[:MAX_CLEARANCES]))
+        job.report(Will(job.id, number, door, launch.token, used, launch.checker.hand_on()))
         try:
             if not await self._until(lambda: heir.ready, self._setup_seconds):
                 raise Abandon("the new generation did not reach State() in time")

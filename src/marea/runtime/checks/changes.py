@@ -104,9 +104,7 @@ class Baseline:
                     yield replace(origin.mark or _mark(search, name), untouched=True)
                 if origin.is_late and name + MADE_AFTER_STATE not in ignored:
                     yield from _as_made_late(search, name)
-            elif not (
-                isinstance(value, dict) and liveness.is_cache(last_word(name), search.sources)
-            ):
+            elif not (isinstance(value, dict) and search.is_cache(name)):
                 yield _changed(search, name, origin)
 
 
@@ -128,7 +126,8 @@ def _changed(search: Search, name: str, origin: _Origin | None) -> Fingerprint:
         mark,
         changes=_changes(origin.copy, search.variables[name].value) if origin else None,
         can_carry=carrying.can_carry(search, name),
-        extreme=habits.keeps_extreme(name, search.sources),
+        extreme=habits.keeps_extreme(name, search.sources)
+        or liveness.keeps_record(last_word(name), search.sources),
         timer=habits.is_timer(name, search.sources),
     )
 

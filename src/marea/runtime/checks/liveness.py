@@ -6,7 +6,7 @@ import functools
 import linecache
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import CodeType
 
 _VARIABLE = re.compile(r"(LOAD|STORE|DELETE)_(?:FAST|NAME|GLOBAL|DEREF|CLOSURE)")
@@ -80,11 +80,38 @@ def _globals_read(code: CodeType) -> set[str]:
     return names.union(*map(_globals_read, inner))
 
 
-def is_cache(name: str, sources: Iterable[str]) -> bool:
+def keeps_record(name: str, sources: Iterable[str]) -> bool:
+    """Whether it is set whenever a record is beaten, as in `if loss < best: best, kept = loss, w`.
+
+    Such a variable looks like scratch for as long as each step beats the record.
+    """
+    for node, parents in (use for path in sources for use in _mentions(path).get(name, ())):
+        target = parents[-1] if isinstance(parents[-1], ast.Subscript) else node
+        if isinstance(getattr(target, "ctx", None), ast.Store) and any(map(_beats_record, parents)):
+            return True
+    return False
+
+
+def _beats_record(branch: ast.AST) -> bool:
+    """Whether an `if` compares something by size that it then sets."""
+    if not isinstance(branch, ast.If):
+        return False
+    orders = ast.Lt | ast.LtE | ast.Gt | ast.GtE
+    tests = [each for each in ast.walk(branch.test) if isinstance(each, ast.Compare)]
+    compared = {
+        _name_of(it) for each in tests if isinstance(each.ops[0], orders) for it in ast.walk(each)
+    }
+    inside = (each for statement in branch.body for each in ast.walk(statement))
+    stored = {_name_of(it) for it in inside if isinstance(getattr(it, "ctx", None), ast.Store)}
+    return bool((compared & stored) - {None})
+
+
+def is_cache(name: str, sources: Iterable[str], fields: Collection[str] = ()) -> bool:
     """Whether the user's files only ever use a dictionary of this name to remember a result.
 
     That is so if one piece of code looks up one key, stores a value under it on a miss, and does
-    nothing else with the dictionary; and if no other code mentions it, but to create it.
+    nothing else with the dictionary; and if no other code mentions it, but to create it. The key
+    must vary, and the value must not come from the `fields` of the state.
     """
     uses = [use for path in sources for use in _mentions(path).get(name, ())]
     keys, scopes, tests, stores = set(), set(), 0, 0
@@ -96,7 +123,13 @@ def is_cache(name: str, sources: Iterable[str]) -> bool:
         if isinstance(parent, ast.Subscript) and parent.value is node:
             key = parent.slice
             if isinstance(parent.ctx, ast.Store):
-                if not _stores_on_a_miss(name, above, parents, scope):
+                used = set(
+                    map(
+                        _name_of,
+                        ast.walk(parents[-3] if isinstance(parents[-3], ast.If) else above),
+                    )
+                )
+                if used.intersection(fields) or not _stores_on_a_miss(name, above, parents, scope):
                     return False
                 stores += 1
             tests += any(isinstance(each, ast.Try) for each in parents)
@@ -105,6 +138,8 @@ def is_cache(name: str, sources: Iterable[str]) -> bool:
         elif getattr(parent, "attr", "") == "get" and isinstance(above, ast.Call) and above.args:
             key, tests = above.args[0], tests + 1
         else:
+            return False
+        if isinstance(key, ast.Constant):
             return False
         keys.add(ast.dump(key))
         scopes.add(scope)

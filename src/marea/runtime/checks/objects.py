@@ -9,6 +9,7 @@ import sys
 import types
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,12 @@ EXACT_INTEGERS = 2**53
 PLACE_UNKNOWN = "a file that is being read line by line"
 """How such a file is shown. Python does not tell how far it has come."""
 
-ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.generic)
+ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.generic, PurePath)
 _SEQUENCES = (list, tuple, collections.deque)
 _NO_DATA = frozenset(
     [
         *("marea", "mpi4py", "logging", "threading", "_thread", "multiprocessing", "concurrent"),
-        *("queue", "_queue", "socket", "subprocess", "weakref", "re", "pathlib", "typing", "_abc"),
+        *("socket", "subprocess", "weakref", "re", "typing", "_abc"),
         *("tqdm", "rich", "progressbar", "cProfile", "matplotlib", "h5py", "netCDF4"),
     ]
 )

@@ -46,6 +46,7 @@ class Search:
         self._waiting: deque[tuple[str, Any]] = deque()
         target = getattr(fields.values, "target", None)
         self._tracked = id(target), {f".{name}" for name in fields.values}
+        self._field_names = set(fields.values)
         self._add_roots()
         if beside:
             self.variables["the place reached in the zip or enumerate around steps()"] = Variable(
@@ -61,6 +62,9 @@ class Search:
 
     def can_assign(self, name: str) -> bool:
         return any(_is_part(name, each) for each in self._setters)
+
+    def is_cache(self, name: str) -> bool:
+        return liveness.is_cache(last_word(name), self.sources, self._field_names)
 
     def lacks_key(self, name: str) -> bool:
         """Whether the dictionary that held this item is still there, and no longer has it."""
@@ -136,7 +140,7 @@ class Search:
         if parts and isinstance(value, dict | list | deque):
             if any(self._field_of(part) for _, part in parts):
                 return parts
-            if isinstance(value, dict) and not liveness.is_cache(last_word(name), self.sources):
+            if isinstance(value, dict) and not self.is_cache(name):
                 return parts
             return None
         return parts
