@@ -371,3 +371,30 @@ def test_a_long_check_gives_way_to_a_checkpoint(queue):
     # Had the early check waited to its end, the history would count as watched from then on.
     record = json.loads((queue.home.folder / "jobs" / f"{port.job}.0" / "record.json").read_text())
     assert json.loads(record["clearances"][0]["findings"])["counted"] == []
+
+
+def test_a_library_that_asks_whether_its_cache_has_a_file_gets_the_true_answer(queue):
+    """The form compiler of FEniCSx does so, and compiles only what it has just created."""
+    library = queue.folder.parent / "site-packages"
+    library.mkdir()
+    (library / "compiler.py").write_text(
+        "import os\n"
+        "def compile_once(path):\n"
+        "    try:\n"
+        "        open(path, 'x').close()\n"
+        "    except FileExistsError:\n"
+        "        return\n"
+        "    open(path + '~', 'w').close()\n"
+        "    os.replace(path + '~', path)\n"
+    )
+    text = f"""
+    sys.path.append({str(library)!r})
+    import compiler
+    if comm.rank == 0:
+        compiler.compile_once("form.c")
+    for _ in marea.State(n=0).steps(2000):
+        pace()
+    """
+    port = Port(queue, write_port(queue, text))
+    assert port.resize(2), port.errors()
+    port.finish_as_if_undisturbed()

@@ -24,6 +24,8 @@ REFUSED = {
     "medium_drawn_anew": "the set-up makes speed differently",
     "momentum_in_an_object": "main().descent.momentum would be lost",
     "no_halo_exchange": "state.u comes out otherwise on 2 ranks than on 1",
+    "numbered_run_folder": "the set-up gives folder another path each time",
+    "running_checksum": "checksum would be lost",
     "seeded_by_rank": "take each rank's own random numbers from marea.rng",
     "seldom_counted": "state.samples is given as a plain value, but is each rank's part",
     "swapped_buffers": "u was another name for state.u",

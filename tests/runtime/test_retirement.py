@@ -178,3 +178,17 @@ def test_ranks_that_swallow_the_exception_exit_with_mpi_finalized(stage):
     stage.pause(old, "checkpoint")
     old.tell(protocol.Retire(old.number))
     assert old.finish() == (0, "")
+
+
+def test_nothing_is_reported_of_code_that_runs_while_python_exits(tmp_path):
+    code = """
+    class Log:
+        def __del__(self):
+            pass
+
+    from marea.runtime import retirement
+    sys.held, retirement.Retired.log = retirement, Log()
+    retirement.zeal = Log()
+    loop()
+    """
+    assert run(tmp_path, code).stderr == "exit\n"

@@ -9,7 +9,7 @@ from marea.checks import reasons
 from marea.checks.comparison import Snapshot, agree, differing_fields, is_a_share, variable_agrees
 from marea.checks.findings import Findings, Goal, Unsafe, detached_from
 from marea.checks.stage import Crash, Inconclusive, Run, Window
-from marea.protocol.evidence import GENERATOR, REMOVED, Fingerprint
+from marea.protocol.evidence import AS_A_PATH, GENERATOR, REMOVED, Fingerprint
 
 COMPARED_STEPS = 2
 """Two, since a program that swaps two buffers reads each only in every second step."""
@@ -121,6 +121,11 @@ class Follower:
                     outcome.variables[name] = steps
             elif (first := ours.variable(name).get(0)) and first.timer:
                 self.note_harmless(name, first)
+            elif first and name.endswith(AS_A_PATH):
+                other = theirs.variable(name).get(0)
+                if other and other.digest != first.digest:
+                    raise Unsafe(reasons.renamed_output(name.removesuffix(AS_A_PATH)))
+                self.note_harmless(name, None)
             elif variable_agrees(name, ours, theirs):
                 # Only another size shows that a value does not stand for the size, or for a rank.
                 is_resized = ours.ranks != theirs.ranks

@@ -89,6 +89,13 @@ def redrawn(name: str) -> str:
     )
 
 
+def renamed_output(name: str) -> str:
+    return (
+        f"the set-up gives {name} another path each time that it runs, so a resize would scatter "
+        "the job's output; use a fixed name, or put the name in the state and read it from there"
+    )
+
+
 def is_a_share(ours: Fingerprint, ranks: int, theirs: Fingerprint, other_ranks: int) -> str:
     return (
         f"{ours.name} is given as a plain value, but is each rank's own part: it {_has(ours)} on "

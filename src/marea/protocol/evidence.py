@@ -35,6 +35,8 @@ CARRIED = "carried"
 GENERATOR = "a random generator"
 REMOVED = "removed"
 """How a generator is `shown`, and how an item is that a step has taken out of its dictionary."""
+AS_A_PATH = ", as a path"
+"""Ends the name of rank 0's untouched variable, if it names a file or folder that the job made."""
 MADE_AFTER_STATE = ", which is computed after State,"
 """Ends the name of a variable that got its value between `State` and the loop, and still has it."""
 LARGEST_NUMBER = 1e150

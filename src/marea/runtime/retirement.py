@@ -12,6 +12,7 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from functools import cache, partial
 from types import CodeType, FrameType
 from typing import Any, NoReturn
@@ -56,7 +57,11 @@ def _trace_again(identity: int) -> None:
             _trace(frame)
 
 
-def _enter(frame: FrameType, event: str, argument: object) -> Any:
+def _enter(
+    frame: FrameType, event: str, argument: object, is_over: Callable[[], bool] = sys.is_finalizing
+) -> Any:
+    if is_over():  # As Python exits, it sets our globals to None.
+        return None
     if frame in _handling:
         return frame.f_trace
     return _trace(frame) if _ABORT in frame.f_code.co_names else None

@@ -1,7 +1,10 @@
 """Tells which variables outside the state have changed since the loop began."""
 
+import functools
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from marea.protocol import runtime as protocol
-from marea.protocol.evidence import MADE_AFTER_STATE, REMOVED, Fingerprint, Role
+from marea.protocol.evidence import AS_A_PATH, MADE_AFTER_STATE, REMOVED, Fingerprint, Role
+from marea.runtime import watch
 from marea.runtime.checks import carrying, habits, large_arrays, liveness, objects
 from marea.runtime.checks.tally import Tally
 from marea.runtime.checks.variables import Search, last_word
@@ -20,6 +24,8 @@ SMALL_CELLS = 8192
 larger value is read before then, while the old generation still computes."""
 COPIED_CELLS = 1 << 20
 """Of all small arrays together."""
+CLOCK_SLACK_SECONDS = 1.0
+"""Linux tells only to the second when it started, and dates a process from that moment."""
 
 
 class _Origin(Struct):
@@ -34,6 +40,7 @@ class _Origin(Struct):
     """A large array has its checksum and that of a sample, in place of a fingerprint."""
     is_late: bool = False
     """It got this value after `State`, and so perhaps from the state."""
+    names_output: bool = False
 
     @property
     def is_large(self) -> bool:
@@ -41,8 +48,9 @@ class _Origin(Struct):
 
 
 class Baseline:
-    def __init__(self) -> None:
+    def __init__(self, rank: int) -> None:
         self._origins: dict[str, _Origin] | None = None
+        self._rank = rank
 
     def take(self, search: Search, ignored: Collection[str]) -> None:
         """Note every variable: first at `State`, and again when the loop begins."""
@@ -61,6 +69,7 @@ class Baseline:
                     origin.copy, room = value.copy(), room - value.size
                 is_new = known is None or (known.mark, known.sums) != (origin.mark, origin.sums)
                 origin.is_late = earlier is not None and is_new
+                origin.names_output = self._rank == 0 and _names_output(value)
             self._origins[name] = origin
 
     def digest_of(self, name: str) -> int | None:
@@ -100,12 +109,31 @@ class Baseline:
             elif name in ignored:
                 continue
             elif origin and _is_untouched(search, name, origin, checksums.get(name)):
+                if origin.mark and origin.names_output and name + AS_A_PATH not in ignored:
+                    yield replace(origin.mark, name=origin.mark.name + AS_A_PATH)
                 if even_untouched(name, value):
                     yield replace(origin.mark or _mark(search, name), untouched=True)
                 if origin.is_late and name + MADE_AFTER_STATE not in ignored:
                     yield from _as_made_late(search, name)
             elif not (isinstance(value, dict) and search.is_cache(name)):
                 yield _changed(search, name, origin)
+
+
+def _names_output(value: object) -> bool:
+    """Whether it is the path of a lasting file or folder that has changed since the launch."""
+    if isinstance(value, str | PurePath) and value:
+        with suppress(OSError, ValueError):
+            return os.stat(value).st_mtime > _launched() and watch.is_lasting(
+                os.path.abspath(value)
+            )
+    return False
+
+
+@functools.cache
+def _launched() -> float:
+    import psutil
+
+    return psutil.Process().create_time() - CLOCK_SLACK_SECONDS
 
 
 def _is_untouched(search: Search, name: str, origin: _Origin, early: int | None) -> bool:

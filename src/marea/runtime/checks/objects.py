@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from marea.protocol.evidence import GENERATOR, Fingerprint, Role
-from marea.runtime.checks.ownership import is_users_code, package_of
+from marea.runtime.checks.ownership import NO_DATA, is_users_code, package_of
 from marea.runtime.checks.tally import Tally, digest_of, within
 from marea.runtime.outputs import is_continued
 from marea.runtime.randomness import RankGenerator
@@ -29,14 +29,7 @@ PLACE_UNKNOWN = "a file that is being read line by line"
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.generic, PurePath)
 _SEQUENCES = (list, tuple, collections.deque)
-_NO_DATA = frozenset(
-    [
-        *("marea", "mpi4py", "logging", "threading", "_thread", "multiprocessing", "concurrent"),
-        *("socket", "subprocess", "weakref", "re", "typing", "_abc"),
-        *("tqdm", "rich", "progressbar", "cProfile", "matplotlib", "h5py", "netCDF4"),
-    ]
-)
-"""The packages whose objects communicate, display, or stand for a file, and so hold no result."""
+_HASHES = frozenset(["_hashlib", "_blake2", "_md5", "_sha1", "_sha2", "_sha256", "_sha512"])
 _PICKLED = frozenset(
     ["builtins", "itertools", "datetime", "decimal", "collections", "numpy", "_csv"]
 )
@@ -56,7 +49,7 @@ def holds_no_data(value: object) -> bool:
         return not is_users_code(value.__code__)  # type: ignore[attr-defined]
     if issubclass(kind, io.IOBase):
         return value in (sys.stdout, sys.stderr) or is_continued(value)
-    return issubclass(kind, RankGenerator | np.memmap) or package_of(kind) in _NO_DATA
+    return issubclass(kind, RankGenerator | np.memmap) or package_of(kind) in NO_DATA
 
 
 def generator_state(value: Any) -> object:
@@ -125,6 +118,8 @@ def named_parts(value: Any) -> Parts | None:
         return held + defaults + _attributes(value)
     if kind is functools.partial:
         return [(".func", value.func), (".args", value.args), (".keywords", value.keywords)]
+    if (package_of(kind), kind.__name__) == ("petsc4py", "TS") and value:
+        return [(f".{name}", getattr(value, name)) for name in ("time", "time_step", "step_number")]
     if hasattr(kind, "__next__") and package_of(kind):
         return None
     return _attributes(value) if _has_attributes(kind) else None
@@ -225,6 +220,8 @@ def _take_apart(tally: Tally, value: Any, place: int) -> Iterator[tuple[int, obj
         tally.digest += sum(within(place, key_of(member)) ** 2 for member in value)
     elif issubclass(kind, io.IOBase):
         yield 0, _place_in(tally, value)
+    elif package_of(kind) in _HASHES and hasattr(kind, "digest"):
+        yield 0, value.digest() if value.digest_size else value.digest(16)
     elif kind is types.GeneratorType:
         # Its variables, and the iterators that its loops are going through.
         frame = value.gi_frame

@@ -40,7 +40,7 @@ class Observer:
         self._folder, self._fields, self._world = folder, fields, fields.world
         self._rank = fields.world.rank
         self._rehearses = os.environ.get(protocol.REHEARSAL) == "1"
-        self._baseline = Baseline()
+        self._baseline = Baseline(self._rank)
         self._failure: Exception | None = None
         """Why there is no baseline. The program goes on, and is never found safe."""
         self._beside: list[object] = []

@@ -8,6 +8,14 @@ from types import CodeType, FrameType, ModuleType
 
 from marea.runtime.watch import is_users
 
+NO_DATA = frozenset(
+    [
+        *("marea", "mpi4py", "logging", "threading", "_thread", "multiprocessing", "concurrent"),
+        *("socket", "subprocess", "weakref", "re", "typing", "_abc"),
+        *("tqdm", "rich", "progressbar", "cProfile", "matplotlib", "h5py", "netCDF4"),
+    ]
+)
+"""The packages whose objects communicate, display, or stand for a file, and so hold no result."""
 _MAREA = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/"
 _installed: list[str] = []
 """The program's own package or script, if it has been installed among the libraries."""
@@ -67,7 +75,11 @@ def frames() -> Iterator[FrameType]:
 def _is_users_file(path: str) -> bool:
     if path.startswith(tuple(_installed)):
         return True
-    return not path.startswith(("<frozen", _MAREA)) and is_users(path)
+    # `pip install --target` puts a library in a folder that looks like the user's own.
+    folders = [
+        at + "/" for name in NO_DATA for at in getattr(sys.modules.get(name), "__path__", ())
+    ]
+    return not path.startswith(("<frozen", _MAREA, *folders)) and is_users(path)
 
 
 @functools.cache

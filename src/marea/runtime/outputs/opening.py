@@ -119,7 +119,10 @@ def _only_flushed(call: _Call) -> IO[Any]:
 
 
 def _open_output(call: _Call, path: str, flags: int, caller: FrameType | None) -> IO[Any]:
-    by_library = bool("b" in call.mode and caller and not watch.is_users(caller.f_code.co_filename))
+    in_library = bool(caller and not watch.is_users(caller.f_code.co_filename))
+    if in_library and flags & os.O_EXCL and Seen.phase is Phase.SETUP:
+        return call.really()  # A compiler's cache asks so whether it has the file already.
+    by_library = in_library and "b" in call.mode
     if by_library and Seen.phase is not Phase.RETIRED and flags & os.O_TRUNC:
         spare_held_file(path, f"{_package(caller)} with mode {call.mode!r}", _CURE_FOR_LIBRARIES)
     if _needs_stand_in(path, flags, by_library):
