@@ -84,7 +84,7 @@ def resize(queue, job, ranks):
     count, began = len(queue.show(job)["resizes"]), time.monotonic()
     queue.client.ask(Narrow(str(job), ranks, ranks), object)
     record = queue.until(job, lambda record: len(record["resizes"]) > count)
-    return time.monotonic() - began, record["resizes"][-1]["pause"]
+    return time.monotonic() - began, record["resizes"][-1]["pause_seconds"]
 
 
 def first_resize():
