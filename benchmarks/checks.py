@@ -48,7 +48,7 @@ KINDS = {
         "began = time.time(); np.add(u, 1, out=scratch); busy += time.time() - began",
     ),
     "a buffer for its edges": ("edges = np.empty(2)", "edges[:] = u[0], u[-1]"),
-    "a constant array as large as its state": ("given = u.copy()", "u[0] = given[0]"),
+    "a constant array as large as its state": ("given = u.copy()", "u[0] = max(u[0], given[0])"),
     "a clock that is left out": ("t = 0.0", "t += 0.5"),
 }
 PLAIN = next(iter(KINDS))
