@@ -17,6 +17,7 @@ REFUSED = {
     "columns_called_rows": "state.u is not split as its layout says",
     "enumerated_steps": "the zip or enumerate around steps() would be lost",
     "envelope": "envelope would be lost",
+    "frames_in_a_temporary_folder": "what the temporary folder folder holds would be lost",
     "half_step_again": "state.v comes out otherwise in a new generation, even of the same size",
     "initial_copy": "first, which is computed after State, would come out otherwise",
     "input_read_as_it_goes": "rainfall would be lost",

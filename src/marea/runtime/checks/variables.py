@@ -8,10 +8,13 @@ and the variables that each step assigns before it reads them.
 import ctypes
 import functools
 import gc
+import os
 import random
 import sys
 from collections import deque
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import PurePath
 from types import FrameType
 from typing import Any
 
@@ -21,6 +24,7 @@ from msgspec import Struct
 from marea.runtime.checks import liveness, objects, ownership
 from marea.runtime.checks.field_marks import is_view
 from marea.runtime.fields import Fields
+from marea.runtime.watch import Seen
 
 NAMED_VARIABLES = 20_000
 """Past this many, an object is fingerprinted whole, so that a large graph is quick to compare."""
@@ -120,6 +124,8 @@ class Search:
                 self._dictionaries[name] = value
             if isinstance(value, objects.ATOMS):
                 self.variables[name] = Variable(value)
+                if (files := _temporary_files(value)) is not None:
+                    self.variables[f"what the temporary folder {name} holds"] = Variable(files)
             elif field := self._field_of(value):
                 self.variables[name] = Variable(value, field)
             elif objects.holds_no_data(value) or (
@@ -152,6 +158,15 @@ class Search:
             return ""
         near = self._arrays.get(_base_of(value), ())
         return next((field for field, array in near if is_view(value, [array])), "")
+
+
+def _temporary_files(value: object) -> frozenset[str] | None:
+    """The names in a folder that each generation makes for itself, if the value is its path."""
+    is_path = Seen.temporary and isinstance(value, str | PurePath)
+    with suppress(OSError, ValueError):
+        if is_path and os.path.abspath(str(value)) + "/" in Seen.temporary:
+            return frozenset(os.listdir(str(value)))
+    return None
 
 
 def _base_of(array: Any) -> int:
