@@ -17,7 +17,7 @@ from benchmarks.figures import figure
 from marea.model.cluster import Account, Cluster, Node, Partition, SchedulerSettings
 from marea.model.job import JobSpec, Request
 from marea.model.units import GIB, HOUR
-from marea.policies.registry import build_engine
+from marea.policies.assembly import build_engine
 from marea.scheduling.actions import Start
 from marea.scheduling.events import Ended, Submitted
 

@@ -4,15 +4,15 @@ from marea.energy.messages import Profiled
 from marea.energy.routing import LEASE_PATIENCE
 from marea.model.cluster import SchedulerSettings
 from marea.model.energy import Profile, Trial
-from marea.policies.registry import build_engine
+from marea.policies.assembly import build_engine
 from tests.leasing import site as leasing
 from tests.scheduling.bench import nodes, spec
 
 
 def test_the_frugal_kind_is_leased_and_any_will_do_once_the_job_has_waited(monkeypatch):
-    def by_energy(cluster, rules):
+    def by_energy(cluster, added):
         return build_engine(
-            replace(cluster, scheduler=SchedulerSettings(placement="energy")), rules
+            replace(cluster, scheduler=SchedulerSettings(placement="energy")), added=added
         )
 
     monkeypatch.setattr(leasing, "build_engine", by_energy)

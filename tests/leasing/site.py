@@ -5,7 +5,6 @@ After every pass it checks that jobs run only on leased nodes, and that the caps
 
 from msgspec.structs import replace
 
-from marea.contracts.assembly import join
 from marea.leasing import notices
 from marea.leasing.book import Book
 from marea.leasing.rule import LeaseRule
@@ -13,7 +12,7 @@ from marea.model.cluster import Cluster, Partition
 from marea.model.job import JobState
 from marea.model.leases import Bounds, LeaseState, Sighting, Survey, Terms
 from marea.model.units import HOUR
-from marea.policies.registry import build_engine
+from marea.policies.assembly import build_engine
 from marea.scheduling import events
 from marea.scheduling.actions import Resize, Start, Suspend
 from marea.scheduling.planning.records import Search, Searched
@@ -32,8 +31,7 @@ class Site:
         self.anchors, self.held, self.specs, self.listed = {}, {}, {}, {}
         self.shrinks, self.saves, self.scripts, self.set_up = True, True, set(), ()
         self.rule = LeaseRule(self.book, self.cluster, self._anchor)
-        self.engine = build_engine(self.cluster, [self.rule])
-        join(self.engine)
+        self.engine = build_engine(self.cluster, added=[self.rule])
         self.tell(notices.Resumed())
 
     def _anchor(self, job):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from marea.model.cluster import Cluster, Node, Partition, SchedulerSettings
 from marea.model.job import JobSpec, Request
 from marea.model.units import GIB
-from marea.policies.registry import build_engine
+from marea.policies.assembly import build_engine
 from marea.scheduling import core_timeline, events
 
 

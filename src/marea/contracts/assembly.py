@@ -8,10 +8,16 @@ from marea.contracts.negotiator import Negotiator
 from marea.contracts.packing import Packing
 from marea.contracts.rescheduler import Rescheduler
 from marea.contracts.weather import Weather
+from marea.model.cluster import Cluster
 from marea.model.units import Seconds
 from marea.scheduling.choices import Rule
 from marea.scheduling.engine import Engine
 from marea.scheduling.job import Job
+
+CONTRACTS = frozenset(
+    {Monitor.name, Evacuation.name, Rescheduler.name, Packing.name, Negotiator.name}
+)
+"""The names of all that `join` can add."""
 
 
 def join(engine: Engine, cost: Seconds | None = None) -> Monitor:
@@ -37,6 +43,17 @@ def join(engine: Engine, cost: Seconds | None = None) -> Monitor:
         policy, rules=(*rules, *policy.rules), learners=(*policy.learners, monitor)
     )
     return monitor
+
+
+def can_act_unbidden(cluster: Cluster, resizable_jobs: bool) -> bool:
+    """Whether these rules could do anything where no user gives orders, as in a replay.
+
+    They act only on jobs that can be resized. On a single node with no load, such a job has
+    nowhere to move, and can only be pre-empted.
+    """
+    several = len(cluster.nodes) > 1
+    loaded = any(node.load for node in cluster.nodes)
+    return resizable_jobs and (several or loaded or cluster.scheduler.preempt)
 
 
 def monitor_of(engine: Engine) -> Monitor:

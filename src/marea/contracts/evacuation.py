@@ -20,6 +20,8 @@ _ASKED = Motive("its user asked for the move")
 
 
 class Evacuation(Rule):
+    name = "evacuation"
+
     def __init__(self, cluster: Cluster, weather: Weather) -> None:
         self._cluster, self._weather = cluster, weather
 

@@ -29,6 +29,8 @@ STOPPING: Seconds = 1.0
 
 
 class Negotiator(Rule):
+    name = "pre-emption"
+
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._guest: Job | None = None

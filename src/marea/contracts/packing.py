@@ -26,6 +26,8 @@ and round."""
 
 
 class Packing(Rule):
+    name = "packing"
+
     def __init__(self, monitor: Monitor, weather: Weather) -> None:
         self._monitor, self._weather = monitor, weather
         self._rests: dict[JobId, Seconds] = {}

@@ -45,6 +45,8 @@ class Verdict(Struct, frozen=True):
 
 
 class Rescheduler(Rule):
+    name = "rescheduling"
+
     def __init__(
         self,
         cluster: Cluster,

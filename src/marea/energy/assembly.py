@@ -20,6 +20,8 @@ from marea.scheduling.plan import Plan
 class KeepProfiles(Rule):
     """The engine's copy of the profiles, which its driver measures."""
 
+    name = "energy profiles"
+
     def __init__(self, profiles: Profiles) -> None:
         self._profiles = profiles
 

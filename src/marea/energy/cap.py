@@ -18,6 +18,8 @@ from marea.scheduling.plan import Plan
 
 
 class CapRule(Rule):
+    name = "power cap"
+
     def __init__(self, cap: PowerCap) -> None:
         self._cap = cap
         self._busy_at, self._waiting = -math.inf, -1

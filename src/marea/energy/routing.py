@@ -72,6 +72,7 @@ class _Booking(Struct, eq=False):
 
 
 class Router(Placement, Rule):
+    name = "energy placement"
     picks_size = False
 
     def __init__(self, cluster: Cluster, prediction: Prediction) -> None:

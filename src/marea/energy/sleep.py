@@ -35,6 +35,8 @@ def power_ledger(plan: Plan) -> PowerLedger:
 
 
 class SleepRule(Rule):
+    name = "sleep"
+
     def __init__(self, cluster: Cluster) -> None:
         self._after = cluster.energy.sleep_after
         count = len(cluster.nodes)

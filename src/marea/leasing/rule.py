@@ -33,6 +33,8 @@ Slurm lets a job shrink once, and from then on says to try again."""
 
 
 class LeaseRule(Rule):
+    name = "leasing"
+
     def __init__(self, book: Book, cluster: Cluster, anchor: Anchor) -> None:
         self.book, self.rules = book, Rules(cluster)
         self.clerk = Bookkeeper(book)

@@ -16,8 +16,7 @@ from msgspec.structs import asdict, replace
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError, suggest
 from marea.scheduling.backfill import Conservative, FirstK, NoBackfill, OnPredictions
-from marea.scheduling.choices import Backfill, Learner, Policy, Rule
-from marea.scheduling.engine import Engine
+from marea.scheduling.choices import Backfill, Learner, Policy
 from marea.scheduling.experience import Experience
 from marea.scheduling.orders import ByArrival, Multifactor, ShortFirst
 from marea.scheduling.placement import Pack, Spread
@@ -54,12 +53,6 @@ ROUTERS = {
     "random": "AtRandom",
 }
 """Placements by kind of node, and their classes in `marea.energy.placements`."""
-
-
-def build_engine(cluster: Cluster, rules: Sequence[Rule] = ()) -> Engine:
-    """`rules` run after the policy's own."""
-    policy = build_policy(cluster)
-    return Engine(cluster, replace(policy, rules=(*policy.rules, *rules)))
 
 
 def build_policy(cluster: Cluster) -> Policy:

@@ -137,6 +137,11 @@ class Rule(Protocol):
         return ()
 
 
+def name_of(rule: Rule) -> str:
+    """The name by which users hear of a rule: its `name` if it has one, or else its class's."""
+    return getattr(rule, "name", type(rule).__name__)
+
+
 class Learner(Protocol):
     """What choices know from earlier jobs. It outlives the server."""
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from marea.backends.cgroups import take_delegated
 from marea.backends.local.backend import LocalBackend
 from marea.model.errors import InputError
-from marea.policies.registry import build_engine
+from marea.policies.assembly import build_engine
 from marea.protocol.client import ServerError
 from marea.protocol.home import Home
 from marea.protocol.records import Status

@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Mapping
 
-from marea.contracts.assembly import join
 from marea.leasing.notices import Resumed
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.job import Dependency, JobId, JobSpec, JobState, Trust
 from marea.model.units import Seconds
-from marea.policies.registry import build_engine
+from marea.policies.assembly import build_engine
 from marea.scheduling.choices import Rule
 from marea.scheduling.engine import Engine
 from marea.scheduling.events import Adopted, Drained, Narrowed, Resizable, Submitted
@@ -28,8 +27,7 @@ def rebuild_engine(
     leases: Rule | None = None,
 ) -> Engine:
     """An engine that stands where the last one stood, after a restart or a reload."""
-    engine = build_engine(cluster, [leases] if leases else [])
-    join(engine)
+    engine = build_engine(cluster, added=[leases] if leases else [])
     if leases:
         engine.handle(Resumed(), now)
     if learning is not None:

@@ -13,17 +13,17 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from marea.contracts.assembly import join
+from marea.contracts.assembly import CONTRACTS, can_act_unbidden
 from marea.energy.messages import Sleep, Wake
 from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobState
 from marea.model.units import Seconds
 from marea.model.workload import Arrival, Workload
-from marea.policies.registry import build_policy, with_site_rules
+from marea.policies.assembly import build_engine
+from marea.policies.registry import build_policy
 from marea.scheduling.actions import Action, Resize, Start, Suspend
 from marea.scheduling.choices import Policy
-from marea.scheduling.engine import Engine
 from marea.scheduling.events import Ended, Submitted
 from marea.scheduling.orders import ByArrival
 from marea.scheduling.planning.records import Search, Searched
@@ -64,11 +64,10 @@ def replay(
     if (cap := cluster.energy.power_cap) and workload.epoch:
         local = replace(cluster.energy, power_cap=replace(cap, offset=workload.epoch))
         cluster = replace(cluster, energy=local)
-    engine = Engine(cluster, with_site_rules(policy, cluster) if policy else build_policy(cluster))
     collecting = gc.isenabled()
     gc.disable()  # nothing here forms a cycle, and sweeping a million records takes a third longer
     try:
-        simulator = _Simulator(engine, workload, malleability or Malleability())
+        simulator = _Simulator(cluster, policy, workload, malleability or Malleability())
         simulator.run(progress)
     finally:
         if collecting:
@@ -90,22 +89,30 @@ def _check_gaps(arrivals: list[Arrival]) -> None:
 
 
 class _Simulator:
-    def __init__(self, engine: Engine, workload: Workload, malleability: Malleability) -> None:
-        self._engine, cluster, policy = engine, engine.cluster, engine.policy
+    def __init__(
+        self, cluster: Cluster, policy: Policy | None, workload: Workload, assumed: Malleability
+    ) -> None:
+        policy = policy or build_policy(cluster)
         fixed = isinstance(policy.resizing, Fixed)
-        by_arrival = fixed and isinstance(policy.order, ByArrival) and not policy.rules
+        self._arrivals, self._special = tasks_of(
+            workload, cluster.within_budgets(), assumed, molds=not fixed
+        )
+        resizable = any(task.malleable and task.scaling for task in self._special.values())
+        # Rules that could do nothing here would still slow down every pass.
+        idle = () if can_act_unbidden(cluster, resizable) else CONTRACTS
+        self._engine = engine = build_engine(cluster, policy, without=idle, move_cost=assumed.pause)
+        cluster = engine.cluster
+        by_arrival = fixed and isinstance(policy.order, ByArrival) and not engine.policy.rules
         engine.dispatch.billing = not by_arrival
-        self._arrivals, self._special = tasks_of(workload, cluster, malleability, molds=not fixed)
         self._searches = Searches(cluster)
         self.meter: Wattmeter | None = None
         if self._arrivals and (cluster.manages_power or any(n.has_watts for n in cluster.nodes)):
             self.meter = Wattmeter(engine, self._arrivals[0].submit)
         load, settings = None, cluster.scheduler
         if self._arrivals and any(node.load for node in cluster.nodes):
-            load = Background(cluster, malleability.seed, self._arrivals[0].submit)
-        if watched := bool(load or settings.reschedule or settings.preempt):
-            join(engine, malleability.pause)
-        self._jobs = Jobs(engine, malleability.pause, self.meter, load, watched)
+            load = Background(cluster, assumed.seed, self._arrivals[0].submit)
+        watched = bool(load or settings.reschedule or settings.preempt)
+        self._jobs = Jobs(engine, assumed.pause, self.meter, load, watched)
         if self._jobs.ticking:
             _check_gaps(self._arrivals)
         self.runs, self._ends, self._loaded = self._jobs.runs, self._jobs.ends, load is not None
