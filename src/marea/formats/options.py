@@ -26,7 +26,7 @@ OPTIONS = (
     Option("checkpoint-every", None, "TIME", "Save the state so often, and resume after a fault."),
     Option("checkpoint-to", None, "FOLDER|memory", "Where; it resumes from what it finds there."),
     Option("checkpoint-signal", None, "SIG", "Also save the state when the ranks get this signal."),
-    Option("retries", None, "N", "Resume at most this often after the program dies; by default 3."),
+    Option("retries", None, "N", "After a failure, resume or run again at most this often."),
     Option("application", None, "FILE", "Choose machines, size and split by this file."),
     Option("time", "t", "TIME", "Limit at the smallest size: MIN, MIN:SEC, H:M:S, D-H or 2h."),
     Option("cpu-time", None, "TIME", "Limit on the CPU time of all the job's processes."),

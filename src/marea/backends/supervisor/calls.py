@@ -129,7 +129,7 @@ def _redirect(
             descriptor = (
                 streams.open_input(path)
                 if reading
-                else streams.open_output(path, append=asked.append)
+                else streams.open_output(path, append=asked.append or job.has_run_before)
             )
             stack.callback(os.close, descriptor)
             if reading:

@@ -69,6 +69,8 @@ class Job:
         self.sizes = [charter.placement.ranks]
         """All that it has had."""
         self.launches: list[Launch] = []
+        self.reruns = 0
+        """How often `--retries` has had its script run again in this attempt."""
         self.arriving = 0
         """The launches that wait to start."""
         self.ending = False
@@ -126,6 +128,11 @@ class Job:
             self.ending = True
             self.changes.announce()
 
+    @property
+    def has_run_before(self) -> bool:
+        """It was requeued, or its script is being retried, so it may meet what it left then."""
+        return self.charter.order.attempt > 0 or self.reruns > 0
+
     def note_change(self) -> None:
         """A launch, or what its program is doing, has changed."""
         self.changes.announce()
@@ -176,6 +183,33 @@ class Job:
         else:
             return await Launch(self, LaunchOptions(command), context).run()
         locate(command[0], context)
+        while (status := await self._run_shell(command, context)) and self._may_rerun():
+            context = await self._prepare_rerun(status, context)
+        return status
+
+    def _may_rerun(self) -> bool:
+        """A script and its launches draw on the same retries, so the two never multiply."""
+        wanted = self.saves.settings.retries and not (self.ending or self.spoiled)
+        return bool(wanted) and self.saves.spend_retry()
+
+    async def _prepare_rerun(self, status: int, context: Context) -> Context:
+        """End what the failed script has left running, and give the context of its next run."""
+        await self.children.end_all(LEFTOVER_GRACE_SECONDS)
+        await self.changes.until(lambda: not (self.launches or self.record.also_held))
+        saves, cause = self.saves, f"the script exited with code {status}"
+        streams.tell(
+            context.stderr,
+            f"marea: {cause}; running it again (retry {saves.retries_used} of {saves.retries})\n",
+        )
+        saves.record_recovery(None, cause)
+        saves.rewind_script()
+        self.reruns, self.last_complaint = self.reruns + 1, None
+        if streams.is_file(context.stdin):
+            os.lseek(context.stdin, 0, os.SEEK_SET)
+        count = {"SLURM_RESTART_COUNT": str(self.charter.order.attempt + self.reruns)}
+        return replace(context, environment={**context.environment, **count})
+
+    async def _run_shell(self, command: list[str], context: Context) -> int:
         if self.ending:
             return 128 + signal.SIGTERM
         shell = self._shell = self.starter.spawn(
@@ -220,6 +254,8 @@ class Job:
         reason = f"it exited with code {self._status}"
         with suppress(ValueError):
             reason += f", as after {signal.Signals(self._status - 128).name}"
+        if self.reruns:
+            reason += f", after its script had been run {self.reruns + 1} times"
         return (
             JobState.FAILED,
             f"{reason} ({self.last_complaint})" if self.last_complaint else reason,

@@ -26,8 +26,8 @@ class Recovery:
         self._launch = launch
         self._checkpointer = launch.checkpointer
         self._beginning = launch.checkpointer.bookmark()
-        order = job.charter.order
-        self._foreign = [] if order.attempt or order.will else launch.checkpointer.lasting.steps()
+        is_first = not (job.has_run_before or job.charter.order.will)
+        self._foreign = launch.checkpointer.lasting.steps() if is_first else []
         """An earlier job's, which may have had the same id on another server."""
 
     async def begin(self) -> None:
@@ -36,10 +36,10 @@ class Recovery:
         if checkpointer.stopper:
             checkpointer.stopper.begin()
         elif checkpointer.newest():
-            requeued = job.charter.order.attempt > 0
+            requeued = job.charter.order.attempt > 0 and not job.reruns
             if await self._resume("the job was requeued" if requeued else "it has a checkpoint"):
                 return
-            if not requeued:
+            if not job.has_run_before:
                 raise CannotRun(
                     f"no checkpoint in {checkpointer.lasting.folder} is whole, so the job would "
                     "begin again; submit it again if it should",
@@ -47,7 +47,7 @@ class Recovery:
                 )
         if job.saves.expected and not checkpointer.stopper:
             with suppress(OSError):
-                self._tell(checkpointer.shelf.begin(again=job.charter.order.attempt > 0))
+                self._tell(checkpointer.shelf.begin(again=job.has_run_before))
         await self._start(resumed=False)
 
     async def follow(self, last: Generation) -> bool:
@@ -76,7 +76,9 @@ class Recovery:
             await self._start(resumed=True)
         elif not await self._resume(cause):
             notes = self._checkpointer.shelf.undo_appends()
-            self._announce(cause, "beginning again", None, self._beginning)
+            # A program without a `State` is simply run again, and all its tries keep their output.
+            mark = self._beginning if last.channel else None
+            self._announce(cause, "beginning again", None, mark)
             self._tell(notes)
             await self._start(resumed=False)
         return True

@@ -74,6 +74,10 @@ class Saves:
         cuts = Path(patterns.expand("marea-%j.cut", self._job.charter.order))
         return Shelf((self._memory or self.folder) / name, cuts), Shelf(self.folder / name, cuts)
 
+    def rewind_script(self) -> None:
+        """The script is to run again from its top, and its launches then find their own folders."""
+        self._launched.clear()
+
     def tidy(self, state: JobState) -> None:
         if self._memory:
             shutil.rmtree(self._memory, ignore_errors=True)
