@@ -104,7 +104,7 @@ def test_watching_outlasts_a_stop_and_does_not_undo_it(served, monkeypatch):
 @pytest.mark.slow
 def test_the_server_s_refusal_and_the_reader_s_warning_reach_the_caller(served):
     with pytest.raises(client.InputError, match="3"):
-        client.submit("true", ntasks=3)
+        client.submit("env true", ntasks=3)
     with pytest.warns(UserWarning, match="mail-type is ignored"):
         client.submit("true", mail_type="END", hold=True)
     with pytest.warns(UserWarning, match="'>' as an argument"):

@@ -48,7 +48,10 @@ def test_a_command_runs_on_every_rank_and_a_script_once(queue):
     queue.start(2)
     queue.write("hello", '#!/bin/sh\n#SBATCH -J greeting\necho "$WORD" "$@"\n').chmod(0o755)
     env = {"WORD": "hi"}
-    command = queue.submit("-n2", "--", "./hello", "-n", env=env)
+    hinted = queue.run("submit", "--parsable", "-n2", "--", "./hello", "-n", env=env)
+    assert "#SBATCH lines of ./hello are not read" in hinted.stderr
+    assert "-c 2" in hinted.stderr
+    command = int(hinted.stdout)
     script = queue.submit("-n2", "hello", "--", "-n", env=env)
     piped = queue.run("submit", "--parsable", input="#!/bin/sh\necho piped\n").stdout.strip()
     queue.run("wait")

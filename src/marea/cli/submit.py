@@ -13,6 +13,7 @@ from marea.cli.job_options import job_options
 from marea.cli.output import format_time, harmless, json_option, print_json, warn
 from marea.cli.wait import report_endings
 from marea.formats.here import Flags, check_launch, spec_of
+from marea.formats.hints import hints_for
 from marea.model.errors import InputError
 from marea.model.job import JobSpec
 from marea.model.units import format_duration, plural
@@ -65,6 +66,8 @@ def submit(
     """
     spec = spec_of_words(flags, words, after_dashes)
     check_launch(spec, warn)
+    for hint in hints_for(spec):
+        warn(hint)
     client = connect()
     if test_only:
         _print_prospect(client.ask(Preview(spec), Prospect), as_json)
