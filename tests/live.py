@@ -189,6 +189,7 @@ class LiveQueue:
         try:
             if self.home.store.exists() and self.processes():
                 if not self.client.serving():
+                    self.home.stop_mark.unlink(missing_ok=True)
                     self.run("queue")
                 if jobs := tuple(
                     job.label for job in self.client.ask(ListQueue(), list[JobRecord])

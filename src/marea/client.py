@@ -20,11 +20,12 @@ from numbers import Real
 from pathlib import Path
 
 from marea.formats.here import check_launch, spec_of
+from marea.formats.hints import hints_for
 from marea.formats.options import OPTIONS
 from marea.formats.other_options import OTHER_OPTIONS
 from marea.model.errors import InputError
 from marea.protocol.client import Client, NoServer, ServerError, ServerGone
-from marea.protocol.home import Home
+from marea.protocol.home import STOPPED, Home
 from marea.protocol.records import JobRecord, Outcome, Receipt
 from marea.protocol.requests import Cancel, ListQueue, Show, Submit, Wait
 
@@ -78,6 +79,7 @@ def submit(
     words = _words(command, remarks.append)
     spec = spec_of(flags, words, None if script is None else Path(script), remarks.append)
     check_launch(spec, remarks.append)
+    remarks += hints_for(spec)
     # Before it is sent: where warnings are errors, no job may be left that nobody has the id of.
     for remark in remarks:
         warnings.warn(remark, stacklevel=2)
@@ -115,7 +117,7 @@ def watch(*jobs: _Jobs, every: float = 0.5) -> Iterator[JobRecord]:
     while server and names:
         for name in list(names):
             try:
-                records = server.ask(Show(name), list[JobRecord])
+                records = _look(server, name)
             except (NoServer, ServerGone):
                 break
             for job in records:
@@ -141,7 +143,7 @@ def wait(*jobs: _Jobs, timeout: float | None = None) -> list[JobRecord]:
     # A time too short for any answer does not show that they still run.
     with suppress(NoServer, ServerGone):
         server = Client(Home.default())
-        found = {job.id: job for name in names for job in server.ask(Show(name), list[JobRecord])}
+        found = {job.id: job for name in names for job in _look(server, name)}
         if all(job.over for job in found.values()):
             return list(found.values())
     raise TimeoutError(f"not every job has ended after {timeout} s; they go on")
@@ -151,6 +153,13 @@ def cancel(*jobs: _Jobs) -> list[int]:
     """Returns the ids of those that it cancelled; one that has ended is left as it is."""
     names = _names(jobs)
     return _connect().ask(Cancel(names), Outcome).changed if names else []
+
+
+def _look(server: Client, name: str) -> list[JobRecord]:
+    try:
+        return server.ask(Show(name), list[JobRecord])
+    except NoServer:
+        return Client(server.home, standby=True).ask(Show(name), list[JobRecord])
 
 
 def _name(job: object) -> str:
@@ -188,7 +197,12 @@ def _connect(deadline: float | None = None) -> Client:
     home = Home.default()
     if not home.used:
         raise InputError(f"there is no such job: none was ever submitted to {home.folder}")
-    return Client(home, start=True, deadline=deadline)
+    return Client(home, start=True, notify=_warn_if_stopped, deadline=deadline)
+
+
+def _warn_if_stopped(remark: str) -> None:
+    if remark == STOPPED:
+        warnings.warn(remark, stacklevel=2)
 
 
 def _flag(name: str, value: _Value) -> str | bool | None:

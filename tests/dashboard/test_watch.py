@@ -1,6 +1,7 @@
 import asyncio
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
@@ -12,6 +13,7 @@ from marea.dashboard.state import View, state
 from marea.dashboard.watch import Watch
 from marea.model.leases import LeaseState
 from marea.protocol.client import NoServer
+from marea.protocol.home import Home
 from marea.protocol.lease_records import LeaseRecord, LeasingStatus
 from marea.protocol.records import ShareRecord
 from marea.protocol.survey import MeterReading, Power
@@ -22,6 +24,8 @@ NOW = time.time()
 
 class Server:
     """Gives these answers in turn."""
+
+    home = Home(Path("/nowhere"))
 
     def __init__(self, *answers):
         self.answers, self.asked = list(answers), []

@@ -219,6 +219,7 @@ def test_the_frequency_is_restored_after_a_job_that_ends_while_no_server_runs(qu
     queue.run("server", "stop")
     queue.open_gate("go")
     until(lambda: not queue.processes())
+    queue.run("server", "start")
     queue.run("wait", job)
     until(lambda: switched(queue)[-1] == "frequency node 2")
 

@@ -8,11 +8,15 @@ from marea.protocol.client import Client
 from marea.protocol.home import Home
 
 
-def connect() -> Client:
-    """A client that starts the user's server, as it last ran, if none runs."""
+def connect(to_run: bool = False) -> Client:
+    """A client that starts the user's server, as it last ran, if none runs.
+
+    A queue that was stopped on purpose is started only for a command that is `to_run` a job.
+    """
     return Client(
         Home.default(),
         start=True,
+        resume=to_run,
         notify=lambda remark: click.echo(f"marea: {harmless(remark)}", err=True),
     )
 

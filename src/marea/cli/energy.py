@@ -115,7 +115,7 @@ def profile(
         client = connect_if_used()
         _print_profiles(client.ask(GetEnergy(), EnergyStatus).profiles if client else [], as_json)
         return
-    spec, client = spec_of_words(flags, words, after_dashes), connect()
+    spec, client = spec_of_words(flags, words, after_dashes), connect(to_run=True)
     check_launch(spec, warn)
     jobs: list[JobRecord] = []
     refusals = []

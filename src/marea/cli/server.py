@@ -81,7 +81,11 @@ def start(foreground: bool, shared: bool, as_json: bool, **settings: Any) -> Non
 
 @server.command()
 def stop() -> None:
-    """Stop the server. Running jobs go on, and waiting jobs keep their places."""
+    """Stop the server. Running jobs go on, and waiting jobs keep their places.
+
+    Other commands still answer, but no job starts until `marea server start` or the next
+    submission.
+    """
     try:
         last = stop_server(Home.default())
     except NoServer:
@@ -116,7 +120,9 @@ def status(as_json: bool) -> None:
     except NoServer:
         if not as_json:
             raise
-        print_json({"running": False, "pid": None, "home": str(home.folder)})
+        print_json(
+            {"running": False, "stopped": home.stopped, "pid": None, "home": str(home.folder)}
+        )
         sys.exit(1)
     if as_json:
         print_json(_document(now))
@@ -158,7 +164,12 @@ def _report(verb: str, now: Status, as_json: bool) -> None:
 
 
 def _document(now: Status) -> dict[str, object]:
-    return {"running": True, **structs.asdict(now), "settings": structs.asdict(now.settings)}
+    return {
+        "running": True,
+        "stopped": False,
+        **structs.asdict(now),
+        "settings": structs.asdict(now.settings),
+    }
 
 
 def _cluster(now: Status) -> str:

@@ -59,7 +59,7 @@ def shell(command: tuple[str, ...], **flags: str | bool | None) -> None:
     flags["job_name"] = flags["job_name"] or (None if command else "shell")
     spec = spec_of(flags, command or (os.environ.get("SHELL") or "/bin/sh",), None, warn)
     check_launch(spec, warn)
-    client = connect()
+    client = connect(to_run=True)
     # An abstract name needs no folder, and a shared server's home is closed to users.
     door = f"marea-shell-{secrets.token_hex(12)}"
     for number in (signal.SIGHUP, signal.SIGTERM):

@@ -122,8 +122,11 @@ class Watch:
     def _survey(self) -> Overview:
         def ask(since: float) -> Overview:
             self._since = since
-            return self._client.ask(Survey(since), Overview)
+            return client.ask(Survey(since), Overview)
 
+        # A queue that is stopped is shown once, as it stands. Later polls say that it is stopped.
+        home = self._client.home
+        client = Client(home, start=True) if self.seen is None and home.stopped else self._client
         day_ago = time.time() - KEPT_SECONDS
         seen = ask(max(self.seen.time - LATE_SECONDS, day_ago) if self.seen else day_ago)
         return ask(day_ago) if self._is_new(seen) and self._since != day_ago else seen

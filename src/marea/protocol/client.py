@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 import msgspec
 
 from marea.model.errors import InputError
-from marea.protocol.home import Home, socket_address
+from marea.protocol.home import STOPPED, Home, socket_address
 from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import (
     HEADER,
@@ -30,6 +30,7 @@ RECONNECT_SECONDS = 0.25
 """How often a waiting command looks whether a stopped server is back."""
 RESUBMIT_SECONDS = 15.0
 """How long a submission that got no answer looks for a server that can give one."""
+STANDBY_TRIES = 3
 
 
 class ServerError(Exception):
@@ -57,15 +58,23 @@ class Client:
         home: Home,
         *,
         start: bool = False,
+        resume: bool = False,
+        standby: bool = False,
         notify: Callable[[str], None] = lambda remark: None,
         deadline: float | None = None,
     ) -> None:
         """With `start`, a server is started where none runs, and `notify` hears of it.
 
+        A queue that was stopped on purpose stays stopped, and a standby server answers for it.
+        Only a submission starts such a queue, or any request of a client with `resume`. A client
+        with `standby` talks to a standby server that is already there, and to no other.
+
         Past `deadline`, on the monotonic clock, waiting for an answer raises `TimeoutError`.
         """
         self.home = home
-        self._start = start
+        self._start, self._resume = start, resume
+        self._socket = home.standby_socket if standby else home.socket
+        self._told_stopped = False
         self._notify = notify
         self._deadline = deadline
 
@@ -110,10 +119,34 @@ class Client:
                 ) from None
         from marea.protocol.startup import start_server
 
+        was_stopped = self.home.stopped
+        if was_stopped and not (self._resume or isinstance(request, Submit)):
+            return self._ask_standby(request, answer)
         if status := start_server(self.home):
+            if was_stopped:
+                self._notify("the queue was stopped, and has been started again for this job")
             for warning in status.warnings:
                 self._notify(f"warning: {warning}")
         return self._exchange(request, answer)
+
+    def _ask_standby(self, request: Request, answer: type[T]) -> T:
+        from marea.protocol.startup import start_standby
+
+        self._tell_stopped(STOPPED)
+        standby = Client(self.home, standby=True, deadline=self._deadline)
+        # One that is found may leave before it is asked, or give way to a server that schedules.
+        for _ in range(STANDBY_TRIES):
+            with contextlib.suppress(NoServer):
+                return standby._exchange(request, answer)
+            if not self.home.stopped:
+                return self._ask(request, answer)
+            start_standby(self.home)
+        return standby._exchange(request, answer)
+
+    def _tell_stopped(self, remark: str) -> None:
+        if not self._told_stopped:
+            self._told_stopped = True
+            self._notify(remark)
 
     def ask_patiently(self, request: Request, answer: type[T]) -> T:
         """Ask again for as long as servers come and go. The request must be safe to repeat."""
@@ -124,10 +157,13 @@ class Client:
                 if not self._start:
                     raise
                 if gone.stopped:
-                    self._notify("the server was stopped; waiting until it is started again")
+                    self._tell_stopped("the server was stopped; waiting until it is started again")
                 time.sleep(RECONNECT_SECONDS)
                 elsewhere = gone.stopped or self.home.shared or _inside_job()
-                while elsewhere and not self.serving():
+                standby = Client(self.home, standby=True)
+                while elsewhere and not (
+                    self.serving() or (not _inside_job() and standby.serving())
+                ):
                     time.sleep(min(RECONNECT_SECONDS, self._time_left() or RECONNECT_SECONDS))
 
     def history(self, request: ListHistory) -> Iterator[JobRecord]:
@@ -156,7 +192,7 @@ class Client:
     def _connect(self, confiding: bool = False) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
         try:
-            with socket_address(self.home.socket) as address:
+            with socket_address(self._socket) as address:
                 connection.connect(address)
         except OSError as error:
             connection.close()

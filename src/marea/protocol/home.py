@@ -13,6 +13,8 @@ MAX_SOCKET_PATH = 107
 
 SHARED_HOME = Path("/var/lib/marea")
 
+STOPPED = "the queue is stopped, so no job starts or is resized; `marea server start` starts it"
+
 
 class Home:
     def __init__(self, folder: Path) -> None:
@@ -26,10 +28,23 @@ class Home:
         """Held by the one client that is starting a server, while the others wait."""
         self.shared_mark = self.folder / "shared"
         """Marks the home of a server that root runs for all users."""
+        self.stop_mark = self.folder / "stopped"
+        """Tells a server that was stopped on purpose from one that crashed or was shut down."""
+        self.standby_socket = self.folder / "standby.sock"
+        """While the queue is stopped, a standby server answers here, and schedules nothing."""
 
     @property
     def shared(self) -> bool:
         return os.path.exists(self.shared_mark)
+
+    @property
+    def stopped(self) -> bool:
+        return os.path.exists(self.stop_mark)
+
+    def mark_stopped(self) -> None:
+        """Only root starts a shared server, and only on purpose, so its home needs no mark."""
+        if not self.shared:
+            os.close(self.open_private(self.stop_mark))
 
     @property
     def used(self) -> bool:
@@ -41,7 +56,7 @@ class Home:
     def absence(self) -> str:
         """What to say when nothing answers here."""
         if not self.shared:
-            return f"no server is running in {self.folder}"
+            return STOPPED if self.stopped else f"no server is running in {self.folder}"
         return (
             f"the shared server in {self.folder} is not running; jobs go on, and it has kept the "
             "queue. Root starts it, with `systemctl start marea` or `marea server start`"

@@ -264,3 +264,5 @@ class Startup(Struct, frozen=True):
     """It cancels its jobs and stops when its standard input closes."""
     shared: bool = False
     """It serves all users, as does every later server in this home."""
+    standby: bool = False
+    """It answers for a queue that was stopped, schedules nothing, and ends when nobody asks."""

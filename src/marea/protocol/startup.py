@@ -9,13 +9,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
 from marea.model.errors import InputError
-from marea.protocol.client import Client, ServerError, open_reply
+from marea.protocol.client import Client, NoServer, ServerError, ServerGone, open_reply
 from marea.protocol.home import Home
 from marea.protocol.records import Status
 from marea.protocol.requests import Reload, Settings, Startup, Stop
@@ -34,13 +34,32 @@ def start_server(home: Home, change: Reload | None = None, shared: bool = False)
         raise InputError("only root can start a shared server, since it runs jobs as their owners")
     if shared and not home.shared and Client(home).serving():
         raise InputError(f"a private server runs in {home.folder}; stop it first")
+    return _start(home, Startup(str(home.folder), change, shared=shared))
+
+
+def start_standby(home: Home) -> None:
+    """Return once a standby server answers for a stopped queue, or the queue has been started."""
+    _start(home, Startup(str(home.folder), standby=True))
+
+
+def dismiss_standby(home: Home) -> None:
+    """Return once no standby server holds the home."""
+    standby = Client(home, standby=True)
+    with suppress(NoServer, ServerGone):
+        _stop(home, standby)
+
+
+def _start(home: Home, startup: Startup) -> Status | None:
     with open(home.open_private(home.start_lock)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not Client(home).serving():
+            if not startup.standby:
+                dismiss_standby(home)
+            elif Client(home, standby=True).serving() or not home.stopped:
+                break
             holder = home.lock_holder()
             if holder is None:
-                startup = Startup(str(home.folder), change, shared=shared)
                 return _await_ready(_spawn(home, startup), home)
             elsewhere = " on " in holder and not holder.endswith(f" on {socket.gethostname()}")
             if elsewhere or time.monotonic() > deadline:
@@ -53,11 +72,24 @@ def start_server(home: Home, change: Reload | None = None, shared: bool = False)
 
 
 def stop_server(home: Home) -> Status:
-    """Return once it has let go of its home. Its jobs go on."""
+    """Return once it has let go of its home. Its jobs go on.
+
+    Raises NoServer if none was running. The queue then counts as stopped on purpose all the same.
+    """
+    try:
+        return _stop(home, Client(home))
+    except NoServer:
+        if home.used:
+            home.mark_stopped()
+        dismiss_standby(home)
+        raise
+
+
+def _stop(home: Home, client: Client) -> Status:
     # Whoever could open a shared server's lock could keep it from starting.
     sees_lock = not home.shared or os.geteuid() == 0
     holder = home.lock_holder() if sees_lock else None
-    status = Client(home).ask(Stop(), Status)
+    status = client.ask(Stop(), Status)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while (holder and home.lock_holder() == holder) if sees_lock else _lives(status.pid):
         if time.monotonic() > deadline:

@@ -16,6 +16,7 @@ from marea.model.errors import InputError
 from marea.model.job import JobSpec
 from marea.model.ranges import check_values
 from marea.protocol import requests as ask
+from marea.protocol.client import ServerError
 from marea.protocol.home import Home
 from marea.protocol.records import CheckpointOutcome, JobRecord, MoveOutcome, Outcome, Status
 from marea.server import (
@@ -57,6 +58,14 @@ class Api:
 
     def status(self) -> Status:
         return overview.status(self._queue, self._home, self._started)
+
+    def stop(self) -> None:
+        """Stop on purpose, so that no command which only looks starts the queue again."""
+        try:
+            self._home.mark_stopped()
+        except InputError as error:
+            log.warning("any command may start the server again: %s", error)
+        self.stop_asked.set()
 
     def admit(self, uid: int) -> Caller:
         """Before anything is read from the peer. Raises InputError for one who is not served."""
@@ -131,6 +140,8 @@ class Api:
                 failure = await checkpoints.take(queue, job, request.stop)
                 return CheckpointOutcome(views.describe(queue, [job])[0], failure)
             case ask.Migrate():
+                if queue.standby:
+                    raise ServerError("no job is moved while the queue is stopped")
                 job = find_job(queue, request.job)
                 failure = await queue.rescheduling.migrate(job, request)
                 return MoveOutcome(views.describe(queue, [job])[0], failure)
@@ -170,7 +181,7 @@ class Api:
                 log.info("reloaded: %s", queue.site.settings)
                 return self.status()
             case ask.Stop():
-                self.stop_asked.set()
+                self.stop()
                 return self.status()
             case _:
                 assert_never(request)

@@ -32,6 +32,9 @@ from marea.server.store import Store
 
 log = logging.getLogger("marea")
 
+STANDBY_SECONDS = 2.0
+"""A standby server stays this long after its last client, so that a few commands share one."""
+
 
 def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
     """Return when told to stop. Jobs go on, unless the server is private."""
@@ -54,7 +57,7 @@ def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
                 claim.take()
             if shared:
                 sharing.share(home, store)
-            asyncio.run(_run(home, claim, store, site, startup.private, on_ready))
+            asyncio.run(_run(home, claim, store, site, startup, on_ready))
 
 
 def _choose_site(shared: bool, startup: Startup, last: Site | None) -> Site:
@@ -77,18 +80,22 @@ async def _run(
     claim: Claim,
     store: Store,
     site: Site,
-    private: bool,
+    startup: Startup,
     on_ready: Callable[[Status], None],
 ) -> None:
-    loop = asyncio.get_running_loop()
+    loop, private, standby = asyncio.get_running_loop(), startup.private, startup.standby
     leasing = Leasing(home, claim, store, site) if site.cluster.leasing else None
     cgroup = None if leasing else take_delegated()
     backend = leasing.backend if leasing else LocalBackend(home.folder, site.cluster, cgroup)
-    queue = Queue(store, site, backend, leasing)
+    queue = Queue(store, site, backend, leasing, standby)
     api = Api(queue, backend, home)
-    listener = Listener(home, api)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    listener = Listener(home, api, standby)
+    # After a shutdown or a closed terminal, the next command starts a server again.
+    for number in (signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, api.stop_asked.set)
+    loop.add_signal_handler(signal.SIGINT, api.stop)
+    if not standby:
+        home.stop_mark.unlink(missing_ok=True)
     if private:
 
         def owner_left() -> None:
@@ -104,12 +111,18 @@ async def _run(
         queue.open()
         await _unless_broken(queue, queue.settled())
         await listener.open()
-        log.info("serving %s with %s", home.folder, site.settings)
+        if standby:
+            unused = asyncio.create_task(listener.unused_for(STANDBY_SECONDS))
+            unused.add_done_callback(lambda _: api.stop_asked.set())
+        else:
+            log.info("serving %s with %s", home.folder, site.settings)
         # Collections would otherwise walk every module each time that a listing makes records.
         gc.freeze()
         on_ready(api.status())
         try:
             await _unless_broken(queue, api.stop_asked.wait())
+            if standby:
+                await listener.finish()
             if private:
                 await control.cancel(queue, [str(job) for job in queue.active])
                 await _unless_broken(queue, queue.ended(list(queue.active)))
@@ -126,7 +139,8 @@ async def _run(
             leasing.close()
         queue.close()
         await backend.close()
-    log.info("stopped")
+    if not standby:
+        log.info("stopped")
 
 
 async def _unless_broken(queue: Queue, work: Coroutine[None, None, object]) -> None:

@@ -66,6 +66,8 @@ class Forecasts:
     def amend(self, job: JobId, outlook: Outlook) -> Outlook:
         """With what the site says of the lease that the job waits for, if it waits for one."""
         queue = self._queue
+        if queue.standby and queue.engine.jobs[job].place:
+            return Outlook("queue stopped", outlook.priority)
         if queue.disk.full and queue.engine.jobs[job].place:
             return Outlook("disk full", outlook.priority)
         if queue.leasing is None:
@@ -125,7 +127,7 @@ class Forecasts:
     def _make(self) -> Steps[None]:
         queue, changes = self._queue, self.changes
         outlooks = yield from Forecast(queue.engine, queue.now()).outlooks(EXPECTED_STARTS)
-        for job in outlooks if queue.leasing or queue.disk.full else ():
+        for job in outlooks if queue.leasing or queue.disk.full or queue.standby else ():
             if job in queue.engine.jobs:
                 outlooks[job] = self.amend(job, outlooks[job])
             yield

@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec import msgpack
@@ -92,6 +93,26 @@ class Leasing:
                 while self._tasks:
                     await asyncio.wait(self._tasks)
                     await self._queue.settled()
+
+    def stand_still(self) -> None:
+        """In place of the lease rule, in a pass that schedules nothing.
+
+        The jobs of leases that have ended are settled, and each lease that no job uses goes back,
+        since its keepers would otherwise hold it for as long as they hear from this server.
+        """
+        self._settle_jobs()
+        busy: set[str] = set()
+        for job in self._queue.running():
+            assert job.run
+            coming = job.run.resizing.allocation if job.run.resizing else ()
+            busy.update(share.node for share in job.run.allocation + coming)
+            if anchor := self.backend.anchor(job.id):
+                busy.add(anchor[0])
+        for lease in self.book.live():
+            settled = lease.state in (LeaseState.PENDING, LeaseState.RUNNING)
+            if settled and busy.isdisjoint(lease.nodes):
+                lease.state = LeaseState.RETURNING
+                self._queue.after_commit(partial(self.carry_out, notices.Return(lease.tag)))
 
     def close(self) -> None:
         for task in (*self._tasks, *self._chores):

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import resource
 import socket
+import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator
 from functools import partial
@@ -39,8 +40,10 @@ _decode: msgpack.Decoder[Request] = msgpack.Decoder(Request)
 
 
 class Listener:
-    def __init__(self, home: Home, api: Api) -> None:
+    def __init__(self, home: Home, api: Api, standby: bool = False) -> None:
         self._home = home
+        self._path = home.standby_socket if standby else home.socket
+        self._last_left = time.monotonic()
         self._api = api
         self._loop = asyncio.get_running_loop()
         self._allowances: defaultdict[int, Allowance] = defaultdict(Allowance)
@@ -50,21 +53,34 @@ class Listener:
 
     async def open(self) -> None:
         """The caller holds the home's lock, so a socket found there is a dead server's."""
-        self._home.socket.unlink(missing_ok=True)
+        self._path.unlink(missing_ok=True)
         self._socket = socket.socket(socket.AF_UNIX)
-        with socket_address(self._home.socket) as address:
+        with socket_address(self._path) as address:
             self._socket.bind(address)
-        self._home.socket.chmod(0o666 if self._home.shared else 0o600)
+        self._path.chmod(0o666 if self._home.shared else 0o600)
         self._socket.setblocking(False)
         self._socket.listen(socket.SOMAXCONN)
         # The other half of the descriptors is for jobs and the store.
         self._room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
         self._listen()
 
+    async def unused_for(self, seconds: float) -> None:
+        """Return once no client has been connected for this long."""
+        self._last_left = time.monotonic()
+        while self._clients or time.monotonic() < self._last_left + seconds:
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def finish(self) -> None:
+        """Take no new clients, and give those that have connected a moment to be answered."""
+        self._path.unlink(missing_ok=True)
+        self._accept()
+        if self._clients:
+            await asyncio.wait(self._clients, timeout=FAREWELL_SECONDS)
+
     async def close(self, farewell: Reply) -> None:
         """Those who still wait for an answer get `farewell`."""
         self._farewell = farewell
-        self._home.socket.unlink(missing_ok=True)
+        self._path.unlink(missing_ok=True)
         self._loop.remove_reader(self._socket)
         self._socket.close()
         for task in self._unanswered.values():
@@ -102,6 +118,7 @@ class Listener:
         self, connection: socket.socket, allowance: Allowance, task: asyncio.Task[None]
     ) -> None:
         self._clients.remove(task)
+        self._last_left = time.monotonic()
         allowance.connections -= 1
         self._loop.remove_reader(connection)
         _dismiss(connection, self._farewell if self._unanswered.pop(connection, None) else None)

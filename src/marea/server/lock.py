@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from marea.model.errors import InputError
+from marea.protocol.client import Client
 from marea.protocol.home import Home
+from marea.protocol.startup import dismiss_standby
 from marea.server.claim import Claim
 
 LOCK_PATIENCE_SECONDS = 1.0
@@ -17,6 +19,7 @@ LOCK_PATIENCE_SECONDS = 1.0
 
 @contextmanager
 def holding(home: Home) -> Iterator[Claim]:
+    """A standby server gives way to whoever asks for the home."""
     with open(home.open_private(home.server_lock), "r+") as lock:
         deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
         while True:
@@ -24,7 +27,10 @@ def holding(home: Home) -> Iterator[Claim]:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
-                if time.monotonic() > deadline:
+                if Client(home, standby=True).serving():
+                    dismiss_standby(home)
+                    deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+                elif time.monotonic() > deadline:
                     raise InputError(
                         f"a server ({lock.read().strip()}) already runs in {home.folder}; "
                         "stop it first with `marea server stop`"

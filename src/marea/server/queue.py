@@ -48,8 +48,15 @@ LEARNING_WHILE_RUNNING = 180.0
 
 class Queue:
     def __init__(
-        self, store: Store, site: Site, backend: Backend, leasing: Leasing | None = None
+        self,
+        store: Store,
+        site: Site,
+        backend: Backend,
+        leasing: Leasing | None = None,
+        standby: bool = False,
     ) -> None:
+        self.standby = standby
+        """The queue was stopped on purpose. It follows its running jobs, and schedules nothing."""
         self.store = store
         self.disk = Disk(store)
         self.backend = backend
@@ -228,7 +235,10 @@ class Queue:
             return
         try:
             now = self.now()
-            actions = [] if self.disk.look() else self.pacing.schedule(self.engine, now)
+            idle = self.disk.look() or self.standby
+            actions = [] if idle else self.pacing.schedule(self.engine, now)
+            if self.leasing and self.standby:
+                self.leasing.stand_still()
             if actions:
                 self.metering.before_actions(now)
             for action in actions:
@@ -341,7 +351,7 @@ class Queue:
     def _set_alarm(self) -> None:
         if self._alarm:
             self._alarm.cancel()
-        wakeup = math.inf if self.pacing.put_off else self.engine.next_wakeup
+        wakeup = math.inf if self.pacing.put_off or self.standby else self.engine.next_wakeup
         wakeup = min(wakeup, self._learning_due)
         if self.disk.full:
             wakeup = time.time() + RETRY_SECONDS

@@ -101,6 +101,8 @@ class Switches:
             queue.tell(Asleep(names) if cluster.sleeps else Drained(names))
         if queue.metering.floor_watts is not None:
             queue.metering.floor_watts += sum(map(self._against_idle, names))
+        if queue.standby:
+            return
         awake = set(cluster.energy.keep_awake if cluster.sleeps else names)
         awake -= queue.drained.keys()
         if due := tuple(name for name in names if self.down[name] == "booting" or name in awake):
@@ -119,7 +121,8 @@ class Switches:
         (going_down.update if sleeping else going_down.difference_update)(command.nodes)
         self._set(command.nodes, "asleep" if sleeping else "booting")
         for name in command.nodes:
-            if sleeping or name not in self._waking:
+            # A standby server would not live to see the node boot, so the next server wakes it.
+            if not self._queue.standby and (sleeping or name not in self._waking):
                 self._waking.update(() if sleeping else (name,))
                 self._queue.after_commit(partial(self._begin, name, sleeping))
 
@@ -132,7 +135,7 @@ class Switches:
 
     def tune(self, job: Job) -> None:
         """After a job's start, resize or end: set what it holds now, and restore what it held."""
-        if job.id in self._tuned or (job.run and job.run.gigahertz):
+        if not self._queue.standby and (job.id in self._tuned or (job.run and job.run.gigahertz)):
             self._queue.after_commit(partial(self._retune, job))
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from marea.model.job import JobState
 from marea.model.units import format_duration, plural
+from marea.protocol.home import STOPPED
 from marea.protocol.records import Verdict
 from marea.scheduling.explain import explain as explain_now
 from marea.scheduling.explain import groundwork
@@ -39,6 +40,8 @@ async def explain(queue: Queue, job: Job) -> Verdict:
     outlook = present.outlook and queue.forecasts.amend(job.id, present.outlook)
     if outlook and outlook.reason == "disk full":
         sentences.insert(0, f"No job starts while {queue.disk.trouble}.")
+    if outlook and outlook.reason == "queue stopped":
+        sentences = [STOPPED[0].upper() + STOPPED[1:] + "."]
     if queue.leasing and job.ended is None and not job.run:
         sentences += lease_view.log_hints(queue.leasing)
     return Verdict(
