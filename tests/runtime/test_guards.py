@@ -93,7 +93,8 @@ def test_a_rebuilt_library_is_refused_but_a_file_that_the_job_rewrites_is_not(st
     (stage.folder / "restart").touch()
     old = stage.start(2, write(stage, setup, body))
     assert isinstance(stage.pause(old), protocol.Paused)
-    shutil.copy(library, stage.folder / "built").replace(library)
+    (built := stage.folder / "built").write_bytes(library.read_bytes() + b"\0")
+    built.replace(library)
     old.tell(protocol.Continue(old.number))
     assert f"{library} was edited" in stage.pause(old).reason
 

@@ -258,6 +258,8 @@ class Refused(Message, frozen=True):
     """The state does not fit the new generation's arrays: do not try this size again."""
     damaged: bool = False
     """A file of the checkpoint is missing, or is not as it was written."""
+    edited: str = ""
+    """The path of a file of code or input that has changed since the job began, if that is why."""
 
 
 class Asked(Message, frozen=True):

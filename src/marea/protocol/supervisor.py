@@ -227,6 +227,8 @@ class Exited(Report, frozen=True):
     reason: str | None = None
     cpu_seconds: Seconds | None = None
     peak_memory: Bytes | None = None
+    hold: bool = False
+    """With `PENDING`: the job cannot resume until its user has done what the reason says."""
 
 
 class Record(Message, frozen=True):

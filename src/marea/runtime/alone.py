@@ -19,6 +19,7 @@ from marea.runtime import checkpoint, output, randomness, saving
 from marea.runtime.checks.carrying import Carrier
 from marea.runtime.fields import Fields
 from marea.runtime.files import JobFiles
+from marea.runtime.inputs import CHECKPOINT_WAIT_SECONDS
 from marea.runtime.launch import resumed
 from marea.runtime.pace import Pace
 from marea.runtime.refusal import Refusal
@@ -106,6 +107,7 @@ class Alone:
         world, shelf = self._world, self._shelf
         output.flush_streams()
         try:
+            self._files.inputs.share_checksums(CHECKPOINT_WAIT_SECONDS)
             manifest, arrays = saving.capture(self._fields, self._files, step, total)
             manifest = replace(manifest, carried=world.first(self._carrier.pack))
             saving.save(world, manifest, arrays, world.first(shelf.new_draft))

@@ -4,7 +4,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from marea.protocol.runtime import PHASE_PATHS
 from marea.protocol.shelf import is_checkpoint
 from marea.runtime import output, watch
+from marea.runtime.inputs import Inputs
 from marea.runtime.launch import checkpoint_shelf, own_shelf
 from marea.runtime.manifest import Files
 from marea.runtime.outputs import hdf5, ledger, printed, resuming, sizes
@@ -38,7 +38,9 @@ class JobFiles:
             # The ranks share their libraries, so one look at those is enough.
             if world.rank == 0 or watch.is_users(path):
                 watch.note_read(path)
+        self.inputs = Inputs(world)
         if not Seen.resumed:
+            self.inputs.take_checksums()
             printed.listen()
 
     def _find_obstacle(self) -> str | None:
@@ -58,29 +60,11 @@ class JobFiles:
 
     def user_files(self) -> list[str]:
         """The user's own code and the input that the set-up read, on this rank. Not collective."""
-        own = os.path.dirname(os.path.dirname(__file__)) + "/"
         return sorted(
             path
             for path in Seen.read
-            if watch.is_users(path)
-            and path not in Seen.written
-            and path != sys.executable
-            and not path.startswith(own)
+            if watch.is_users(path) and path not in Seen.written and path != sys.executable
         )
-
-    def check_unedited(self) -> None:
-        """Refuse if a new generation would set up from other code or input than this one did."""
-        results = self._world.each(
-            lambda: (
-                [path for path, stamp in Seen.read.items() if watch.stamp(path) != stamp],
-                Seen.written,
-            )
-        )
-        written = set().union(*(paths for _, paths in results))
-        for edited, _ in results:
-            for path in edited:
-                if path not in written:
-                    raise _edited(path)
 
     def describe(self) -> Files:
         """Flush the outputs, and say what a later generation must know."""
@@ -124,7 +108,7 @@ class JobFiles:
             files.printed,
         )
 
-    def inherit(self, files: Files | None) -> None:
+    def inherit(self, files: Files | None, *, accept_edits: bool = False) -> None:
         """Refuse if this generation has set up from other code or input than the one before."""
         if files is None:
             return
@@ -132,21 +116,13 @@ class JobFiles:
         Ledger.inherited, Ledger.held = files.outputs, set(files.held)
         Printed.lines = set(files.printed)
 
-        def compare() -> None:
+        def check_setup() -> None:
             if fault := self._setup_writes.fault(files.began):
                 raise Refusal(fault)
-            for path, stamp in Seen.read.items():
-                if path in written or path in Seen.written:
-                    continue
-                if path in files.read:
-                    if stamp != files.read[path]:
-                        raise _edited(path)
-                elif watch.is_users(path):
-                    with suppress(OSError):
-                        if os.path.getmtime(path) > files.began:
-                            raise _edited(path)
 
-        self._world.each(compare)
+        self._world.each(check_setup)
+        if not accept_edits:
+            self.inputs.compare(files)
         self._began = files.began
         if self._world.rank == 0:
             Seen.written |= written
@@ -160,6 +136,8 @@ class JobFiles:
         os.access(PHASE_PATHS[0], os.F_OK)
         if is_checkpoint(source) and not ledger.is_rehearsal():
             self._world.first(self._cut_back)
+        if not ledger.is_rehearsal():
+            self.inputs.take_checksums()
         printed.listen()
 
     def _cut_back(self) -> None:
@@ -209,10 +187,3 @@ def _encodable(files: Files) -> Files:
     written, held = list(filter(fits, files.written)), list(filter(fits, files.held))
     outputs = {path: saved for path, saved in files.outputs.items() if fits(path)}
     return replace(files, read=read, written=written, outputs=outputs, folder=folder, held=held)
-
-
-def _edited(path: str) -> Refusal:
-    return Refusal(
-        f"{path} was edited or removed after the job began, so a new generation would not run the "
-        "same program; put it back, and edit a copy"
-    )

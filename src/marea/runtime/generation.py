@@ -33,6 +33,7 @@ from marea.runtime.checks.carrying import Carrier
 from marea.runtime.checks.observer import Observer, listed, note_arrival
 from marea.runtime.fields import Fields
 from marea.runtime.files import JobFiles
+from marea.runtime.inputs import CHECKPOINT_WAIT_SECONDS, Edited
 from marea.runtime.launch import Launch
 from marea.runtime.layout import Array
 from marea.runtime.link import Link
@@ -269,8 +270,10 @@ class Generation:
         output.flush_streams()
         with ExitStack() as offers:
             try:
+                if pause.checkpoint and pause.resize < 0:
+                    self._files.inputs.share_checksums(CHECKPOINT_WAIT_SECONDS)
                 if not pause.goes_on:
-                    self._files.check_unedited()
+                    self._files.inputs.check_unedited()
                 manifest, arrays = saving.capture(self._fields, self._files, step, total)
                 manifest = replace(manifest, carried=world.first(self._pack_carried))
                 if pause.checkpoint is None:
@@ -349,9 +352,9 @@ class Generation:
         reason = refusal.reason if step is None else f"at step {step}, {refusal}"
         reason = reason[:MAX_REASON_CHARACTERS].encode(errors="replace").decode()
         damaged = isinstance(refusal, checkpoint.Damaged)
-        self._send(
-            protocol.Refused(self._number, resize, reason, step, refusal.size_unfit, damaged)
-        )
+        edited = refusal.path if isinstance(refusal, Edited) else ""
+        facts = refusal.size_unfit, damaged, edited.encode(errors="replace").decode()
+        self._send(protocol.Refused(self._number, resize, reason, step, *facts))
 
     def _send(self, message: protocol.FromRuntime) -> None:
         if self._world.rank == 0:

@@ -43,7 +43,7 @@ class Files(Struct, frozen=True):
     began: float
     """When the first generation ended its set-up."""
     read: dict[str, str]
-    """Its code and its set-up's input, each with a stamp that an edit changes."""
+    """Its code and its set-up's input, each with a stamp as in `marea.runtime.stamps`."""
     written: list[str]
     """The job's own files, which it may change."""
     outputs: dict[str, Output]

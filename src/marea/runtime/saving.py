@@ -14,6 +14,7 @@ from marea.model.errors import InputError
 from marea.protocol import runtime as protocol
 from marea.runtime import checkpoint as stored
 from marea.runtime import chunk_loads
+from marea.runtime.inputs import Edited
 from marea.runtime.layout import Array
 from marea.runtime.manifest import Manifest
 from marea.runtime.refusal import Refusal
@@ -117,8 +118,9 @@ def inherit(files: "JobFiles", manifest: Manifest, *, new_run: bool) -> str | No
     except Refusal as edit:
         if not new_run or saved is None:
             raise
-        files.inherit(replace(saved, read={}, began=time.time()))
-        return f"{edit.reason.partition(' was edited')[0]} has changed since the checkpoint"
+        files.inherit(replace(saved, began=time.time()), accept_edits=True)
+        changed = edit.path if isinstance(edit, Edited) else edit.reason
+        return f"{changed} has changed since the checkpoint"
     return None
 
 

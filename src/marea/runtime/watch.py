@@ -5,17 +5,14 @@ libraries that open files from C, those in `libraries` are made to report too.
 """
 
 import os
-import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, NoReturn
 
-from marea.runtime import libraries
+from marea.runtime import libraries, stamps
 
-HASHED_BYTES = 1 << 16
-"""A file up to this size is known by its contents, so that saving it unchanged is no edit."""
 MAX_FILES = 100_000
 """Of those read, and of those written. Each is named in every checkpoint."""
 MAPPING_LISTENERS: list[Callable[[int], None]] = []
@@ -31,6 +28,14 @@ _SET_UP = "MAREA_SET_UP"
 """Tells the processes that a step starts, and that import marea, that they are no set-up."""
 _CACHES = ("/__pycache__/", "/.cache/", "/site-packages/", "/dist-packages/")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_OWN_FOLDERS = (_PACKAGE + "/", os.path.realpath(_PACKAGE) + "/")
+_OWN_PARTS = (
+    *("/marea/backends/supervisor/pythonpath/", "-packages/marea-", "-packages/msgspec/"),
+    *("-packages/__editable___marea_", "-packages/_marea."),
+)
+"""The supervisor may run from another installation than the program. The others are what installing
+marea puts beside its package: its metadata, the library for its messages, and an import hook."""
 
 
 class Phase(Enum):
@@ -112,7 +117,7 @@ def _modules() -> list[object]:
 
 
 def note_read(path: str) -> None:
-    if path not in Seen.read and len(Seen.read) < MAX_FILES:
+    if path not in Seen.read and len(Seen.read) < MAX_FILES and not is_mareas(path):
         Seen.read[path] = ""  # Taking the stamp may open it again.
         if mark := stamp(path):
             Seen.read[path] = mark
@@ -121,23 +126,13 @@ def note_read(path: str) -> None:
 
 
 def stamp(path: str) -> str | None:
-    """What changes when a file is edited. None unless it is a plain file that can be read."""
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        if status.st_size > HASHED_BYTES or not is_users(path):
-            return f"{status.st_size} {status.st_mtime_ns}"
-        with open(path, "rb") as file:
-            return _checksum(file.read())
-    except OSError:
-        return None
+    """Every rank opens a library's files, so none reads one for its checksum at that moment."""
+    return stamps.take(path, times_only=not is_users(path))
 
 
-def _checksum(contents: bytes) -> str:
-    from binascii import crc32
-
-    return f"{len(contents)} crc {crc32(contents)}"
+def is_mareas(path: str) -> bool:
+    """Whether a file belongs to marea itself, which may be upgraded while a job waits or runs."""
+    return path.startswith(_OWN_FOLDERS) or any(part in path for part in _OWN_PARTS)
 
 
 def is_users(path: str) -> bool:

@@ -159,7 +159,7 @@ class Job(Struct, omit_defaults=True, gc=False):
     ended: Seconds | None = None
     exit_code: int | None = None
     reason: str | None = None
-    """Why it ended; or, while it waits, why a restore has held it."""
+    """Why it ended; or, while it waits, why marea has held it."""
     requests: tuple[RequestRecord, ...] = ()
     tally: Tally | None = None
     energy: Bill | None = None

@@ -179,6 +179,12 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
     if run.evicted and report.state not in (JobState.CANCELLED, JobState.PENDING):
         run.stopping_to = None
     reason, again = report.reason, interrupted and job.spec.requeue and not run.stopping_to
+    if report.hold and again:
+        queue.tell(Ended(job.id, None))
+        queue.respecify(job, replace(job.spec, hold=True))
+        queue_again(queue, job)
+        job.reason = reason
+        return
     # On leases this is an everyday event. Elsewhere it may be the job that brings its machine down.
     if again and not queue.leasing and not (run.saving and run.saving.stop_because):
         job.interruptions += 1

@@ -126,7 +126,7 @@ def _record(
         account=spec.account,
         partition=run.partition if run else ",".join(request.partitions) or default_partition,
         state=job.state,
-        reason=outlook.reason if outlook else _reason(job),
+        reason=_why_waiting(job, outlook.reason) if outlook else _reason(job),
         ranks=run.ranks if run else low if low == high else None,
         min_ranks=low,
         max_ranks=high,
@@ -214,6 +214,11 @@ def _trust(queue: Queue, job: Job) -> Trust | None:
     known = queue.engine.jobs.get(job.id)
     trust = run.trust if run else known.trust if known else None
     return trust if request.checks and (job.is_resizable or trust is not Trust.UNCHECKED) else None
+
+
+def _why_waiting(job: Job, reason: str) -> str:
+    """The engine knows only that a job is held. If marea held it, the job has the cause."""
+    return f"{reason}: {job.reason}" if job.spec.hold and job.reason else reason
 
 
 def _reason(job: Job) -> str | None:

@@ -93,6 +93,7 @@ class Job:
         self._shell: Child | None = None
         self._stderr: int | None = None
         self._status: int | None = None
+        self._hold = False
         self._verdict: tuple[JobState, str | None] | None = None
 
     async def run(self) -> None:
@@ -112,6 +113,7 @@ class Job:
         if self._verdict and self._stderr is not None:
             because = f": {reason}" if reason else ""
             fate = "was stopped" if reason in (LEASE_ENDS, SHUTTING_DOWN) else _FATES[state]
+            fate = "cannot resume" if self._hold else fate
             streams.tell(self._stderr, f"marea: job {self.id} {fate}{because}\n")
         self.saves.tidy(state)
         # What ran on other hosts was not measured, and a part would pass for the whole.
@@ -119,7 +121,8 @@ class Job:
         usage = (self.limits.cpu_seconds(), self.limits.peak_memory()) if whole else (None, None)
         # A path that a reason names may hold bytes that are not text.
         reason = reason and os.fsencode(reason).decode(errors="replace")
-        self.publish(end=Exited(self.id, time.time(), state, self._status, reason, *usage))
+        end = Exited(self.id, time.time(), state, self._status, reason, *usage)
+        self.publish(end=replace(end, hold=self._hold))
 
     def stop(self, state: JobState, reason: str | None) -> None:
         """End the job for this cause, unless it is ending already."""
@@ -132,6 +135,11 @@ class Job:
     def has_run_before(self) -> bool:
         """It was requeued, or its script is being retried, so it may meet what it left then."""
         return self.charter.order.attempt > 0 or self.reruns > 0
+
+    def hold(self, reason: str) -> None:
+        """End this attempt, and have the server hold the job until its user releases it."""
+        self._hold |= not self.ending
+        self.stop(JobState.PENDING, reason)
 
     def note_change(self) -> None:
         """A launch, or what its program is doing, has changed."""

@@ -1,5 +1,6 @@
 """Brings a launch back from its newest whole checkpoint, after a fault or in a later attempt."""
 
+import asyncio
 import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -128,6 +129,10 @@ class Recovery:
             printed = new.relay.hold()
             await launch.dispose(new)
             launch.incoming = None
+            if new.refused and new.refused.edited:
+                job.saves.hold_for_edit(new.refused.edited, shelf, step)
+                # The script must get its TERM before it hears that this launch has ended.
+                await asyncio.sleep(0)
             cause = self._after_failure(new, shelf, step, cause, printed)
         return False
 

@@ -15,6 +15,7 @@ from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.own_saves import NOTE
 from marea.model.errors import InputError
 from marea.model.job import JobState, Mechanism
+from marea.protocol.records import job_label
 from marea.protocol.shelf import Shelf
 from marea.protocol.supervisor import Checkpoint, Recovered, Saved
 
@@ -131,6 +132,17 @@ class Saves:
         failure = failure and _text(failure)
         self._job.publish(
             saved=Saved(self._job.id, self._answered, time.time(), step, place, failure)
+        )
+
+    def hold_for_edit(self, edited: str, shelf: Shelf, step: int) -> None:
+        """Keep the job and its checkpoint for its user, who alone knows which file is right."""
+        order = self._job.charter.order
+        label = job_label(order.job, *(order.array or (None, None)))
+        if not order.spec.requeue:
+            return
+        self._job.hold(
+            f"{edited} has changed since its checkpoint at step {step}. Put the file back and run "
+            f"`marea release {label}`; or, to begin again, cancel the job and submit it anew"
         )
 
     def spend_retry(self) -> bool:

@@ -112,6 +112,7 @@ class Account:
                 end.exit_code and _within(end.exit_code, 0, 255),
                 _text(end.reason),
                 peak_memory=end.peak_memory and _count(end.peak_memory),
+                hold=end.hold,
             )
 
     def pass_on(self, report: Progress | Unbalanced) -> Progress | Unbalanced | None:

@@ -8,9 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A file up to this size is known by its contents, so that building it again unchanged is no edit.
- */
-enum { HASHED_BYTES = 64 << 20 };
+/* A file's stamp is the CRC-32 of its bytes, so that building or copying it again is no edit. In a
+ * checkpoint of the first release, a file above this size has its modification time instead. */
+enum { ONCE_KNOWN_BY_TIME = 64 << 20 };
 
 /* The executable comes first. */
 static struct mra_files code;
@@ -34,9 +34,8 @@ static bool take_stamp(const char *path, struct mra_file *file, struct stat *sta
         return false;
     bool known = fstat(descriptor, status) == 0;
     file->size = status->st_size;
-    file->stamp = file->size > HASHED_BYTES ? status->st_mtime : 0;
-    for (ssize_t got;
-         file->size <= HASHED_BYTES && (got = read(descriptor, buffer, sizeof buffer)) > 0;)
+    file->stamp = 0;
+    for (ssize_t got; (got = read(descriptor, buffer, sizeof buffer)) > 0;)
         file->stamp = mra_crc((uint32_t)file->stamp, buffer, (size_t)got);
     close(descriptor);
     return known;
@@ -89,6 +88,8 @@ static bool differ(const struct mra_file *a, const struct mra_file *b)
 
 void mra_refuse_edit(const char *path)
 {
+    if (!mra_refused())
+        snprintf(mra_refusal.edited, sizeof mra_refusal.edited, "%.999s", path);
     mra_refuse("%s was edited or removed after the job began, so a new generation would not run "
                "the same program; put it back, and build a copy", path);
 }
@@ -106,13 +107,20 @@ void mra_check_code_unedited(void)
     }
 }
 
+static bool has_its_time(const struct stat *now, const struct mra_file *then)
+{
+    return then->size > ONCE_KNOWN_BY_TIME && then->size == now->st_size &&
+           then->stamp == now->st_mtime;
+}
+
 const char *mra_edited_since(const struct mra_files *before)
 {
     for (int64_t ours = 0; ours < code.count; ours++)
         for (int64_t theirs = 0; theirs < before->count; theirs++)
             if ((ours + theirs == 0 ||
                  strcmp(code.each[ours].path, before->each[theirs].path) == 0) &&
-                differ(&code.each[ours], &before->each[theirs]))
+                differ(&code.each[ours], &before->each[theirs]) &&
+                !has_its_time(&seen[ours], &before->each[theirs]))
                 return code.each[ours].path;
     return NULL;
 }

@@ -29,9 +29,13 @@ void mra_send_refusal(int resize, int64_t step)
         sprintf(reason, "at step %s, ", number);
     }
     strcat(reason, mra_refusal.reason);
-    mra_send("Refused", ",\"resize\":%d,\"reason\":%s,\"step\":%s,\"size_unfit\":%s,\"damaged\":%s",
+    char *edited = strdup(mra_quoted(mra_refusal.edited));
+    mra_send("Refused",
+             ",\"resize\":%d,\"reason\":%s,\"step\":%s,\"size_unfit\":%s,\"damaged\":%s"
+             ",\"edited\":%s",
              resize, mra_quoted(reason), number, mra_truth(mra_refusal.size_unfit),
-             mra_truth(mra_refusal.damaged));
+             mra_truth(mra_refusal.damaged), edited ? edited : "\"\"");
+    free(edited);
     mra_forget_refusal();
 }
 

@@ -20,6 +20,7 @@ extern struct mra_refusal {
     char reason[2000];
     /* As in the protocol's Refused. */
     bool size_unfit, damaged;
+    char edited[1000];
 } mra_refusal;
 
 void mra_join_world(void);
