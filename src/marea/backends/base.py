@@ -18,6 +18,7 @@ from marea.protocol.supervisor import (
     Clearance,
     Committed,
     Exited,
+    Opened,
     Progress,
     Record,
     Recovered,
@@ -36,6 +37,7 @@ __all__ = [
     "Committed",
     "Exited",
     "Listener",
+    "Opened",
     "Order",
     "Progress",
     "Recovered",
@@ -92,6 +94,10 @@ class Order(Struct, frozen=True):
     """The job runs already, and the new supervisor takes it over from the one that wrote this."""
     clearances: tuple[Clearance, ...] = ()
     """What earlier runs of the same job have passed. The supervisor tests that they still hold."""
+    output_number: int | None = None
+    """That of the default output file, if an earlier attempt has made it; see `patterns`."""
+    scratch: str | None = None
+    """The path of its scratch folder, which the back end chooses; see `scratch`."""
 
     @property
     def since(self) -> int:

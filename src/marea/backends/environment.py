@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 
-from marea.backends import launchers
+from marea.backends import launchers, scratch
 from marea.backends.base import Order
 from marea.model.units import MIB
 from marea.protocol import runtime
@@ -33,7 +33,9 @@ _OF_AN_OUTER_JOB = (
 )
 
 
-def of_job(order: Order, placement: Placement, home: Path, nodefile: Path) -> dict[str, str]:
+def of_job(
+    order: Order, placement: Placement, home: Path, nodefile: Path, scratch_folder: str
+) -> dict[str, str]:
     launch = order.spec.launch
     assert launch is not None
     inherited = {
@@ -53,6 +55,7 @@ def of_job(order: Order, placement: Placement, home: Path, nodefile: Path) -> di
         "PATH": f"{home / 'bin'}{os.pathsep}{path}",
         "PWD": launch.workdir,
         "MAREA_HOME": str(home),
+        scratch.VARIABLE: scratch.for_the_job(scratch_folder),
         "PBS_NODEFILE": str(nodefile),
         "PBS_O_PATH": path,
         "PBS_O_HOME": inherited.get("HOME", ""),

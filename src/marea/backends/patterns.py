@@ -33,6 +33,17 @@ def expand(pattern: str, order: Order) -> str:
     return os.path.join(spec.launch.workdir, name)
 
 
+def numbered(path: str, number: int | None) -> str:
+    """A default name may be taken, and `marea-1.out` is then followed by `marea-1.2.out`."""
+    stem, suffix = os.path.splitext(path)
+    return f"{stem}.{number}{suffix}" if number and number > 1 else path
+
+
+def is_shared_by_tasks(pattern: str, order: Order) -> bool:
+    """Whether all the tasks of an array write to the one file that `pattern` names."""
+    return bool(order.array) and not any(letter in "jJa" for _, letter in _FIELD.findall(pattern))
+
+
 @lru_cache(maxsize=256)
 def _template(pattern: str) -> str:
     """For `str.format`. A listing of the queue expands a few patterns thousands of times."""

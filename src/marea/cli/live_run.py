@@ -9,7 +9,6 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from marea.formats.launch import DEFAULT_OUTPUTS
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobSpec, JobState
 from marea.model.units import Seconds
@@ -131,7 +130,7 @@ class LiveRun:
         assert spec.launch
         environment = {**spec.launch.environment, "MAREA_HOME": str(self._client.home.folder)}
         output = spec.launch.output
-        if output in DEFAULT_OUTPUTS:
+        if spec.launch.default_output:
             output = f"{str(self._folder).replace('%', '%%')}/{output}"
         return replace(
             spec,

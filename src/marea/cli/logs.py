@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import threading
+import time
 from typing import BinaryIO
 
 import click
@@ -37,9 +38,11 @@ def logs(job: str, follow: bool, error: bool) -> None:
             click.echo(f"==> {record.label} <==")
         if follow and not record.over:
             _follow(client, record, error)
-        elif record.allocations:
+        elif record.has_output:
             with _open(record, error) as file:
                 _copy(file)
+        elif record.allocations:
+            _explain_absence(record)
         else:
             click.echo(f"marea: job {record.label} has not started, so has no output", err=True)
 
@@ -48,7 +51,13 @@ def _follow(client: Client, job: JobRecord, error: bool) -> None:
     while job.started is None and not job.over:
         started = AwaitSize(job.label, job.min_ranks, job.max_ranks, job.failed_resize_count)
         job = client.ask_patiently(started, JobRecord)
-    if job.started is None:
+    # Until the job has made its file, one of the same name would be another job's.
+    while job.started is not None and not (job.has_output or job.over):
+        time.sleep(FOLLOW_SECONDS)
+        job = client.ask_patiently(Show(job.label), list[JobRecord])[0]
+    if not job.has_output:
+        if job.allocations:
+            _explain_absence(job)
         return
     # A daemon, so that Ctrl-C does not wait for the job.
     waiter = threading.Thread(
@@ -62,6 +71,13 @@ def _follow(client: Client, job: JobRecord, error: bool) -> None:
             _copy(file)
             waiter.join(FOLLOW_SECONDS)
         _copy(file)
+
+
+def _explain_absence(job: JobRecord) -> None:
+    """A job that has only just started has no file yet, and that is no error."""
+    if job.over:
+        ending = f"{job.state}: {job.reason}" if job.reason else job.state
+        raise InputError(f"job {job.label} made no output file; it ended as {ending}")
 
 
 def _path(job: JobRecord, error: bool) -> str:

@@ -162,7 +162,7 @@ def _where_output_went(results: Sequence[Result], folder: Path) -> str:
 def _job_result(job: LiveJob, epoch: Seconds) -> JobResult:
     record = job.record
     output = Path(record.workdir or "", record.output or "")
-    last_line, digest = _read_output(output) if record.started is not None else (None, None)
+    last_line, digest = _read_output(output) if record.has_output else (None, None)
     return JobResult(
         job=job.label,
         name=record.name,

@@ -90,7 +90,7 @@ def _calling_back(spec: JobSpec, door: str, patience: int) -> JobSpec:
     assert spec.launch
     call = shlex.join([sys.executable, "-P", "-m", "marea.cli.shell_job", door, str(patience)])
     script = f'#!/bin/sh\nexec {call} "$@"\n'
-    launch = structs.replace(spec.launch, script=script, output=os.devnull)
+    launch = structs.replace(spec.launch, script=script, output=os.devnull, default_output=False)
     return structs.replace(spec, launch=launch, requeue=False)
 
 

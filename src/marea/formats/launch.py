@@ -30,7 +30,8 @@ def build_launch(
         if re.search(r"^~|\$[\w{(]", settings.get(option, str) or ""):
             settings.warn(option, "no shell reads this path, so ~ and $ stay as they are")
     workdir = folder / (settings.get("chdir", str) or "")
-    output = settings.get("output", _parse_stream) or DEFAULT_OUTPUTS["array" in settings]
+    named = settings.get("output", _parse_stream)
+    output = named or DEFAULT_OUTPUTS["array" in settings]
     error = settings.get("error", _parse_stream)
     exported = settings.get("export", lambda text: _export(text, environment))
     return Launch(
@@ -46,6 +47,7 @@ def build_launch(
         umask=settings.get("umask", _parse_umask) if "umask" in settings else umask,
         warning_signal=settings.get("signal", _parse_signal),
         checkpoints=build_checkpoints(settings),
+        default_output=not named,
     )
 
 

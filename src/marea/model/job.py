@@ -146,6 +146,8 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     umask: int | None = None
     warning_signal: WarningSignal | None = None
     checkpoints: Checkpoints = Checkpoints()
+    default_output: bool = False
+    """Its user did not choose the name in `output`, so a file of that name must be spared."""
 
 
 class Dependency(Struct, frozen=True):

@@ -182,6 +182,8 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     """Why its program has failed the checks. It stays when the job has ended."""
     resize_waits_for: str | None = None
     """What must happen before it runs at a size that `marea resize` has asked for."""
+    has_output: bool = True
+    """It has opened `output`. Until then a default name is provisional, since it may be taken."""
 
     @property
     def label(self) -> str:

@@ -142,6 +142,12 @@ class Stepping(Report, frozen=True):
     blocked_by: str | None = None
 
 
+class Opened(Report, frozen=True):
+    """The job has made its default output file, under the name with this number."""
+
+    output_number: int
+
+
 class Progress(Report, frozen=True):
     ranks: int
     step: int
@@ -214,6 +220,7 @@ class Will(Report, frozen=True):
     token: str
     seconds_used: Seconds
     clearances: tuple[Clearance, ...] = ()
+    output_number: int | None = None
 
 
 class Exited(Report, frozen=True):
@@ -259,6 +266,8 @@ class Record(Message, frozen=True):
     """Why its program has failed the checks. It then keeps its size, and `blocked_by` says so."""
     clearances: tuple[Clearance, ...] = ()
     """One for each of its launches that has passed."""
+    output_number: int | None = None
+    """As in `Opened`."""
 
     @property
     def second_copy(self) -> Placement | None:

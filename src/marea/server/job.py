@@ -178,6 +178,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     failed_resize_count: int = 0
     program: bytes = b""
     """A digest of its command or script and its arguments, under which its clearances are kept."""
+    output_number: int | None = None
+    """That of its default output file, once it has made one; see `patterns.numbered`."""
 
     @property
     def holdings(self) -> tuple[MeanHolding | Holding, ...]:

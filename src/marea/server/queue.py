@@ -192,6 +192,7 @@ class Queue:
             boot=job.run.boot,
             array=None if job.array is None or job.index is None else (job.array, job.index),
             clearances=self.clearances.of(job),
+            output_number=job.output_number,
         )
 
     def check(self, spec: JobSpec) -> None:

@@ -9,6 +9,7 @@ from marea.backends.base import (
     Checked,
     Committed,
     Exited,
+    Opened,
     Progress,
     Recovered,
     Report,
@@ -47,6 +48,9 @@ def on_report(queue: Queue, report: Report) -> None:
         return
     try:
         match report:
+            case Opened() if job.output_number != report.output_number:
+                job.output_number = report.output_number
+                queue.save(job)
             case Stepping():
                 _on_stepping(queue, job, job.run, report)
             case Checked():

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from itertools import accumulate, chain, filterfalse
 
 from marea.backends.base import Order
-from marea.backends.patterns import expand
+from marea.backends.patterns import expand, numbered
 from marea.model.allocation import count_ranks
 from marea.model.job import JobId, JobState, Mechanism, Trust
 from marea.model.units import MIB, Seconds, plural
@@ -147,7 +147,7 @@ def _record(
         command=launch.command if launch else None,
         script=launch.script is not None if launch else None,
         workdir=launch.workdir if launch else None,
-        output=_path(job, launch.output) if launch else None,
+        output=numbered(_path(job, launch.output), job.output_number) if launch else None,
         error=_path(job, launch.error) if launch and launch.error else None,
         request=request,
         step=pace.step if pace else None,
@@ -183,6 +183,7 @@ def _record(
         checking=run.checking if run else None,
         refusal=run.refusal if run else None,
         resize_waits_for=resize_waits_for(job),
+        has_output=bool(job.output_number if launch and launch.default_output else job.allocations),
     )
 
 

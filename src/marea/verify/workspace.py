@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from marea.backends import sandbox
 from marea.backends.sandbox.layout import UPPER
+from marea.backends.scratch import VARIABLE, ScratchFolder, for_the_job
 from marea.model.units import Seconds
 from marea.protocol import runtime
 from marea.verify import scratch
@@ -45,6 +46,7 @@ class Workspace:
         self.home = home
         self.folder = home.parent / RUN
         """All runs have the same path, which a program may print or store."""
+        self._scratch = home.parent / "scratch"
         self._program, self._shadow = program, home / "shadow"
         self._token = secrets.token_hex(16)
         self._deadline = time.monotonic() + patience
@@ -52,11 +54,13 @@ class Workspace:
 
     def __enter__(self) -> Self:
         self._shadow.mkdir(parents=True)
+        self._held = ScratchFolder(str(self._scratch))
         shutil.copytree(self._program.origin, self.folder, symlinks=True)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._processes.close()
+        self._held.release()
         sandbox.remove(self._shadow)
         self.folder.rename(self.home / "files")
 
@@ -108,6 +112,7 @@ class Workspace:
     ) -> Process:
         process = Process(number, self._token, self._deadline)
         self._processes.enter_context(closing(process))
+        variables = {**variables, VARIABLE: for_the_job(self._held.path)}
         if observed:
             process.evidence = self._evidence(number)
             process.evidence.mkdir()

@@ -73,6 +73,7 @@ def test_all_that_an_honest_supervisor_says_is_believed(account, clock):
         "wish": whole(say.Wish(JOB, 1, 2)),
         "saved": whole(say.Saved(JOB, 1, EPOCH + 5, 30, "/x/step-30", "no room")),
         "recoveries": (whole(say.Recovered(JOB, EPOCH + 6, 30, "a rank died")),),
+        "output_number": 2,
         "checking": "rehearsing on 2 ranks",
         "refusal": "`velocity` is not in the state",
         "clearances": (whole(say.Clearance("digest", {"heat.py": "1 2"}, True, "findings")),),

@@ -10,11 +10,13 @@ from typing import Any, Protocol
 import msgspec
 from msgspec.structs import replace
 
+from marea.backends import scratch
 from marea.backends.base import (
     Abandoned,
     Committed,
     Exited,
     Listener,
+    Opened,
     Order,
     Recovered,
     Report,
@@ -91,7 +93,9 @@ class LeasedBackend:
             reason = "its nodes were gone before it could start"
             self._report(Exited(order.job, time.time(), JobState.PENDING, None, reason))
             return
+        order = replace(order, scratch=scratch.choose(order.job, scratch.EVERYWHERE))
         job = self._jobs[order.job] = Ward(order, (placement.hosts[0].lease, first), placement)
+        self._share_scratch(job.seats())
         self._say(job, "start", wire.Launch(order, placement))
 
     def resize(
@@ -111,6 +115,7 @@ class LeasedBackend:
             self._report(Abandoned(job, generation, "one of the new nodes is leased no longer"))
             return
         running.coming = generation, placement
+        self._share_scratch(running.all_seats())
         self._say(running, "resize", wire.Move(job, generation, placement, mechanism))
 
     def checkpoint(self, job: JobId, number: int, stop: bool) -> None:
@@ -161,6 +166,7 @@ class LeasedBackend:
 
     def greet(self, keeper: Keeper) -> None:
         home = keeper.hello.tag, keeper.hello.node
+        self._share_scratch({home})
         for job in self._jobs.values():
             for message in job.said.values() if job.home == home else ():
                 keeper.channel.send(message)
@@ -201,7 +207,9 @@ class LeasedBackend:
         """The job is its heir's, who is told all that the old supervisor may not have done."""
         heir, job.heir = job.heir, None
         assert heir is not None
+        seats = job.all_seats()
         job.home, job.order, job.placement = heir.home, heir.launch.order, heir.launch.placement
+        self._share_scratch(seats)
         job.said["start"] = heir.launch
         job.said.pop("resize", None)
         for kind, message in list(job.said.items()):
@@ -213,8 +221,10 @@ class LeasedBackend:
     def _accept(self, job: Ward, report: Report) -> None:
         answers = report.generation if isinstance(report, Committed | Abandoned) else None
         if job.coming and job.coming[0] == answers:
+            seats = job.all_seats()
             job.placement = job.coming[1] if isinstance(report, Committed) else job.placement
             job.coming = job.heir = None
+            self._share_scratch(seats)
             job.said.pop("resize", None)
         job.saved |= isinstance(report, Saved | Recovered) and report.step is not None
         asked = job.said.get("checkpoint")
@@ -254,7 +264,8 @@ class LeasedBackend:
         if record is None:
             return None
         checks = checks_in(job.order.job, record)
-        for report in (checks, record.outcome, record.saved, *record.recoveries):
+        opened = Opened(job.order.job, record.output_number) if record.output_number else None
+        for report in (opened, checks, record.outcome, record.saved, *record.recoveries):
             if report:
                 self._accept(job, report)
         return record.end
@@ -276,6 +287,7 @@ class LeasedBackend:
             reason = None if job.cancelled else job.lost
             end = replace(end, state=state, exit_code=None, reason=reason)
         self._ended[end.job] = self._jobs.pop(end.job)
+        self._share_scratch(job.all_seats())
         self._report(end)
 
     def _place(self, allocation: Allocation, anchor: str, own: Ward | None) -> Placement | None:
@@ -286,6 +298,17 @@ class LeasedBackend:
         hellos = {node: keeper.hello for (_, node), keeper in self.keepers.present.items()}
         kept = own.placement if own else None
         return place(allocation, hosts, anchor, self._nodes, hellos, others, kept)
+
+    def _share_scratch(self, seats: set[tuple[str, str]]) -> None:
+        """Tell the keepers of these nodes which scratch folders their jobs now need."""
+        needed: dict[tuple[str, str], list[str]] = {seat: [] for seat in seats}
+        for job in self._jobs.values():
+            if job.order.scratch:
+                for seat in job.all_seats() & seats:
+                    needed[seat].append(job.order.scratch)
+        for seat, paths in needed.items():
+            if keeper := self.keepers.present.get(seat):
+                keeper.channel.send(wire.Scratch(paths))
 
     def _call(self, method: str, job: JobId, *arguments: object) -> None:
         if running := self._jobs.get(job):

@@ -15,6 +15,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from marea.backends.channel import Channel
 from marea.backends.leased import wire
 from marea.backends.leased.node import NodeBackend
 from marea.backends.local.machine import find_gpus
+from marea.backends.scratch import ScratchFolder
 from marea.model.job import JobId
 from marea.model.units import Seconds
 from marea.protocol.home import Home, socket_address
@@ -54,6 +56,9 @@ class Keeper:
         """The latest of each kind, for a server that may have missed it."""
         self._deadlines: dict[str, Seconds] = {}
         self._staff: dict[str, subprocess.Popen[bytes]] = {}
+        self._scratch: dict[str, ScratchFolder] = {}
+        self._remover = ThreadPoolExecutor(1)
+        """It removes scratch folders, since a large one must not keep the keeper from answering."""
         self._wanted: bytes | None = None
         self._over = asyncio.Event()
         self._trouble: str | None = None
@@ -67,6 +72,17 @@ class Keeper:
         tasks = [asyncio.create_task(chore) for chore in chores]
         for done in (await asyncio.wait(tasks, return_when="FIRST_COMPLETED"))[0]:
             done.result()
+
+    def close(self) -> None:
+        self._keep_scratch([])
+        self._remover.shutdown()
+
+    def _keep_scratch(self, paths: list[str]) -> None:
+        for path in self._scratch.keys() - paths:
+            self._remover.submit(self._scratch.pop(path).release)
+        for path in paths - self._scratch.keys():
+            with suppress(OSError):  # The job's ranks try too, and say what is wrong.
+                self._scratch[path] = ScratchFolder(path)
 
     async def _call(self) -> None:
         while True:
@@ -105,6 +121,8 @@ class Keeper:
             case wire.Staff(node, shell):
                 if node not in self._staff or self._staff[node].poll() is not None:
                     self._staff[node] = self._start_keeper(node, shell)
+            case wire.Scratch(paths):
+                self._keep_scratch(paths)
             case wire.Dismiss():
                 self._over.set()
             case _:
@@ -192,12 +210,14 @@ def main(home: str, tag: str, id: str, node: str, nodes: str | None = None) -> N
         sys.exit(f"{node} does not see {home}; set MAREA_HOME to a folder that all nodes share")
     folder.mkdir(mode=0o700, exist_ok=True)
     loop = asyncio.new_event_loop()
+    keeper = Keeper(Path(home), tag, id, node, nodes)
     try:
-        loop.run_until_complete(Keeper(Path(home), tag, id, node, nodes).run())
+        loop.run_until_complete(keeper.run())
     except BaseException:
         log.exception("the keeper on %s failed", node)
     # A site that tracks processes by descent would lose sight of them once we are gone.
     processes.send(processes.descendants(os.getpid()), signal.SIGTERM)
+    keeper.close()
     os._exit(0)
 
 

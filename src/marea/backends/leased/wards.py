@@ -70,8 +70,11 @@ class Ward:
 
     def seats(self) -> set[Home]:
         """Each lease and node that it cannot live without."""
-        pairs = zip(self.placement.hosts, self.placement.allocation, strict=False)
-        return {self.home, *((host.lease, share.node) for host, share in pairs)}
+        return {self.home, *_seats(self.placement)}
+
+    def all_seats(self) -> set[Home]:
+        """Those, and the ones that a resize is taking it to."""
+        return {self.home}.union(*map(_seats, self.held()))
 
     def folder(self, folders: wire.Folders) -> JobFolder:
         return JobFolder(folders.node(*self.home) / f"jobs/{self.order.job}.{self.order.attempt}")
@@ -84,6 +87,11 @@ class Ward:
         except OSError:
             return False
         return lived > ended + OUTLIVING_SECONDS
+
+
+def _seats(placement: Placement) -> set[Home]:
+    pairs = zip(placement.hosts, placement.allocation, strict=False)
+    return {(host.lease, share.node) for host, share in pairs}
 
 
 @dataclass

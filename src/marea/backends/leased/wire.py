@@ -117,6 +117,12 @@ class Dismiss(Message, frozen=True):
     """The server knows of no such lease."""
 
 
+class Scratch(Message, frozen=True):
+    """The scratch folders of the jobs that are now on the node. The keeper lets go of others."""
+
+    paths: list[str]
+
+
 class Launch(Message, frozen=True):
     order: Order
     placement: Placement
@@ -138,7 +144,7 @@ class Call(Message, frozen=True):
 
 
 FromKeeper: TypeAlias = Hello | Told | Pong
-ToKeeper: TypeAlias = Ping | Staff | Dismiss | Launch | Move | Call
+ToKeeper: TypeAlias = Ping | Staff | Dismiss | Scratch | Launch | Move | Call
 
 
 async def dial(address: Address, role: bytes) -> socket.socket:

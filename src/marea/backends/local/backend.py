@@ -15,7 +15,7 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
-from marea.backends import processes
+from marea.backends import processes, scratch
 from marea.backends.base import Exited, Listener, Order, Report
 from marea.backends.boot import this_boot
 from marea.backends.cgroups import Cgroup
@@ -29,6 +29,7 @@ from marea.backends.local.sensors import Tenant
 from marea.backends.standins.install import install
 from marea.model.allocation import Allocation
 from marea.model.cluster import Cluster
+from marea.model.errors import InputError
 from marea.model.job import JobId, JobState, Mechanism
 from marea.model.units import Seconds
 from marea.protocol import supervisor as protocol
@@ -73,12 +74,12 @@ class LocalBackend:
         (self._home / "scratch").mkdir(exist_ok=True)
         (self._home / "scratch").chmod(0o711)
         jobs = [Followed(order, self._folder(order)) for order in running]
+        self._nursery = Nursery(self._home / "supervisors.log")
         self._remove_folders_but({job.folder.path for job in jobs})
         # All that is held must be known before a job that never started is placed.
         for job in jobs:
             self._running[job.order.job] = job
             self._load(job)
-        self._nursery = Nursery(self._home / "supervisors.log")
         for path in (self._home / "scratch").iterdir():
             if not (self._home / "jobs" / path.name).exists():
                 with suppress(FileNotFoundError):
@@ -163,6 +164,7 @@ class LocalBackend:
 
     def forget(self, job: JobId) -> None:
         if ended := self._ended.pop(job, None):
+            self._sweep_scratch(ended.charter)
             shutil.rmtree(ended.folder.path, ignore_errors=True)
             if ended.charter and ended.charter.has_warden:
                 uid = ended.order.spec.uid
@@ -187,7 +189,15 @@ class LocalBackend:
             if peer := JobFolder(path).connect():
                 peer.close()
             else:
+                with suppress(OSError, msgspec.DecodeError, InputError):
+                    self._sweep_scratch(JobFolder(path).read_charter())
                 shutil.rmtree(path, ignore_errors=True)
+
+    def _sweep_scratch(self, charter: Charter | None) -> None:
+        """A supervisor that was killed has left its job's scratch folder."""
+        if charter and charter.order.scratch:
+            uid = charter.order.spec.uid
+            self._nursery.sweep(Path(charter.order.scratch), os.getuid() if uid is None else uid)
 
     def _place(self, job: Followed, allocation: Allocation) -> Placement:
         others = [p for other in self._running.values() if other is not job for p in other.held()]
@@ -213,6 +223,9 @@ class LocalBackend:
         # Several servers may share the cgroup.
         name = f"job-{job.folder.path.name}-{secrets.token_hex(4)}"
         cgroup = str(self.cgroup.path / name) if self.cgroup else None
+        if job.order.scratch is None:
+            parent = scratch.local_parent(for_other_users=job.order.spec.uid is not None)
+            job.order = replace(job.order, scratch=scratch.choose(job.order.job, parent))
         job.charter = Charter(
             protocol.VERSION, job.order, placement, str(self._home), mark, self._boot, cgroup
         )

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from marea.backends.base import Checked, Order, Report, Stepping, checks_in
+from marea.backends.base import Checked, Opened, Order, Report, Stepping, checks_in
 from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
 from marea.protocol import supervisor as protocol
@@ -58,6 +58,8 @@ class Followed:
         news: list[Report] = []
         if self.requested and self.requested.generation <= record.last_requested:
             self.requested = None
+        if record.output_number and not (before and before.output_number):
+            news.append(Opened(self.order.job, record.output_number))
         # This comes first, so that the server knows of a refusal when it hears what that has ended.
         checks = checks_in(self.order.job, record)
         heard = checks_in(self.order.job, before) if before else Checked(self.order.job)

@@ -109,7 +109,8 @@ async def _launch(
 
     loop.add_reader(peer.fileno(), pass_on_signals)
     try:
-        return await launch.run()
+        with job.output.during(launch.context.stdout, launch.context.stderr):
+            return await launch.run()
     finally:
         loop.remove_reader(peer.fileno())
 
@@ -125,11 +126,14 @@ def _redirect(
             raise InputError(f"marea cannot give each rank a file of its own, as {pattern} asks")
         name = os.devnull if pattern == "none" else os.path.join(folder, pattern)
         path = patterns.expand(name, job.charter.order)
+        shared = asked.append or patterns.is_shared_by_tasks(name, job.charter.order)
         if reading or path not in opened:
             descriptor = (
                 streams.open_input(path)
                 if reading
-                else streams.open_output(path, append=asked.append or job.has_run_before)
+                else streams.open_output(
+                    path, append=asked.append or job.has_run_before, shared=shared
+                )
             )
             stack.callback(os.close, descriptor)
             if reading:

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 
 from marea.backends import environment, patterns, processes
 from marea.backends.folder import Charter, JobFolder
+from marea.backends.scratch import ScratchFolder
 from marea.backends.standins import install
 from marea.backends.standins.options import LaunchOptions
 from marea.backends.supervisor import calls, script, signalled, streams, swap
@@ -22,6 +24,7 @@ from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Child, Children, Context
 from marea.backends.supervisor.launch import Launch
 from marea.backends.supervisor.limits import Limits, memory_limit
+from marea.backends.supervisor.output_watch import OutputWatch
 from marea.backends.supervisor.rehearsal import Inspection
 from marea.backends.supervisor.resize import Resizing
 from marea.backends.supervisor.runtimes import Door, Runtimes
@@ -83,6 +86,7 @@ class Job:
         self.starter = Starter(folder.path, self.children, self.changes)
         self.runtimes = Runtimes(self)
         self.saves = Saves(self)
+        self.output = OutputWatch(partial(self.stop, JobState.FAILED))
         warning = spec.launch.warning_signal
         self.limits = Limits(
             spec.request, self.stop, (warning.seconds_before, self._warn) if warning else None
@@ -91,6 +95,7 @@ class Job:
         self._servers = Servers(control, self._obey, lambda: self.record)
         self._tasks: set[asyncio.Task[None]] = set()
         self._shell: Child | None = None
+        self._scratch: ScratchFolder | None = None
         self._stderr: int | None = None
         self._status: int | None = None
         self._hold = False
@@ -106,7 +111,13 @@ class Job:
         await self.changes.until(lambda: self.ending)
         await self.children.end_all(STOP_GRACE_SECONDS if self._verdict else LEFTOVER_GRACE_SECONDS)
         await self.changes.until(lambda: not self._tasks, STOP_GRACE_SECONDS)
+        if self._scratch:
+            self._scratch.release()
+        self.output.finish()
         state, reason = self._verdict or self._judge()
+        if self.output.loss and state not in (JobState.CANCELLED, JobState.TIMEOUT):
+            state, reason = self._verdict = JobState.FAILED, self.output.loss
+            self._status = self._status or 1
         if state is JobState.RUNNING or not self.owns_job:
             self.publish(end=Exited(self.id, time.time(), JobState.RUNNING, None))
             return
@@ -231,21 +242,50 @@ class Job:
         order, submitted = self.charter.order, self._submitted
         if not os.path.isdir(submitted.workdir):
             raise InputError(f"the working folder {submitted.workdir} does not exist")
+        self._scratch = self._make_scratch()
+        home, nodefile = Path(self.charter.home), self._write_nodefile()
         variables = environment.of_job(
-            order, self.record.placement, Path(self.charter.home), self._write_nodefile()
+            order, self.record.placement, home, nodefile, self._scratch.path
         )
         door = Door(lambda peer, pid: self._background(calls.answer(self, peer, pid)))
         variables[install.ADDRESS] = door.name
         if submitted.umask is not None:
             os.umask(submitted.umask)
-        append = submitted.append or order.attempt > 0 or order.will is not None
+        if submitted.default_output:
+            stdout = self._stderr = self._open_default_output()
+        else:
+            stdout = self._stderr = self._open_named_output(submitted.output)
         output = patterns.expand(submitted.output, order)
-        error = patterns.expand(submitted.error, order) if submitted.error else output
-        stdout = self._stderr = streams.open_output(output, append=append)
-        if error != output:
-            self._stderr = streams.open_output(error, append=append)
+        if submitted.error and patterns.expand(submitted.error, order) != output:
+            self._stderr = self._open_named_output(submitted.error)
+        self.output.add(stdout, self._stderr)
         stdin = streams.open_input(patterns.expand(submitted.input or os.devnull, order))
         return Context(submitted.workdir, variables, submitted.umask, stdin, stdout, self._stderr)
+
+    def _make_scratch(self) -> ScratchFolder:
+        if chosen := self.charter.order.scratch:
+            with suppress(OSError):
+                return ScratchFolder(chosen)
+        # A job that needs no scratch folder must not fail because /tmp is full.
+        return ScratchFolder(str(self.folder.path / "scratch"))
+
+    def _open_default_output(self) -> int:
+        order = self.charter.order
+        path = patterns.expand(self._submitted.output, order)
+        if number := order.will.output_number if order.will else order.output_number:
+            stdout = streams.open_output(patterns.numbered(path, number), append=True)
+        else:
+            stdout, number = streams.create_output(path)
+        self.publish(output_number=number)
+        return stdout
+
+    def _open_named_output(self, pattern: str) -> int:
+        order, asked = self.charter.order, self._submitted.append
+        return streams.open_output(
+            patterns.expand(pattern, order),
+            append=asked or order.attempt > 0 or order.will is not None,
+            shared=asked or patterns.is_shared_by_tasks(pattern, order),
+        )
 
     def _write_nodefile(self) -> Path:
         path = self.folder.path / "nodes"

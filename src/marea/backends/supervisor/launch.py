@@ -183,7 +183,8 @@ class Launch:
         )
         context = replace(self.context, environment=self.checkpointer.variables(variables))
         door = job.runtimes.open_to_network() if spans else None
-        plan = Plan(number, command, placement, everyone, job.resizable, self.options.label, door)
+        label, scratch = self.options.label, job.charter.order.scratch
+        plan = Plan(number, command, placement, everyone, job.resizable, label, door, scratch)
         launcher = self._launcher if size > 1 or spans else None
         generation = await self._spawn(plan, launcher, context, resumed=resumed)
         generation.evidence, generation.cover = evidence, cover
@@ -196,9 +197,11 @@ class Launch:
         job = self._job
         first, self._has_started = not self._has_started, True
         # A launcher passes output on when it likes, so only marks tell how far that has come.
-        if first and not resumed and not (launcher and self.checkpointer.can_cut_output):
+        # In a file that others append to, only the relay's count tells which bytes are this job's.
+        is_tracked = bool(launcher) or streams.is_shared(context.stdout)
+        if first and not resumed and not (is_tracked and self.checkpointer.can_cut_output):
             return job.starter.start(plan, launcher, context, None)
-        relay = streams.Relay(context, job.changes)
+        relay = streams.Relay(context, job.changes, job.output.note_failure)
         if not resumed or self.checkpointer.stopper:
             relay.pass_through()
         try:

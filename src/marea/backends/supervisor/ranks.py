@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from marea.backends import scratch
 from marea.backends.launchers import RANK_VARIABLES
 from marea.backends.supervisor import hosts
 from marea.backends.supervisor.seats import Seat
@@ -52,6 +53,7 @@ def script(
     taskset: str | None,
     door: str | None = None,
     withheld: Collection[str] = (),
+    scratch_folder: str | None = None,
 ) -> bytes:
     """Each rank adds a line to `roll`: its rank, and its process id.
 
@@ -74,8 +76,13 @@ def script(
             binding += f"; marea_roll={shlex.quote(str(hosts.roll_on(roll, node)))}"
         told = {name: value for name, value in own.items() if name not in withheld}
         lines.append(f"{number}) {_export(told)}; set -- {binding} ;;")
+    lines.append("esac")
+    if far and scratch_folder:
+        own_roll = shlex.quote(str(roll))
+        lines.append(
+            f'[ "$marea_roll" = {own_roll} ] || {{ {scratch.shell_line(scratch_folder)}; }}'
+        )
     lines += [
-        "esac",
         'echo "$marea_rank $$" >>"$marea_roll"',
         f'exec "$@" {shlex.join(command)}',
         "",

@@ -198,5 +198,7 @@ class Recovery:
             cut = rollback.cut_back(context.stdout, mark)
             if saves.retries_used and cut and (path := saves.keep_lost_output(cut)):
                 note += f". What it had printed since is in {path}"
+            elif saves.retries_used and rollback.may_hold_others_lines(context.stdout, mark):
+                note += ". Others write to its output file too, so what it had printed since stays"
         streams.tell(context.stderr, note + "\n")
         saves.record_recovery(step, cause)

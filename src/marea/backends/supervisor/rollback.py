@@ -1,7 +1,12 @@
-"""Takes back what a program printed after its last checkpoint, which it is about to print again."""
+"""Takes back what a program printed after its last checkpoint, which it is about to print again.
+
+A file that other jobs may append to is cut only if this supervisor wrote all that would be cut.
+"""
 
 import os
+import zlib
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -13,6 +18,7 @@ from marea.protocol.checksums import json_is_sound, json_with_checksum
 VERSION = 1
 SAVED_BYTES = 1 << 20
 """Of what is taken back, this much of the end is kept: it says why the program died."""
+SAMPLED_BYTES = 1 << 12
 _NAME = "job.json"
 
 
@@ -24,13 +30,19 @@ class Bookmark(Struct, frozen=True):
     output: str | None
     """None unless it is a plain file."""
     size: int
+    tail: int | None = None
+    """A checksum of the last bytes before `size`. It tells the file from a namesake."""
+    supervisor: str = ""
+    written: int = 0
+    """How many of the file's bytes that supervisor had written."""
 
 
 def bookmark(job: str, stdout: int) -> Bookmark:
     if not streams.is_file(stdout):
         return Bookmark(VERSION, job, None, 0)
     name = os.fsencode(os.readlink(f"/proc/self/fd/{stdout}")).decode(errors="replace")
-    return Bookmark(VERSION, job, name, os.fstat(stdout).st_size)
+    size, written = os.fstat(stdout).st_size, streams.bytes_written(stdout)
+    return Bookmark(VERSION, job, name, size, _checksum(stdout, size), _supervisor(), written)
 
 
 def write(checkpoint: Path, mark: Bookmark) -> None:
@@ -55,13 +67,37 @@ def cut_back(stdout: int, mark: Bookmark) -> bytes:
     now = bookmark(mark.job, stdout)
     if mark.output is None or now.output != mark.output or now.size <= mark.size:
         return b""
+    if mark.tail not in (None, _checksum(stdout, mark.size)):
+        return b""
     cut = b""
     with suppress(OSError):
         with open(f"/proc/self/fd/{stdout}", "rb") as file:
             file.seek(max(mark.size, now.size - SAVED_BYTES))
             cut = file.read(SAVED_BYTES)
-        os.ftruncate(stdout, mark.size)
-        os.lseek(stdout, mark.size, os.SEEK_SET)
+        if may_hold_others_lines(stdout, mark):
+            return b""
+        streams.take_back(stdout, mark.size)
         notes = [line for line in cut.splitlines(keepends=True) if line.startswith(b"marea: ")]
-        os.write(stdout, b"".join(notes))
+        streams.write(stdout, b"".join(notes))
     return cut
+
+
+def may_hold_others_lines(stdout: int, mark: Bookmark) -> bool:
+    """Whether some of what the file has gained since `mark` cannot be shown to be this job's."""
+    if not (mark.output and streams.is_shared(stdout)):
+        return False
+    own = streams.bytes_written(stdout) - mark.written if mark.supervisor == _supervisor() else 0
+    return os.fstat(stdout).st_size - mark.size > own
+
+
+def _checksum(stdout: int, size: int) -> int | None:
+    with suppress(OSError), open(f"/proc/self/fd/{stdout}", "rb") as file:
+        file.seek(max(size - SAMPLED_BYTES, 0))
+        return zlib.crc32(file.read(min(size, SAMPLED_BYTES)))
+    return None
+
+
+@cache
+def _supervisor() -> str:
+    """This is first called after the fork, so each supervisor has a name of its own."""
+    return os.urandom(8).hex()

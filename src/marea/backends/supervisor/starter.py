@@ -58,6 +58,8 @@ class Plan(Struct, frozen=True):
     label: bool
     door: str | None = None
     """Where ranks on other hosts reach the supervisor."""
+    scratch: str | None = None
+    """The job's scratch folder, which those ranks may have to make."""
 
 
 def locate(program: str, context: Context) -> str:
@@ -129,7 +131,15 @@ class Starter:
             # A program that saves itself is to know of no supervisor, on any node.
             unknown = {runtime.ADDRESS} - variables.keys()
             text = ranks.script(
-                plan.command, hidden, plan.placement, plan.seats, roll, _TASKSET, plan.door, unknown
+                plan.command,
+                hidden,
+                plan.placement,
+                plan.seats,
+                roll,
+                _TASKSET,
+                plan.door,
+                unknown,
+                plan.scratch,
             )
             script.write_bytes(text)
             options = _LABEL[launcher.family] if plan.label else []

@@ -5,8 +5,12 @@ import fcntl
 import os
 import select
 import stat
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 
+from marea.backends.patterns import numbered
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Context
 from marea.model.errors import InputError
@@ -17,20 +21,45 @@ KEPT_SETUP_BYTES = 1 << 16
 HELD_BYTES = 1 << 20
 """What a new generation can print without waiting, while the old one exits."""
 
+_shared: dict[tuple[int, int], bool] = {}
+"""For each output file that this supervisor has opened: whether other jobs may write to it too."""
+_written: Counter[tuple[int, int]] = Counter()
+"""How many bytes this supervisor has written to each file. Both go by device and inode."""
+
 
 def open_input(path: str) -> int:
     return _open(path, os.O_RDONLY, "read the input file")
 
 
-def open_output(path: str, *, append: bool) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
-    return _open(path, flags, "write the output file")
+def open_output(path: str, *, append: bool, shared: bool = False) -> int:
+    return _open_output(path, 0 if append else os.O_TRUNC, shared)
+
+
+def create_output(path: str) -> tuple[int, int]:
+    """Make a new file under the first of its `numbered` names that is free.
+
+    The result is its descriptor and that number.
+    """
+    for number in count(1):
+        with suppress(FileExistsError):
+            return _open_output(numbered(path, number), os.O_EXCL, False), number
+    raise AssertionError
+
+
+def _open_output(path: str, flags: int, shared: bool) -> int:
+    descriptor = _open(
+        path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | flags, "write the output file"
+    )
+    _shared[_identity(descriptor)] = shared
+    return descriptor
 
 
 def _open(path: str, flags: int, purpose: str) -> int:
     try:
         # A FIFO without a partner would block the supervisor.
         descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    except FileExistsError:
+        raise
     except OSError as error:
         folder = os.path.dirname(path)
         cause = error.strerror if os.path.exists(folder) else f"there is no folder {folder}"
@@ -41,6 +70,37 @@ def _open(path: str, flags: int, purpose: str) -> int:
 
 def is_file(descriptor: int) -> bool:
     return stat.S_ISREG(os.fstat(descriptor).st_mode)
+
+
+def is_shared(descriptor: int) -> bool:
+    """Whether others may be appending to the file, as with `--open-mode append` or `>> log`."""
+    appends = bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
+    return _shared.get(_identity(descriptor), appends)
+
+
+def write(descriptor: int, data: bytes | memoryview) -> int:
+    """As `os.write`, but the bytes are counted."""
+    done = os.write(descriptor, data)
+    _written[_identity(descriptor)] += done
+    return done
+
+
+def bytes_written(descriptor: int) -> int:
+    """How many of the file's bytes this supervisor has written."""
+    return _written[_identity(descriptor)]
+
+
+def take_back(descriptor: int, size: int) -> None:
+    """Cut the file to `size`."""
+    excess = os.fstat(descriptor).st_size - size
+    os.ftruncate(descriptor, size)
+    os.lseek(descriptor, size, os.SEEK_SET)
+    _written[_identity(descriptor)] -= excess
+
+
+def _identity(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_dev, status.st_ino
 
 
 def flush(*descriptors: int) -> None:
@@ -62,7 +122,7 @@ def tell(descriptor: int, text: str) -> None:
     data = os.fsencode(text)
     with suppress(OSError):
         while data and _is_writable(descriptor):
-            data = data[os.write(descriptor, data[: select.PIPE_BUF]) :]
+            data = data[write(descriptor, data[: select.PIPE_BUF]) :]
 
 
 async def ready(descriptor: int, *, writing: bool) -> None:
@@ -84,8 +144,12 @@ def _is_writable(descriptor: int) -> bool:
 class Relay:
     """A generation's output: first swallowed, then held, then passed on without its marks."""
 
-    def __init__(self, destination: Context, changes: Changes) -> None:
+    def __init__(
+        self, destination: Context, changes: Changes, on_failure: Callable[[int, OSError], None]
+    ) -> None:
+        """`on_failure` is given the descriptor that could not be written to, and the cause."""
         self._changes = changes
+        self._on_failure = on_failure
         self._loop = asyncio.get_running_loop()
         # One pipe serves both streams where they meet again, which keeps their order.
         joined = os.path.sameopenfile(destination.stdout, destination.stderr)
@@ -150,22 +214,24 @@ class Relay:
         # A pipe that is ready takes PIPE_BUF bytes without blocking; a file takes any number.
         size = HELD_BYTES if is_file(target) else select.PIPE_BUF
         begun = b""
-        # A failed write closes the source, and so reaches the program as it would have.
-        with suppress(OSError):
+        try:
             while True:
                 await ready(source, writing=False)
                 if not (data := os.read(source, HELD_BYTES)):
-                    os.write(target, begun)
+                    write(target, begun)
                     break
                 data, begun = _without_begun_mark(begun + data)
                 rest = memoryview(data.replace(MARK, b""))
                 while rest:
                     if not _is_writable(target):
                         await ready(target, writing=True)
-                    rest = rest[os.write(target, rest[:size]) :]
+                    rest = rest[write(target, rest[:size]) :]
                 if marks := data.count(MARK):
                     self.marks += marks
                     self._changes.announce()
+        except OSError as error:
+            self._on_failure(target, error)
+        # After a failed write this tells the program, as a reader that has gone away would.
         os.close(source)
 
 

@@ -49,7 +49,8 @@ class Bequest(resize.Resizing):
         launch.incoming = heir
         door = job.runtimes.open_to_network()
         used = job.limits.seconds_used()
-        job.report(Will(job.id, number, door, launch.token, used, launch.checker.hand_on()))
+        clearances, output = launch.checker.hand_on(), job.record.output_number
+        job.report(Will(job.id, number, door, launch.token, used, clearances, output))
         try:
             if not await self._until(lambda: heir.ready, self._setup_seconds):
                 raise Abandon("the new generation did not reach State() in time")

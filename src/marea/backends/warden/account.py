@@ -95,6 +95,8 @@ class Account:
         if changed and self._clearance_changes < MAX_CLEARANCE_CHANGES:
             self._clearance_changes += 1
             self._change(clearances=within_bounds(claimed.clearances))
+        if claimed.output_number and not self.record.output_number:
+            self._change(output_number=_within(claimed.output_number, 1, MAX_COUNT))
         if wish := claimed.wish:
             self._change(wish=Wish(job, _count(wish.number), _within(wish.ranks, 1, MAX_COUNT)))
         if (saved := claimed.saved) and saved != before.saved:

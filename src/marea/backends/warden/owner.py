@@ -2,11 +2,10 @@
 
 import os
 import pwd
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from marea.backends import processes
+from marea.backends import processes, scratch
 
 
 def become(account: pwd.struct_passwd) -> None:
@@ -29,8 +28,8 @@ def sweep(folder: Path, uid: int) -> None:
             os.setegid(found.st_gid)
             os.seteuid(uid)
         try:
-            with suppress(RecursionError):
-                shutil.rmtree(folder, ignore_errors=True)
+            was_free = scratch.remove(folder)
         finally:
             os.seteuid(own)
-        folder.rmdir()
+        if was_free:
+            folder.rmdir()  # Its parent may be root's.
