@@ -6,6 +6,7 @@ mark: its soft RLIMIT_LOCKS. Linux ignores that limit, and it survives `setsid` 
 """
 
 import ctypes
+import errno
 import os
 import re
 import resource
@@ -26,7 +27,9 @@ MPI_LIBRARY = re.compile(rb"/libmpi(ch|_abi|_cray|_gnu_\d+|_intel)?(-\w+)?\.so")
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
 _PF_FORKNOEXEC = 0x40
-_prctl = ctypes.CDLL(None).prctl
+_PIDFD_SEND_SIGNAL = 424
+_libc = ctypes.CDLL(None, use_errno=True)
+_prctl = _libc.prctl
 
 
 def adopt_orphans() -> None:
@@ -106,9 +109,24 @@ def kill_owned(pids: Iterable[int], uid: int | None) -> None:
         send(pids, signal.SIGKILL)
         return
     for pid in pids:
-        with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
-            if _is_of(pid, uid):
-                signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
+        with suppress(OSError):
+            # An open folder in /proc goes on meaning one process, even when its id is reused.
+            process = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                if _is_of(pid, uid) and not _kill_through(process) and _is_of(pid, uid):
+                    os.kill(pid, signal.SIGKILL)
+            finally:
+                os.close(process)
+
+
+def _kill_through(process: int) -> bool:
+    """Kill the process whose folder in /proc is open. False if the kernel has no call for that.
+
+    Linux has had the call since 5.1. It is made by its number, because many builds of Python and
+    of the C library leave it out.
+    """
+    arguments = map(ctypes.c_long, (_PIDFD_SEND_SIGNAL, process, signal.SIGKILL, 0, 0))
+    return _libc.syscall(*arguments) == 0 or ctypes.get_errno() == errno.ESRCH
 
 
 def is_alive(pid: int) -> bool:

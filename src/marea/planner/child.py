@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -65,7 +66,8 @@ class Search:
                 start_new_session=True,
                 pass_fds=[passed.fileno()] if owner else [],
             )
-        self._ended = os.pidfd_open(self._process.pid)
+        self._ended, running = os.pipe()
+        threading.Thread(target=_close_at_exit, args=(self._process, running), daemon=True).start()
 
     def fileno(self) -> int:
         return self._ended
@@ -102,3 +104,10 @@ class Search:
         how = signal.strsignal(-status) if status < 0 else f"exit code {status}"
         cure = "; `marea plan` shows what it prints" if self._quiet else ""
         return f"{what} ended without an answer ({how}){cure}"
+
+
+def _close_at_exit(process: "subprocess.Popen[bytes]", descriptor: int) -> None:
+    """The child is left unreaped, so that its id stays its own until its group has been killed."""
+    with suppress(ChildProcessError):
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    os.close(descriptor)

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import select
 import socket
 import subprocess
 import sys
@@ -99,11 +98,16 @@ def _stop(home: Home, client: Client) -> Status:
 
 
 def _lives(pid: int) -> bool:
+    """Whether a process still runs. It may be another user's, which /proc may hide."""
+    with suppress(OSError):
+        if Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z"):
+            return False
     try:
-        with open(os.pidfd_open(pid), "rb", buffering=0) as process:
-            return not select.select([process], [], [], 0)[0]
+        with suppress(PermissionError):
+            os.kill(pid, 0)
     except ProcessLookupError:
         return False
+    return True
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -195,7 +196,7 @@ class Starter:
     async def _ask_family(self, path: str, context: Context) -> Family | None:
         variables = dict(context.environment)
         _take_scheduler_variables(variables)
-        with open(os.memfd_create("version"), "rb+") as answer:
+        with tempfile.TemporaryFile(dir=self._folder) as answer:
             out = answer.fileno()
             asking = replace(context, environment=variables, stdin=0, stdout=out, stderr=out)
             child = self.spawn([path, "--version"], asking, ())
