@@ -18,8 +18,9 @@ from msgspec.structs import replace
 
 from marea.backends.base import Order
 from marea.model.errors import InputError
+from marea.protocol import clock
 from marea.protocol.checksums import json_is_sound, json_with_checksum
-from marea.protocol.supervisor import VERSION, Placement, Record
+from marea.protocol.supervisor import VERSION, Frozen, Placement, Record
 
 T = TypeVar("T")
 
@@ -54,6 +55,12 @@ class Charter(Struct, frozen=True):
     def memory_folder(self) -> Path:
         """For checkpoints in memory. Nobody can guess its name, and make it first."""
         return Path(f"/dev/shm/marea-{self.mark:x}")
+
+    def stamp(self, record: Record) -> Record:
+        """The record, with what the clock of this process has to say about freezes and the date."""
+        seconds, offset = clock.frozen(), clock.date_offset()
+        frozen = Frozen(self.order.job, self.order.since, seconds, clock.thawed() + offset)
+        return replace(record, frozen=frozen if seconds else None, date_offset=offset)
 
 
 class _Versioned(Struct):

@@ -10,15 +10,16 @@ import termios
 import threading
 import time
 
+from marea.protocol import clock
 from marea.protocol.client import peer
 
 KNOCK_SECONDS = 0.05
 
 
 def main(door: str, patience: str, *command: str) -> int:
-    link, deadline = socket.socket(socket.AF_UNIX), time.monotonic() + float(patience)
+    link, timeout = socket.socket(socket.AF_UNIX), clock.Timeout(float(patience))
     while link.connect_ex(f"\0{door}"):
-        if time.monotonic() > deadline:
+        if timeout.has_passed():
             return 1
         time.sleep(KNOCK_SECONDS)
     # If `marea shell` was killed while the job waited, any user can have taken its name.

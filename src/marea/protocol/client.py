@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 import msgspec
 
 from marea.model.errors import InputError
+from marea.protocol import clock
 from marea.protocol.home import STOPPED, Home, socket_address
 from marea.protocol.records import HistoryPage, JobRecord
 from marea.protocol.requests import (
@@ -90,9 +91,9 @@ class Client:
             return self._ask(request, answer)
         except ServerGone as gone:
             stopped = gone.stopped
-        deadline = time.monotonic() + RESUBMIT_SECONDS
+        timeout = clock.Timeout(RESUBMIT_SECONDS)
         sequel = "no other has come"
-        while time.monotonic() < deadline:
+        while not timeout.has_passed():
             time.sleep(RECONNECT_SECONDS)
             try:
                 return (self._exchange if stopped else self._ask)(request, answer)

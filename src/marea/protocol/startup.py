@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from marea.model.errors import InputError
+from marea.protocol import clock
 from marea.protocol.client import Client, NoServer, ServerError, ServerGone, open_reply
 from marea.protocol.home import Home
 from marea.protocol.records import Status
@@ -51,7 +52,7 @@ def dismiss_standby(home: Home) -> None:
 def _start(home: Home, startup: Startup) -> Status | None:
     with open(home.open_private(home.start_lock)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        timeout = clock.Timeout(PATIENCE_SECONDS)
         while not Client(home).serving():
             if not startup.standby:
                 dismiss_standby(home)
@@ -61,7 +62,7 @@ def _start(home: Home, startup: Startup) -> Status | None:
             if holder is None:
                 return _await_ready(_spawn(home, startup), home)
             elsewhere = " on " in holder and not holder.endswith(f" on {socket.gethostname()}")
-            if elsewhere or time.monotonic() > deadline:
+            if elsewhere or timeout.has_passed():
                 raise ServerError(
                     f"{home.folder} is held by a server ({holder}) that does not answer here; "
                     "use it on that machine, or set MAREA_HOME to another folder"
@@ -89,9 +90,9 @@ def _stop(home: Home, client: Client) -> Status:
     sees_lock = not home.shared or os.geteuid() == 0
     holder = home.lock_holder() if sees_lock else None
     status = client.ask(Stop(), Status)
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    timeout = clock.Timeout(PATIENCE_SECONDS)
     while (holder and home.lock_holder() == holder) if sees_lock else _lives(status.pid):
-        if time.monotonic() > deadline:
+        if timeout.has_passed():
             raise ServerError(f"the server (process {status.pid}) has not stopped; see {home.log}")
         time.sleep(POLL_SECONDS)
     return status

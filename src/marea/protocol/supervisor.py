@@ -212,6 +212,17 @@ class Recovered(Report, frozen=True):
     reason: str
 
 
+class Frozen(Report, frozen=True):
+    """The job's supervisor has stood still, as on a suspended machine, so the job is not billed."""
+
+    supervisor: int
+    """The generation with which this supervisor began, since each keeps its own count."""
+    seconds: Seconds
+    """The sum of all its freezes."""
+    time: Seconds
+    """When the latest one ended."""
+
+
 class Will(Report, frozen=True):
     """What an heir needs in order to take the job over, as `generation`."""
 
@@ -268,6 +279,9 @@ class Record(Message, frozen=True):
     """One for each of its launches that has passed."""
     output_number: int | None = None
     """As in `Opened`."""
+    frozen: Frozen | None = None
+    date_offset: Seconds | None = None
+    """The writer's `clock.date_offset()`. A reader can tell from it that the date has been set."""
 
     @property
     def second_copy(self) -> Placement | None:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 from mpi4py import MPI
 
+from marea.protocol import clock
 from marea.runtime.layout import Array
 from marea.runtime.memory import as_bytes
 from marea.runtime.refusal import Refusal
@@ -111,9 +112,9 @@ def _outcome(packed: memoryview) -> Any:
 
 
 def _wait(request: MPI.Request, seconds: float = math.inf) -> bool:
-    began = time.monotonic()
+    began, timeout = time.monotonic(), clock.Timeout(seconds)
     while not request.Test():
-        if (waited := time.monotonic() - began) > seconds:
+        if timeout.has_passed():
             return False
-        time.sleep(min(waited / 8, LONGEST_NAP_SECONDS))
+        time.sleep(min((time.monotonic() - began) / 8, LONGEST_NAP_SECONDS))
     return True

@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 
 from marea.model.errors import InputError
+from marea.protocol import clock
 from marea.protocol.home import Home
 
 log = logging.getLogger("marea")
@@ -81,8 +82,8 @@ class Claim:
         host, age = first.partition(" ")[0], time.time() - os.stat(self._path(number)).st_mtime
         if host in ("released", socket.gethostname()) or age > LONG_DEAD_SECONDS:
             return number
-        deadline = time.monotonic() + SILENT_SECONDS
-        while time.monotonic() < deadline:
+        timeout = clock.Timeout(SILENT_SECONDS)
+        while not timeout.has_passed():
             time.sleep(LOOK_SECONDS)
             if (now := self._read(number)) == "released":
                 break

@@ -10,6 +10,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from marea.backends import event_loop
 from marea.backends.cgroups import take_delegated
 from marea.backends.local.backend import LocalBackend
 from marea.model.errors import InputError
@@ -57,7 +58,8 @@ def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
                 claim.take()
             if shared:
                 sharing.share(home, store)
-            asyncio.run(_run(home, claim, store, site, startup, on_ready))
+            with asyncio.Runner(loop_factory=event_loop.new_event_loop) as runner:
+                runner.run(_run(home, claim, store, site, startup, on_ready))
 
 
 def _choose_site(shared: bool, startup: Startup, last: Site | None) -> Site:

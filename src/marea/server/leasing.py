@@ -23,6 +23,7 @@ from marea.leasing.needs import Rules
 from marea.leasing.rule import LeaseRule
 from marea.model.errors import InputError
 from marea.model.leases import TAG_PREFIX, Lease, LeaseState, Sighting, Survey
+from marea.protocol import clock
 from marea.protocol.home import Home
 from marea.protocol.supervisor import Host
 from marea.scheduling.actions import Command
@@ -74,8 +75,8 @@ class Leasing:
         self._queue, keepers = queue, self.backend.keepers
         keepers.open()
         self._run(self._poll(), self._chores)
-        deadline = time.monotonic() + GREETING_SECONDS
-        while time.monotonic() < deadline and any(
+        deadline = clock.awake() + GREETING_SECONDS
+        while clock.awake() < deadline and any(
             (lease.tag, node) not in keepers.present
             for lease in self.book.live()
             for node in lease.nodes

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from marea.model.errors import InputError
+from marea.protocol import clock
 from marea.protocol.client import Client
 from marea.protocol.home import Home
 from marea.protocol.startup import dismiss_standby
@@ -21,7 +22,7 @@ LOCK_PATIENCE_SECONDS = 1.0
 def holding(home: Home) -> Iterator[Claim]:
     """A standby server gives way to whoever asks for the home."""
     with open(home.open_private(home.server_lock), "r+") as lock:
-        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+        timeout = clock.Timeout(LOCK_PATIENCE_SECONDS)
         while True:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -29,8 +30,8 @@ def holding(home: Home) -> Iterator[Claim]:
             except BlockingIOError:
                 if Client(home, standby=True).serving():
                     dismiss_standby(home)
-                    deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
-                elif time.monotonic() > deadline:
+                    timeout = clock.Timeout(LOCK_PATIENCE_SECONDS)
+                elif timeout.has_passed():
                     raise InputError(
                         f"a server ({lock.read().strip()}) already runs in {home.folder}; "
                         "stop it first with `marea server stop`"

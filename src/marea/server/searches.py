@@ -10,6 +10,7 @@ from marea.model.job import JobSpec, JobState
 from marea.planner import child
 from marea.planner.soundness import sound
 from marea.planner.vetting import confine, vetting
+from marea.protocol import clock
 from marea.scheduling.planning.records import Search, Searched
 from marea.selection.answer import Answer
 from marea.server.turns import errand
@@ -61,6 +62,15 @@ class Searches:
 
 
 async def _ask(question: Question, spec: JobSpec) -> Answer:
+    """The child's own timer runs on during a freeze, so a search that then fails is made again."""
+    while True:
+        frozen = clock.frozen()
+        answer = await _ask_once(question, spec)
+        if not answer.error or clock.frozen() == frozen:
+            return answer
+
+
+async def _ask_once(question: Question, spec: JobSpec) -> Answer:
     environment = spec.launch.environment if spec.launch else {}
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     try:

@@ -5,7 +5,6 @@ import secrets
 import selectors
 import socket
 import subprocess
-import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -18,7 +17,7 @@ import psutil
 from marea.backends import environment, launchers
 from marea.backends.launchers import Launcher
 from marea.model.errors import InputError
-from marea.protocol import runtime
+from marea.protocol import clock, runtime
 
 MARKS_SECONDS = 3.0
 """A filter of the user's may swallow marks."""
@@ -34,7 +33,7 @@ class Stuck(Exception):
 
 class Child:
     def __init__(self, number: int, token: str, deadline: float) -> None:
-        """Every generation but number 0 is a resumed one. `deadline` is monotonic."""
+        """Every generation but number 0 is a resumed one. `deadline` is by `clock.awake()`."""
         self.number = number
         self.stdout = bytearray()
         self.stderr = bytearray()
@@ -106,16 +105,16 @@ class Child:
 
     def await_marks(self, marks: int) -> None:
         """Return when all that was printed before them has been read."""
-        patience = time.monotonic() + MARKS_SECONDS
-        self._until(lambda: self._marks >= marks or time.monotonic() > patience)
+        patience = clock.awake() + MARKS_SECONDS
+        self._until(lambda: self._marks >= marks or clock.awake() > patience)
         self._marks = 0
 
     def finish(self) -> int:
         """Its exit status, as a shell gives it."""
         self._until(lambda: self._child.poll() is not None)
         # A process that it has left behind may hold the pipes open for ever.
-        patience = time.monotonic() + MARKS_SECONDS
-        self._until(lambda: not self._open_pipes or time.monotonic() > patience)
+        patience = clock.awake() + MARKS_SECONDS
+        self._until(lambda: not self._open_pipes or clock.awake() > patience)
         code = self._child.returncode
         return code if code >= 0 else 128 - code
 
@@ -133,7 +132,7 @@ class Child:
 
     def _until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            if time.monotonic() > self._deadline:
+            if clock.awake() > self._deadline:
                 raise Stuck
             self._pump(_LOOK_SECONDS)
 

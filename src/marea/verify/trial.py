@@ -1,7 +1,6 @@
 """One whole run of the program in a scratch folder, stopped and resized at chosen steps."""
 
 import math
-import time
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from marea.checks.comparison import Snapshot
 from marea.checks.findings import Findings, Unsafe, check_end, compare_setups
 from marea.model.job import Mechanism
 from marea.model.units import Seconds, format_duration, plural
-from marea.protocol import evidence, runtime
+from marea.protocol import clock, evidence, runtime
 from marea.verify.process import NEVER, Failure, Process, Stuck
 from marea.verify.workspace import Program, Workspace, split_by, weights
 
@@ -63,7 +62,8 @@ class Trial:
         return self.home / "files"
 
     def run(self) -> "Trial":
-        began = time.monotonic()
+        clock.watch()
+        began = clock.awake()
         try:
             with Workspace(self.program, self.home, self.patience) as self._workspace:
                 self._drive()
@@ -73,7 +73,7 @@ class Trial:
             self.unsafe = unsafe.reason
         except Stuck:
             self.failure = f"it hangs: it had not ended after {format_duration(self.patience)}"
-        self.seconds = time.monotonic() - began
+        self.seconds = clock.awake() - began
         return self
 
     def _drive(self) -> None:

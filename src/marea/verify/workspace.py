@@ -4,7 +4,6 @@ import os
 import secrets
 import shutil
 import subprocess
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -16,7 +15,7 @@ from marea.backends import sandbox
 from marea.backends.sandbox.layout import UPPER
 from marea.backends.scratch import VARIABLE, ScratchFolder, for_the_job
 from marea.model.units import Seconds
-from marea.protocol import runtime
+from marea.protocol import clock, runtime
 from marea.verify import scratch
 from marea.verify.process import Process
 
@@ -49,7 +48,7 @@ class Workspace:
         self._scratch = home.parent / "scratch"
         self._program, self._shadow = program, home / "shadow"
         self._token = secrets.token_hex(16)
-        self._deadline = time.monotonic() + patience
+        self._deadline = clock.awake() + patience
         self._processes = ExitStack()
 
     def __enter__(self) -> Self:

@@ -24,7 +24,7 @@ def on(*cpus):
 class Clock:
     seconds = 0.0
 
-    def monotonic(self):
+    def awake(self):
         return self.seconds
 
     def time(self):
@@ -34,6 +34,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     monkeypatch.setattr(module, "time", clock := Clock())
+    monkeypatch.setattr(module, "clock", clock)
     return clock
 
 
@@ -78,7 +79,8 @@ def test_all_that_an_honest_supervisor_says_is_believed(account, clock):
         "refusal": "`velocity` is not in the state",
         "clearances": (whole(say.Clearance("digest", {"heat.py": "1 2"}, True, "findings")),),
     }
-    assert set(say.Record.__struct_fields__) == {*said, "version", "pid", "also_held", "end"}
+    own = {"version", "pid", "also_held", "end", "frozen", "date_offset"}
+    assert set(say.Record.__struct_fields__) == {*said, *own}
     end = whole(say.Exited(JOB, EPOCH + 10, JobState.FAILED, 3, "it exited", 5.0, 1 << 20))
     assert claim(account, **said, end=end) == replace(say.Record(1, WARDEN, on(0)), **said)
     assert account.end == replace(end, cpu_seconds=None)

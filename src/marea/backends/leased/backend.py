@@ -265,7 +265,8 @@ class LeasedBackend:
             return None
         checks = checks_in(job.order.job, record)
         opened = Opened(job.order.job, record.output_number) if record.output_number else None
-        for report in (opened, checks, record.outcome, record.saved, *record.recoveries):
+        reports = opened, record.frozen, checks, record.outcome, record.saved, *record.recoveries
+        for report in reports:
             if report:
                 self._accept(job, report)
         return record.end

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import msgspec
 
-from marea.backends import environment, processes
+from marea.backends import environment, event_loop, processes
 from marea.backends.base import Progress, Recovered, Report
 from marea.backends.channel import Channel
 from marea.backends.leased import wire
@@ -30,6 +30,7 @@ from marea.backends.local.machine import find_gpus
 from marea.backends.scratch import ScratchFolder
 from marea.model.job import JobId
 from marea.model.units import Seconds
+from marea.protocol import clock
 from marea.protocol.home import Home, socket_address
 
 log = logging.getLogger("marea")
@@ -50,7 +51,7 @@ class Keeper:
         self._folders = wire.Folders(home)
         self._own_home = Home(self._folders.node(tag, node))
         self._backend = NodeBackend(self._own_home.folder)
-        self._started = self._heard = time.time()
+        self._started, self._heard = time.time(), clock.awake()
         self._server: Channel[wire.ToKeeper] | None = None
         self._told: dict[JobId, dict[object, wire.Told]] = {}
         """The latest of each kind, for a server that may have missed it."""
@@ -86,7 +87,7 @@ class Keeper:
 
     async def _call(self) -> None:
         while True:
-            if self._server and time.time() > self._heard + wire.SILENCE_SECONDS:
+            if self._server and clock.awake() > self._heard + wire.SILENCE_SECONDS:
                 self._server.close()
                 self._server = None
             if self._server is None:
@@ -100,11 +101,11 @@ class Keeper:
 
     def _greet(self, peer: socket.socket) -> None:
         def part() -> None:
-            self._server, self._heard = None, time.time()
+            self._server, self._heard = None, clock.awake()
 
         address, cpus = peer.getsockname()[0], sorted(os.sched_getaffinity(0))
         server = self._server = Channel(peer, _DECODER.decode, self._obey, part)
-        self._heard, self._trouble = time.time(), None
+        self._heard, self._trouble = clock.awake(), None
         who = self._tag, self._id, self._node, self._nodes, self._started
         server.send(wire.Hello(*who, address, cpus, self._gpus))
         for reports in self._told.values():
@@ -112,7 +113,7 @@ class Keeper:
                 server.send(told)
 
     def _obey(self, message: wire.ToKeeper) -> None:
-        self._heard = time.time()
+        self._heard = clock.awake()
         match message:
             case wire.Ping(number, deadlines):
                 self._deadlines = deadlines
@@ -151,13 +152,13 @@ class Keeper:
 
     async def _stand_in(self) -> None:
         """While there is no server: keep what is in use, and let go of what is not."""
-        last_wanted = time.time()
+        last_wanted = clock.awake()
         while True:
             await asyncio.sleep(2 * REDIAL_SECONDS)
             if self._server:
                 continue
-            now = time.time()
-            self._backend.save_expiring(self._deadlines, now)
+            now = clock.awake()
+            self._backend.save_expiring(self._deadlines, time.time())
             with suppress(OSError):
                 self._folders.pulse(self._tag, self._node).touch()
             for tag in self._backend.leases_in_use():
@@ -172,7 +173,7 @@ class Keeper:
             idle_time = max(self._address.idle_time, LEAST_IDLE_SECONDS)
             if now > max(last_wanted, self._heard) + idle_time:
                 with suppress(OSError):
-                    self._folders.farewell(self._tag).write_text(str(math.ceil(now)))
+                    self._folders.farewell(self._tag).write_text(str(math.ceil(time.time())))
                 return
 
     async def _relay(self) -> None:
@@ -209,7 +210,7 @@ def main(home: str, tag: str, id: str, node: str, nodes: str | None = None) -> N
     if not folder.parent.is_dir():
         sys.exit(f"{node} does not see {home}; set MAREA_HOME to a folder that all nodes share")
     folder.mkdir(mode=0o700, exist_ok=True)
-    loop = asyncio.new_event_loop()
+    loop = event_loop.new_event_loop()
     keeper = Keeper(Path(home), tag, id, node, nodes)
     try:
         loop.run_until_complete(keeper.run())

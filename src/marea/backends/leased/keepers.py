@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import socket
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -15,6 +14,7 @@ from marea.backends.channel import Channel
 from marea.backends.leased import wire
 from marea.model.leases import Terms
 from marea.model.units import Seconds
+from marea.protocol import clock
 from marea.protocol.home import Home, socket_address
 
 MAX_STRANGERS = 256
@@ -85,7 +85,7 @@ class Keepers:
         while True:
             for keeper in list(self.present.values()):
                 keeper.channel.drain()
-                if time.time() > keeper.heard + wire.SILENCE_SECONDS:
+                if clock.awake() > keeper.heard + wire.SILENCE_SECONDS:
                     keeper.channel.close()
                     self._part(keeper)
             self.ping()
@@ -122,7 +122,7 @@ class Keepers:
             if isinstance(message, wire.Hello):
                 keeper = self._welcome(message, channel)
             elif keeper:
-                keeper.heard = time.time()
+                keeper.heard = clock.awake()
                 if isinstance(message, wire.Pong):
                     keeper.answered, keeper.load = message.number, message.load
                 self._audience.hear(keeper, message)
@@ -135,7 +135,7 @@ class Keepers:
             return None
         if earlier := self.present.get((hello.tag, hello.node)):
             earlier.channel.close()
-        keeper = self.present[hello.tag, hello.node] = Keeper(hello, channel, time.time())
+        keeper = self.present[hello.tag, hello.node] = Keeper(hello, channel, clock.awake())
         channel.send(wire.Ping(self.pings, self.deadlines))
         self._audience.greet(keeper)
         return keeper

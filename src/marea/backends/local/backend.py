@@ -10,6 +10,7 @@ import time
 from collections.abc import Collection, Coroutine
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import psutil
@@ -32,8 +33,11 @@ from marea.model.cluster import Cluster
 from marea.model.errors import InputError
 from marea.model.job import JobId, JobState, Mechanism
 from marea.model.units import Seconds
+from marea.protocol import clock
 from marea.protocol import supervisor as protocol
 from marea.protocol.supervisor import FromSupervisor, Placement, Record
+
+R = TypeVar("R", bound=Report)
 
 MAX_FORKS = 3
 """A job whose supervisor dies this often before launching it has failed."""
@@ -326,10 +330,18 @@ class LocalBackend:
             self._report(message)
 
     def _accept(self, job: Followed, record: Record) -> None:
+        step = self._date_step(job, record)
         for report in job.enter(record):
-            self._report(report)
+            self._report(_redated(report, step))
         if record.end:
-            self._end(job, record.end)
+            self._end(job, _redated(record.end, step))
+
+    def _date_step(self, job: Followed, record: Record) -> Seconds:
+        """By how much the date has been set forward since the record was written."""
+        if record.date_offset is None or not job.charter or job.charter.boot != self._boot:
+            return 0.0
+        step = clock.date_offset() - record.date_offset
+        return step if abs(step) > clock.SMALLEST_STEP_SECONDS else 0.0
 
     def _fail(self, job: Followed, reason: str) -> None:
         self._end(job, Exited(job.order.job, time.time(), JobState.FAILED, None, reason))
@@ -344,3 +356,8 @@ class LocalBackend:
     def _report(self, report: Report) -> None:
         """Never from within one of the listener's own calls."""
         asyncio.get_running_loop().call_soon(self._listener, report)
+
+
+def _redated(report: R, step: Seconds) -> R:
+    date = getattr(report, "time", None)
+    return replace(report, time=date + step) if step and date is not None else report

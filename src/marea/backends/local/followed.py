@@ -60,7 +60,10 @@ class Followed:
             self.requested = None
         if record.output_number and not (before and before.output_number):
             news.append(Opened(self.order.job, record.output_number))
-        # This comes first, so that the server knows of a refusal when it hears what that has ended.
+        known_freeze = before.frozen.seconds if before and before.frozen else 0.0
+        if record.frozen and record.frozen.seconds > known_freeze:
+            news.append(record.frozen)
+        # This comes early, so that the server knows of a refusal when it hears what that has ended.
         checks = checks_in(self.order.job, record)
         heard = checks_in(self.order.job, before) if before else Checked(self.order.job)
         # An earlier server may have heard of a check that has since left no trace.

@@ -9,6 +9,7 @@ from marea.backends.sandbox import cleanup, kernel, layout, lifting
 from marea.backends.sandbox.layout import FILLED, SETUP, STEPS, Act, mode_of
 from marea.backends.sandbox.places import Places
 from marea.backends.sandbox.tree import POLL_SECONDS, Tree
+from marea.protocol import clock
 
 MEETING_TIMEOUT_SECONDS = 5.0
 """How long a rank waits for the others before its first step."""
@@ -117,8 +118,8 @@ class Phases:
         # No rank may append a step's output while another has yet to measure that file.
         stepping, journals = (self._tree.shadow + at for at in (layout.STEPPING, layout.JOURNALS))
         os.mkdir(f"{stepping}/{self._name}")
-        deadline = time.monotonic() + MEETING_TIMEOUT_SECONDS
-        while len(os.listdir(stepping)) < len(os.listdir(journals)) and time.monotonic() < deadline:
+        timeout = clock.Timeout(MEETING_TIMEOUT_SECONDS)
+        while len(os.listdir(stepping)) < len(os.listdir(journals)) and not timeout.has_passed():
             time.sleep(POLL_SECONDS)
         self._enter(STEPS)
 

@@ -1,6 +1,5 @@
 """One run of the MPI launcher, and all that its rank 0 has said."""
 
-import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
@@ -15,12 +14,19 @@ from marea.backends.supervisor.children import Child
 from marea.backends.supervisor.streams import Relay
 from marea.checks.comparison import Snapshot
 from marea.model.units import Seconds
-from marea.protocol import evidence, runtime
+from marea.protocol import clock, evidence, runtime
 
 
 def read_evidence(folder: Path, moment: int | str, ranks: int) -> Snapshot | None:
     observations = evidence.read(folder, moment, ranks)
     return None if observations is None else Snapshot(observations)
+
+
+def _on_awake_clock(swap: runtime.Swapped, ordered: Seconds) -> runtime.Swapped:
+    """The program measures its pause by the date, but it cannot have begun before its order."""
+    ended = clock.awake_at(swap.time)
+    pause = max(0.0, min(swap.time - swap.stopped, ended - ordered))
+    return replace(swap, stopped=ended - pause, time=ended)
 
 
 class Generation:
@@ -50,6 +56,8 @@ class Generation:
         self.channel: Channel[runtime.FromRuntime] | None = None
         self.ready: runtime.Ready | None = None
         self.entered: runtime.Entered | None = None
+        self.entered_on: Seconds | None = None
+        """The date of that message, to compare with the dates of files."""
         self.advanced: runtime.Advanced | None = None
         self.advanced_at: Seconds = 0.0
         self.paused: runtime.Paused | None = None
@@ -70,7 +78,7 @@ class Generation:
         self.observes = False
         """Its runtime does write the evidence."""
         self.observed: dict[int, Seconds] = {}
-        """The steps before which it has since its last pause, each with a monotonic time."""
+        """The steps before which it has since its last pause, each with its `clock.awake()`."""
         self.rehearses = False
         self.waits = False
         """It has said `Due`, and stands still until it is answered."""
@@ -78,7 +86,7 @@ class Generation:
         """The latest that it was sent to its request for a size."""
         self._holds_answers = False
         self._held_answer: runtime.Answered | None = None
-        self._launched = time.monotonic()
+        self._launched = self._swap_ordered = clock.awake()
 
     @property
     def ended(self) -> bool:
@@ -95,6 +103,8 @@ class Generation:
                 self._held_answer = message
                 return
             self.answer = message
+        if isinstance(message, runtime.Swap):
+            self._swap_ordered = clock.awake()
         self.waits &= not isinstance(message, runtime.Pause | runtime.Continue)
         if self.channel:
             self.channel.send(message)
@@ -139,31 +149,33 @@ class Generation:
         return snapshot
 
     def hear(self, message: runtime.FromRuntime) -> None:
+        """The dates in a message are kept as times of `clock.awake()`."""
         if isinstance(message, runtime.Ready | runtime.Entered) and not self.setup_seconds:
-            self.setup_seconds = time.monotonic() - self._launched
+            self.setup_seconds = clock.awake() - self._launched
         match message:
             case runtime.WrongLauncher():
                 self.mismatch = self.mismatch or message.reason
             case runtime.Ready():
                 self.ready = message
             case runtime.Entered():
-                self.entered = message
+                self.entered = replace(message, time=clock.awake_at(message.time))
+                self.entered_on = message.time
             case runtime.Advanced():
-                self.advanced, self.advanced_at = message, time.time()
+                self.advanced, self.advanced_at = message, clock.awake()
             case runtime.Paused():
-                self.paused = message
+                self.paused = replace(message, time=clock.awake_at(message.time))
             case runtime.Refused():
                 self.refused = message
                 if self.can_swap and not self.entered and (self.filled or not self.ready):
                     self.mismatch = message.reason
             case runtime.Swapped():
-                self.swapped = message
+                self.swapped = _on_awake_clock(message, self._swap_ordered)
             case runtime.Due() if self.rehearses:
                 self.send(runtime.Continue)
             case runtime.Due():
                 self.due = self.waits = True
             case runtime.Observed():
-                self.observed[message.step] = time.monotonic()
+                self.observed[message.step] = clock.awake()
             case runtime.Filled():
                 self.filled = True
             case runtime.Left():

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
-from marea.backends import environment, patterns, processes
+from marea.backends import environment, event_loop, patterns, processes
 from marea.backends.folder import Charter, JobFolder
 from marea.backends.scratch import ScratchFolder
 from marea.backends.standins import install
@@ -54,7 +54,7 @@ def supervise(charter: Charter, folder: JobFolder, control: socket.socket) -> No
         # Taking the interpreter apart would cost more than all the rest of a short job.
         os._exit(0)
 
-    asyncio.new_event_loop().run_until_complete(live())
+    event_loop.new_event_loop().run_until_complete(live())
 
 
 class Job:
@@ -107,6 +107,7 @@ class Job:
         leased = bool(self.charter.placement.hosts)
         told = (JobState.FAILED, LEASE_ENDS) if leased else (JobState.PENDING, SHUTTING_DOWN)
         loop.add_signal_handler(signal.SIGTERM, self.stop, *told)
+        event_loop.call_on_thaw(self.publish)
         self._background(self._run_script())
         await self.changes.until(lambda: self.ending)
         await self.children.end_all(STOP_GRACE_SECONDS if self._verdict else LEFTOVER_GRACE_SECONDS)
@@ -418,7 +419,7 @@ class Job:
         self.limits.memory = memory_limit(request, record.placement, record.second_copy)
 
     def publish(self, **changes: object) -> None:
-        self.record = replace(self.record, **changes)
+        self.record = self.charter.stamp(replace(self.record, **changes))
         self._update_memory_limit()
         # A full disk must not end the job, and a server that is listening is told anyway.
         with suppress(OSError):

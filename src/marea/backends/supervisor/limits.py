@@ -3,12 +3,12 @@
 import asyncio
 import os
 import resource
-import time
 from collections.abc import Callable
 
 from marea.backends import processes
 from marea.model.job import JobState, Mechanism, Request
 from marea.model.units import KIB, MIB, Bytes, Seconds, format_bytes, format_duration
+from marea.protocol import clock
 from marea.protocol.supervisor import Placement
 
 FIRST_SAMPLE_SECONDS = 0.25
@@ -58,7 +58,7 @@ class Limits:
         self._stop = stop
         self._warning = warning
         self._loop = asyncio.get_running_loop()
-        self._started = time.monotonic()
+        self._started = clock.awake()
         self._time_limit: Seconds | None = None
         self._paused_since: Seconds | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -70,20 +70,20 @@ class Limits:
         self._check_time()
 
     def seconds_used(self) -> Seconds:
-        return time.monotonic() - self._started
+        return clock.awake() - self._started
 
     def start_at(self, seconds_used: Seconds) -> None:
         """For a job that comes from another supervisor."""
-        self._started = time.monotonic() - seconds_used
+        self._started = clock.awake() - seconds_used
         self._check_time()
 
     def pause(self, since: Seconds) -> None:
-        """Stop the job's clock, as of that epoch time."""
+        """Stop the job's clock, as of that time of `clock.awake()`."""
         self._paused_since = since
 
     def resume(self, at: Seconds | None = None) -> None:
         if self._paused_since is not None:
-            self._started += max(0.0, (at or time.time()) - self._paused_since)
+            self._started += max(0.0, (at or clock.awake()) - self._paused_since)
             self._paused_since = None
             self._check_time()
 
@@ -103,15 +103,15 @@ class Limits:
             self._alarm.cancel()
         if self._time_limit is None or self._paused_since is not None:
             return
-        left = self._started + self._time_limit - time.monotonic()
+        left = self._started + self._time_limit - clock.awake()
         if left <= 0:
             limit = format_duration(self._time_limit)
             self._stop(JobState.TIMEOUT, f"it reached its time limit of {limit}")
             return
         if self._warning and self._warning[0] < left:
             left -= self._warning[0]
-        elif self._warning and time.monotonic() < self._started + EARLIEST_WARNING_SECONDS:
-            left = min(left, self._started + EARLIEST_WARNING_SECONDS - time.monotonic())
+        elif self._warning and clock.awake() < self._started + EARLIEST_WARNING_SECONDS:
+            left = min(left, self._started + EARLIEST_WARNING_SECONDS - clock.awake())
         elif self._warning:
             self._warning[1]()
             self._warning = None

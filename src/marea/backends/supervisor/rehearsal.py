@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,7 +17,7 @@ from marea.checks.findings import Unsafe
 from marea.checks.following import COMPARED_STEPS
 from marea.checks.stage import Crash, Run, Trial
 from marea.model.units import Seconds, format_duration, plural
-from marea.protocol import runtime
+from marea.protocol import clock, runtime
 from marea.protocol.supervisor import Placement
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ class Window(Transfer):
         """The cores and the number of ranks of a `resized` trial."""
         self._checkpoint = job.saves.scratch / f"checkpoint.{self._number}" if kept else None
         self._paused: runtime.Paused | None = None
-        self._opened = self._rehearsal_began = time.monotonic()
+        self._opened = self._rehearsal_began = clock.awake()
         self._seen: dict[int, tuple[Snapshot, Seconds]] = {}
         """By the number of steps, with how long the real generation took for them."""
         self.inspection = Snapshot([])
@@ -66,9 +65,9 @@ class Window(Transfer):
 
     @property
     def is_patient(self) -> bool:
-        stepping = time.time() - self._old.entered.time if self._old.entered else 0.0
-        waited = time.monotonic() - self._rehearsal_began
-        before = stepping - (time.monotonic() - self._opened)
+        stepping = clock.awake() - self._old.entered.time if self._old.entered else 0.0
+        waited = clock.awake() - self._rehearsal_began
+        before = stepping - (clock.awake() - self._opened)
         return waited < min(max(before, LEAST_PATIENCE_SECONDS), MOST_PATIENCE_SECONDS)
 
     async def observed(self, steps: int) -> Snapshot | None:
@@ -108,7 +107,7 @@ class Window(Transfer):
             new = await self._prepare(number, placement, Rehearsing(ranks, shadow, draws))
             checker.compare_setup(new.evidence, new.size)
             await self._hand_over(new)
-            self._rehearsal_began = time.monotonic()
+            self._rehearsal_began = clock.awake()
             yield _Rehearsal(self, new)
         except OSError as error:
             raise Abandon(f"a rehearsal could not be prepared: {error}") from None
@@ -127,9 +126,9 @@ class Window(Transfer):
 
     def _judge_files(self, shadow: Path) -> None:
         """Raises `Unsafe` if a real generation would spoil the job's files, even under cover."""
-        checker, entered = self._launch.checker, self._old.entered
+        checker = self._launch.checker
         harm = sandbox.harm(shadow, checker.began)
-        if harm and not sandbox.can_cover(shadow, entered.time if entered else None):
+        if harm and not sandbox.can_cover(shadow, self._old.entered_on):
             raise Unsafe(harm)
         checker.findings.needs_cover |= bool(harm) or sandbox.may_clear(shadow)
 
@@ -151,7 +150,7 @@ class Window(Transfer):
             if pauses:
                 old.send(runtime.Continue)
                 self._job.limits.resume()
-                self._opened, self._old_is_needed = time.monotonic(), False
+                self._opened, self._old_is_needed = clock.awake(), False
 
     async def follow(self, new: Generation, steps: int) -> Snapshot | None:
         """What a rehearsal has observed after that many steps."""

@@ -12,7 +12,7 @@ from marea.backends.supervisor.transfer import ENTER_SECONDS, Abandon, Transfer
 from marea.checks.comparison import Snapshot
 from marea.model.job import Mechanism
 from marea.model.units import Seconds, format_duration
-from marea.protocol import runtime
+from marea.protocol import clock, runtime
 from marea.protocol.supervisor import Committed, Resize
 
 if TYPE_CHECKING:
@@ -108,10 +108,10 @@ class Resizing(Transfer):
             await changes.until(lambda: check.done() or checker.lets_set_up)
             if check.done():
                 check.result()
-            began, self._pace = time.time(), (self._old.advanced, self._old.advanced_at)
+            began, self._pace = clock.awake(), (self._old.advanced, self._old.advanced_at)
             if check.done() and self._old.observes:
                 self._old.send(runtime.Forewarn, self._number)
-            return await self._prepare_new(), time.time() - began
+            return await self._prepare_new(), clock.awake() - began
         finally:
             await check
 

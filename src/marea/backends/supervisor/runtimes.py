@@ -13,7 +13,7 @@ from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.steering import Steering
 from marea.model.errors import InputError
 from marea.model.ranges import check_values
-from marea.protocol import runtime
+from marea.protocol import clock, runtime
 from marea.protocol.supervisor import Progress
 
 if TYPE_CHECKING:
@@ -95,6 +95,7 @@ class _Caller:
         self._job = job
         self._generation: Generation | None = None
         self._steering: Steering | None = None
+        self._frozen = dict.fromkeys((runtime.Advanced, runtime.Measured), clock.frozen())
         self.channel = Channel(peer, runtime.decode_from_runtime, self._hear, self._part)
 
     @property
@@ -106,6 +107,8 @@ class _Caller:
             check_values(message)
         except InputError:
             return  # The program goes on, and the server hears nothing that it could not store.
+        if self._covers_freeze(message):
+            return
         generation = self._generation
         if generation is None:
             self._greet(message)
@@ -126,6 +129,13 @@ class _Caller:
             # A second program in the same launch, which would wait for ever for a state.
             self.channel.close()
         self._job.note_change()
+
+    def _covers_freeze(self, message: runtime.FromRuntime) -> bool:
+        """Whether it times steps that were frozen, and so says nothing of the program's speed."""
+        if not isinstance(message, runtime.Advanced | runtime.Measured):
+            return False
+        before, self._frozen[type(message)] = self._frozen[type(message)], clock.frozen()
+        return self._frozen[type(message)] != before
 
     def _greet(self, hello: runtime.FromRuntime) -> None:
         if isinstance(hello, runtime.Hello) and hello.version == runtime.VERSION:

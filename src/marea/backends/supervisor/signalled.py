@@ -20,6 +20,7 @@ from marea.backends.supervisor.own_saves import Baseline, ReadWatch, WrappedExit
 from marea.model.errors import InputError
 from marea.model.job import JobState
 from marea.model.units import format_duration, plural
+from marea.protocol import clock
 from marea.protocol.supervisor import Abandoned, Committed, Placement, Resize
 
 if TYPE_CHECKING:
@@ -71,11 +72,11 @@ class Stopper:
 
     async def await_ready(self, generation: Generation, seconds: float = float("inf")) -> None:
         """A signal that came before the program had its handler would kill it."""
-        began = time.monotonic()
+        began = clock.awake()
 
         def can_be_told() -> bool:
             unseen = self._file or generation.far_ranks == generation.size
-            settled = time.monotonic() - began >= SETTLE_SECONDS
+            settled = clock.awake() - began >= SETTLE_SECONDS
             return settled if unseen else bool(self._listeners(generation))
 
         if generation.stoppable:
@@ -84,7 +85,7 @@ class Stopper:
         if ready or generation.child.status == 0:
             await self._await_reading(generation)
         if ready and not self._unread:
-            generation.stoppable, generation.setup_seconds = True, time.monotonic() - began
+            generation.stoppable, generation.setup_seconds = True, clock.awake() - began
             self._job.note_change()
 
     async def stop(self, generation: Generation) -> str | None:
@@ -168,13 +169,13 @@ class Stopper:
         self, generation: Generation, condition: Callable[[], bool], seconds: float
     ) -> bool:
         """Whether the condition came true in time, and before the generation was over."""
-        job, began = self._job, time.monotonic()
+        job, began = self._job, clock.awake()
 
         def is_over() -> bool:
             over = generation.ended or generation.mismatch or job.ending or self._launch.stopped
             return bool(over)
 
-        while not is_over() and (waited := time.monotonic() - began) < seconds:
+        while not is_over() and (waited := clock.awake() - began) < seconds:
             if condition():
                 return True
             await job.changes.until(
@@ -235,15 +236,15 @@ async def resize(job: "Job", launch: "Launch", request: Resize) -> Committed | A
         await launch.dispose(new)
         return "it did not get ready" if status is None else f"it exited with code {status}"
 
-    told = time.time()
+    told = clock.awake()
     if failure := await stopper.stop(old):
         return Abandoned(job.id, request.generation, failure)
-    job.limits.pause(time.time())
+    job.limits.pause(clock.awake())
     try:
         if not (failure := await relaunch(request.generation, request.placement)):
             job.commit(request)
-            now = time.time()
-            return Committed(job.id, request.generation, now, request.mechanism, now - told, 0.0)
+            now, pause = time.time(), clock.awake() - told
+            return Committed(job.id, request.generation, now, request.mechanism, pause, 0.0)
         if job.ending or launch.stopped:
             return Abandoned(job.id, request.generation, "the job is ending")
         reason = f"on {plural(request.placement.ranks, 'rank')} {failure}"

@@ -6,7 +6,6 @@ is left that could send what they wait for.
 """
 
 import os
-import time
 from collections.abc import Callable, Collection, Sequence
 
 from marea.backends import processes
@@ -15,7 +14,7 @@ from marea.backends.supervisor import ranks, streams
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.generation import Generation
 from marea.model.units import Seconds
-from marea.protocol import evidence
+from marea.protocol import clock, evidence
 
 LOOK_SECONDS = 5.0
 """The ranks are looked at this often, for as long as one of them is found at work."""
@@ -45,7 +44,7 @@ async def watch(generation: Generation, changes: Changes, stderr: int) -> None:
             return
         if not arrived:
             continue
-        first_seen = first_seen or time.monotonic()
+        first_seen = first_seen or clock.awake()
         heads = {int(rank): pid for rank, pid in ranks.read_roll(generation.roll) if rank.isdigit()}
         # The roll has only the ranks of this host, and no others can be looked at.
         if heads.keys() >= set(missing):
@@ -55,7 +54,7 @@ async def watch(generation: Generation, changes: Changes, stderr: int) -> None:
                 generation.mismatch = _reason(arrived, missing, alive)
                 changes.announce()
                 return
-        if not has_told and time.monotonic() - first_seen >= NOTICE_SECONDS:
+        if not has_told and clock.awake() - first_seen >= NOTICE_SECONDS:
             has_told = True
             streams.tell(
                 stderr,
@@ -94,15 +93,15 @@ async def _are_stuck(
     if None in programs:
         return False
     samplers = [Sampler(pid) for pid in programs if pid]
-    began, helped, samples = time.monotonic(), _helpers_seconds(all_heads), 0
-    while time.monotonic() - began < PROOF_SECONDS or (samplers and samples < PROOF_SAMPLES):
+    began, helped, samples = clock.awake(), _helpers_seconds(all_heads), 0
+    while clock.awake() - began < PROOF_SECONDS or (samplers and samples < PROOF_SAMPLES):
         for sampler in samplers:
             if not await sampler.is_waiting():
                 return False
         samples += len(samplers)
         if await changes.until(is_over, SAMPLE_SECONDS):
             return False
-    return abs(_helpers_seconds(all_heads) - helped) < HELPERS_SHARE * (time.monotonic() - began)
+    return abs(_helpers_seconds(all_heads) - helped) < HELPERS_SHARE * (clock.awake() - began)
 
 
 def _program(head: int) -> int | None:

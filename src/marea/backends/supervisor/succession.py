@@ -21,7 +21,7 @@ from marea.backends.supervisor.starter import CannotRun
 from marea.backends.supervisor.transfer import Abandon
 from marea.model.errors import InputError
 from marea.model.job import JobState, Mechanism
-from marea.protocol import runtime
+from marea.protocol import clock, runtime
 from marea.protocol.supervisor import Committed, Will
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Bequest(resize.Resizing):
 
 async def inherit(job: "Job", launch: "Launch", will: Will) -> None:
     """The heir's side. It gives the launch its first generation, or raises CannotRun."""
-    began, number = time.time(), will.generation
+    began, number = clock.awake(), will.generation
     heard: list[runtime.FromSupervisor] = []
 
     def hear(message: runtime.FromSupervisor) -> None:
@@ -115,9 +115,9 @@ async def inherit(job: "Job", launch: "Launch", will: Will) -> None:
     if ready := new.ready:
         await job.changes.until(lambda: relay.marks >= ready.marks, transfer.MARKS_SECONDS)
         elder.send(replace(ready, evidence=str(new.evidence or "")))
-    prepared = time.time()
+    prepared = clock.awake()
     await job.changes.until(lambda: told(runtime.Fetch) or failed())
-    paused = time.time()
+    paused = clock.awake()
     if isinstance(fetch := told(runtime.Fetch), runtime.Fetch):
         new.send(runtime.Fetch, fetch.source)
         await job.changes.until(lambda: new.filled or failed())

@@ -11,7 +11,7 @@ from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.seats import Seat
 from marea.model.errors import InputError
 from marea.model.job import Mechanism
-from marea.protocol import runtime
+from marea.protocol import clock, runtime
 from marea.protocol.supervisor import Abandoned, Committed, Placement, Resize
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def with_spares(
 
 async def swap(job: "Job", launch: "Launch", request: Resize) -> Committed | Abandoned:
     """It cannot be called off, so it waits for as long as the program's step lasts."""
-    generation, number, began = launch.current, request.generation, time.time()
+    generation, number, began = launch.current, request.generation, clock.awake()
     assert generation is not None
     try:
         seated = seats.choose(request.placement, request.placement.ranks, launch.options)

@@ -16,6 +16,7 @@ from marea.backends.base import within_bounds
 from marea.backends.folder import Charter
 from marea.model.job import JobState
 from marea.model.units import MINUTE, Seconds
+from marea.protocol import clock
 from marea.protocol import supervisor as protocol
 from marea.protocol.supervisor import (
     Abandoned,
@@ -52,7 +53,7 @@ class Account:
         """As the supervisor tells it. It enters the record only when no process is left."""
         self._job = charter.order.job
         self._claimed = self.record
-        self._started, self._began = time.time(), time.monotonic()
+        self._began = clock.awake()
         self._resize: protocol.Resize | None = None
         self._ordered = 0.0
         self._resizing_seconds = 0.0
@@ -65,7 +66,7 @@ class Account:
             return math.inf
         resizing = self._resizing_seconds + (self._resize_age() if self._resize else 0)
         allowance = min(resizing, max(self.time_limit, LEAST_ALLOWANCE))
-        return self.time_limit + allowance - (time.monotonic() - self._began)
+        return self.time_limit + allowance - (clock.awake() - self._began)
 
     def enter(self, request: protocol.ToSupervisor) -> bool:
         """Whether the supervisor is to get it."""
@@ -81,7 +82,7 @@ class Account:
                     failure = Abandoned(self._job, generation, "another resize is under way")
                     self._change(last_requested=generation, outcome=failure)
                     return False
-                self._resize, self._ordered = request, time.monotonic()
+                self._resize, self._ordered = request, clock.awake()
                 self._change(last_requested=generation, also_held=placement)
         return True
 
@@ -125,7 +126,7 @@ class Account:
             slowest = _within(report.slowest_rank, 0, report.ranks - 1)
             excess = _within(report.excess, 0.0, float(report.ranks))
             return Unbalanced(self._job, report.ranks, slowest, excess)
-        step, age = _count(report.step), time.monotonic() - self._began
+        step, age = _count(report.step), clock.awake() - self._began
         return Progress(
             self._job,
             report.ranks,
@@ -163,10 +164,11 @@ class Account:
         self._change(also_held=None, outcome=outcome)
 
     def _resize_age(self) -> Seconds:
-        return time.monotonic() - self._ordered
+        return clock.awake() - self._ordered
 
     def _moment(self, claimed: Seconds) -> Seconds:
-        return _within(claimed, self._started, time.time())
+        now = time.time()
+        return _within(claimed, now - (clock.awake() - self._began), now)
 
     def _change(self, **fields: object) -> None:
         self.record = replace(self.record, **fields)

@@ -24,7 +24,7 @@ from typing import NoReturn, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from marea.backends import processes
+from marea.backends import event_loop, processes
 from marea.backends.cgroups import OWN_LEAF, Cgroup
 from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
@@ -36,6 +36,7 @@ from marea.backends.warden import owner
 from marea.backends.warden.account import Account
 from marea.model.job import JobState
 from marea.model.units import MIB, Bytes, format_bytes, format_duration
+from marea.protocol import clock
 from marea.protocol import supervisor as protocol
 from marea.protocol.shelf import KEPT
 from marea.protocol.supervisor import Exited, FromSupervisor, Record, ToSupervisor
@@ -65,7 +66,7 @@ def watch(
     # Once this is written, no server launches the job again.
     folder.write_record(warden.account.record, first=True)
     warden.launch(supervise)
-    asyncio.new_event_loop().run_until_complete(warden.run())
+    event_loop.new_event_loop().run_until_complete(warden.run())
     os._exit(0)
 
 
@@ -137,6 +138,7 @@ class Warden:
         self._servers.open()
         loop.add_signal_handler(signal.SIGCHLD, self._reap)
         loop.add_signal_handler(signal.SIGTERM, self._signal_supervisor, signal.SIGTERM)
+        event_loop.call_on_thaw(self._publish)
         self._reap()
         while self._pid and not (self.account.end or self._is_overdue()):
             await self._wait()
@@ -150,7 +152,7 @@ class Warden:
 
     async def _wait(self) -> None:
         """Until something happens, or is due."""
-        now, limit, cancel_due = time.monotonic(), self.account.time_limit, self._cancel_due
+        now, limit, cancel_due = clock.awake(), self.account.time_limit, self._cancel_due
         due = [cancel_due - now, self.account.seconds_left() + OVERDUE_SECONDS]
         if unsaid := self.account.record != self._published:
             due.append(self._quiet_until[Record] - now)
@@ -167,7 +169,7 @@ class Warden:
             self._publish()
 
     def _is_overdue(self) -> bool:
-        if time.monotonic() >= self._cancel_due:
+        if clock.awake() >= self._cancel_due:
             self._verdict = JobState.CANCELLED, None
         elif self.account.seconds_left() <= -OVERDUE_SECONDS:
             limit = format_duration(self.account.time_limit or 0)
@@ -175,15 +177,15 @@ class Warden:
         return self._verdict is not None
 
     async def _kill_all(self) -> None:
-        uid, left, since = self._charter.order.spec.uid, set[int](), time.monotonic()
-        while self._any_left and (waited := time.monotonic() - since) < UNDEAD_SECONDS:
+        uid, left, since = self._charter.order.spec.uid, set[int](), clock.awake()
+        while self._any_left and (waited := clock.awake() - since) < UNDEAD_SECONDS:
             if self._cgroup:
                 self._cgroup.kill()
             # No other process can have taken a child's id, so one that became root is ended too.
             processes.send(processes.children(os.getpid()), signal.SIGKILL)
             processes.kill_owned(found := processes.descendants(os.getpid()), uid)
             if not found or set(found) != left:
-                left, since = set(found), time.monotonic()
+                left, since = set(found), clock.awake()
             await self._changes.until(lambda: not self._any_left, KILL_SECONDS + waited / 2)
 
     def _ending(self) -> Exited:
@@ -200,7 +202,7 @@ class Warden:
 
     def _obey(self, request: ToSupervisor) -> None:
         if isinstance(request, protocol.Cancel):
-            self._cancel_due = min(self._cancel_due, time.monotonic() + OVERDUE_SECONDS)
+            self._cancel_due = min(self._cancel_due, clock.awake() + OVERDUE_SECONDS)
         passes = self.account.enter(request)
         if self.account.record != self._published:
             self._publish()
@@ -224,14 +226,14 @@ class Warden:
             self._signal_supervisor(signal.SIGKILL)
 
     def _may_send(self, kind: type) -> bool:
-        if (now := time.monotonic()) < self._quiet_until[kind]:
+        if (now := clock.awake()) < self._quiet_until[kind]:
             return False
         self._quiet_until[kind] = now + QUIET_SECONDS
         return True
 
     def _publish(self) -> None:
-        before, record = self._published, self.account.record
-        self._published = record
+        before, record = self._published, self._charter.stamp(self.account.record)
+        self._published = self.account.record = record
         moved = (before.placement, before.second_copy) != (record.placement, record.second_copy)
         if moved and self._cgroup:
             with suppress(OSError):

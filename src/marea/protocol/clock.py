@@ -1,0 +1,136 @@
+"""The clocks by which marea's processes measure time. They survive a freeze and a changed date.
+
+A process is *frozen* while its machine is suspended, its virtual machine is paused, or it is
+stopped by a signal. The date, `time.time()`, can also be set back or forward at any moment. So
+each question has its own clock:
+
+- `awake()` is for every timeout and every measured duration. It stands still during a freeze.
+- `elapsed()` is for the time that has really passed. It runs on during a freeze.
+- `time.time()` is only for dates that leave the process. `date_offset()` shows when it was set.
+
+The kernel does not tell a process that it was frozen. After `watch()`, a thread reads the clock
+twice a second, so a long gap between two readings can only be a freeze.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from marea.model.units import Seconds
+
+TICK_SECONDS = 0.5
+SHORTEST_FREEZE_SECONDS = 1.5
+"""A shorter gap between two readings may come from a busy machine, and counts as time awake."""
+SMALLEST_STEP_SECONDS = 0.5
+"""A smaller change of `date_offset()` is not worth a correction."""
+
+
+def elapsed() -> Seconds:
+    """The seconds since the machine was started. All of its processes read the same value."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def date_offset() -> Seconds:
+    """The date minus `elapsed()`. It changes only when the date is set, and by just as much."""
+    while True:
+        before, date, after = elapsed(), time.time(), elapsed()
+        if after - before < 0.01:  # Otherwise the process was held up between the readings.
+            return date - after
+
+
+class _AwakeClock:
+    def __init__(self) -> None:
+        self.frozen: Seconds = 0.0
+        self.thawed: Seconds = 0.0
+        self.listeners: list[Callable[[], object]] = []
+        self._origin = date_offset()
+        self._lock = threading.RLock()
+        self._is_watched = False
+        self._last_reading = self._last_cpu_time = 0.0
+
+    def read(self) -> Seconds:
+        with self._lock:
+            now = elapsed()
+            gap, self._last_reading = now - self._last_reading, now
+            if self._is_watched and gap > SHORTEST_FREEZE_SECONDS:
+                # A long computation that holds the interpreter's lock also keeps the thread away.
+                idle = gap - (time.process_time() - self._last_cpu_time)
+                if idle > SHORTEST_FREEZE_SECONDS:
+                    self.frozen, self.thawed = self.frozen + idle, now
+            return self._origin + now - self.frozen
+
+    def watch(self) -> None:
+        if not self._is_watched:
+            self._last_reading, self._last_cpu_time = elapsed(), time.process_time()
+            self._is_watched = True
+            threading.Thread(target=self._tick, name="marea-clock", daemon=True).start()
+
+    def _tick(self) -> None:
+        announced = self.frozen
+        while True:
+            time.sleep(TICK_SECONDS)
+            self.read()
+            self._last_cpu_time = time.process_time()
+            if announced != self.frozen:
+                announced = self.frozen
+                for listener in list(self.listeners):
+                    listener()
+
+
+_clock = _AwakeClock()
+os.register_at_fork(after_in_child=_clock.__init__)  # type: ignore[misc]
+
+
+def watch() -> None:
+    """Begin to notice freezes in this process. A child that it forks must call this again."""
+    _clock.watch()
+
+
+def awake() -> Seconds:
+    """A clock that stands still while this process is frozen, and that nobody can set.
+
+    It starts at the date on which the process began, but means nothing to any other process.
+    """
+    return _clock.read()
+
+
+def frozen() -> Seconds:
+    """For how long this process has been frozen in all."""
+    _clock.read()
+    return _clock.frozen
+
+
+def thawed() -> Seconds:
+    """The value of `elapsed()` at the end of the latest freeze, or 0 if there has been none."""
+    _clock.read()
+    return _clock.thawed
+
+
+def on_thaw(listener: Callable[[], object]) -> None:
+    """Have a function called, in the watching thread, soon after each freeze."""
+    _clock.listeners.append(listener)
+
+
+def awake_at(date: Seconds) -> Seconds:
+    """What `awake()` was when another process read this date, which it has only just sent.
+
+    A date that is not recent has come across a freeze, or from a clock that differs from ours. The
+    moment of its arrival is then the better guess.
+    """
+    age = time.time() - date
+    return awake() - (age if 0 < age < SHORTEST_FREEZE_SECONDS else 0.0)
+
+
+class Timeout:
+    """The time limit of a loop that polls. It needs no thread, so a library can use it."""
+
+    def __init__(self, seconds: Seconds) -> None:
+        self._left, self._last_look = seconds, elapsed()
+
+    def has_passed(self) -> bool:
+        """A long gap since the last call is taken for a freeze, and counts only a little."""
+        now = elapsed()
+        gap, self._last_look = now - self._last_look, now
+        self._left -= gap if gap < SHORTEST_FREEZE_SECONDS else TICK_SECONDS
+        return self._left < 0
