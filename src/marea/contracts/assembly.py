@@ -54,7 +54,3 @@ def can_act_unbidden(cluster: Cluster, resizable_jobs: bool) -> bool:
     several = len(cluster.nodes) > 1
     loaded = any(node.load for node in cluster.nodes)
     return resizable_jobs and (several or loaded or cluster.scheduler.preempt)
-
-
-def monitor_of(engine: Engine) -> Monitor:
-    return next(one for one in engine.policy.learners if isinstance(one, Monitor))

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from marea.model.cluster import Cluster
+from marea.model.cluster import Cluster, SchedulerSettings
 from marea.model.errors import InputError, suggest
 from marea.scheduling.backfill import Conservative, FirstK, NoBackfill, OnPredictions
 from marea.scheduling.choices import Backfill, Learner, Policy
@@ -77,6 +77,14 @@ def names_of(choice: str) -> list[str]:
         return [*PRESETS, *entry_points(group="marea.policies").names]
     built_in = _Maker(Cluster(()), {}).tables()[choice]
     return [*built_in, *entry_points(group=f"marea.{choice}s").names]
+
+
+def plugged_in(settings: SchedulerSettings) -> dict[str, str]:
+    """Those of the settings that name no built-in policy or choice, with their values."""
+    named = {key: name for key in Preset.__struct_fields__ if (name := getattr(settings, key))}
+    tables = _Maker(Cluster(()), {key: name.lower() for key, name in named.items()}).tables()
+    choices = {key: name for key, name in named.items() if name.lower() not in tables[key]}
+    return choices if settings.policy.lower() in PRESETS else {"policy": settings.policy, **choices}
 
 
 def _chosen_policy(cluster: Cluster) -> Policy:

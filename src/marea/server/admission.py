@@ -8,8 +8,11 @@ from msgspec import structs
 from marea.formats.submission import MAX_NAME_CHARACTERS
 from marea.model.errors import InputError
 from marea.model.job import Dependency, JobId, JobSpec, JobState
+from marea.protocol.client import ServerError
 from marea.protocol.records import Prospect, Receipt
 from marea.scheduling.events import Ended, Submitted
+from marea.scheduling.forecast import Steps
+from marea.scheduling.outlook import Outlook
 from marea.server import lease_view
 from marea.server.clearances import program_digest
 from marea.server.job import Job
@@ -71,7 +74,13 @@ def may_be_large(spec: JobSpec) -> bool:
 async def preview(queue: Queue, asked: JobSpec, caller: str) -> Prospect:
     spec = structs.replace(_resolved(queue, asked, caller), application=None)
     queue.check(spec)
-    outlook = await in_slices(queue.engine.preview(spec, queue.now()))
+
+    def steps() -> Steps[Outlook]:
+        return (yield from queue.engine.preview(spec, queue.now()))
+
+    if not (outlook := await in_slices(queue.scheduler.consult(steps()))):
+        queue.scheduler.outdate()  # The engine may still hold the trial job.
+        raise ServerError("the scheduler failed on this job; see `marea server status`")
     return Prospect(outlook.reason, outlook.priority, outlook.expected_start)
 
 

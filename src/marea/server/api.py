@@ -30,7 +30,9 @@ from marea.server import (
     views,
 )
 from marea.server.caller import Caller, of_private_server, of_shared_server
-from marea.server.database import Damaged, StoreError
+from marea.server.containment.faults import is_fatal
+from marea.server.containment.scheduler import vet_policy
+from marea.server.database import Damaged
 from marea.server.energy_view import energy_status
 from marea.server.lookup import as_spans, find_all, find_ids, find_job, load
 from marea.server.privacy import as_seen, viewer
@@ -81,15 +83,27 @@ class Api:
         durability.check_room(self._queue, request)
         try:
             value = await self._dispatch(request, caller)
-        except StoreError as error:
-            if isinstance(request, durability.CHANGES):
-                self._queue.fail(error)  # it may be half done
-            elif isinstance(error, Damaged):
-                self._queue.disk.damage = str(error)
+        except Exception as error:
+            self._contain(request, error)
             raise
         await self._queue.settled()
         durability.check_stored(self._queue, request)
         return self._noting_damage(value) if isinstance(value, AsyncGenerator) else value
+
+    def _contain(self, request: ask.Request, error: Exception) -> None:
+        """A change that has met an error may be half done."""
+        queue, is_change = self._queue, isinstance(request, durability.CHANGES)
+        if is_change and is_fatal(error):
+            queue.fail(error)
+            return
+        if isinstance(error, Damaged):
+            queue.disk.damage = str(error)
+        is_unforeseen = not isinstance(error, InputError | ServerError)
+        if is_change and (is_unforeseen or isinstance(error, Damaged)):
+            queue.scheduler.outdate()
+        if is_unforeseen:
+            queue.faults.note(f"answering the request {type(request).__name__}", error)
+            raise ServerError(f"the server met an error, {error!r}; see {self._home.log}")
 
     async def _noting_damage(
         self, records: AsyncGenerator[JobRecord, None]
@@ -170,12 +184,14 @@ class Api:
             case ask.GetStatus():
                 return self.status()
             case ask.Reload():
-                site = sharing.choose_site(self._shared, request, queue.site)
+                site = sharing.choose_site(self._shared, request, queue.configured)
                 if site.backend != queue.site.backend:
                     raise InputError(
                         f"the server runs on the {queue.site.backend} back end, and cannot change "
                         f"to {site.backend} while it runs; stop it first with `marea server stop`"
                     )
+                vet_policy(site.cluster)
+                queue.faults.clear()
                 queue.reload(site)
                 self._backend.reconfigure(queue.site.cluster)
                 log.info("reloaded: %s", queue.site.settings)

@@ -110,7 +110,11 @@ class Clearances:
             if other.program != job.program or other.run or not _is_checked(other):
                 continue
             concerned = other.is_resizable and folder in (None, _folder(other))
-            if concerned and queue.engine.jobs[other.id].trust is not trust:
+            if (
+                concerned
+                and (known := queue.engine.jobs.get(other.id))
+                and known.trust is not trust
+            ):
                 queue.tell(TrustChanged(other.id, trust))
 
 

@@ -59,6 +59,8 @@ async def hold(
             queue.tell(Held(job.id) if held else Released(job.id))
             job.released, job.reason = None if held else queue.now(), None
             queue.respecify(job, structs.replace(job.spec, hold=held))
+        if not held:
+            queue.take_back(job)
 
     return await _for_each(queue, names, change, from_the_back=held)
 
@@ -95,7 +97,8 @@ def queue_again(queue: Queue, job: Job) -> None:
     job.state, job.requeued = State.PENDING, queue.now()
     job.run = job.ended = job.exit_code = job.reason = None
     ended, trust = ended_dependencies(queue, [job]), presumed_trust(job, queue.store)
-    introduce(queue.engine, job, ended, queue.now(), trust=trust)
+    queue.take_back(job)
+    introduce(queue.scheduler, job, ended, queue.now(), trust=trust)
     queue.save(job)
 
 
@@ -111,6 +114,7 @@ async def update(queue: Queue, request: Update, check: Check = _any) -> Outcome:
             job.run.time_limit = spec.request.time_limit or None
             queue.after_commit(partial(queue.backend.set_time_limit, job.id, job.run.time_limit))
         queue.respecify(job, spec)
+        queue.take_back(job)
 
     return await _for_each(queue, request.jobs, change)
 
@@ -149,6 +153,7 @@ def narrow(queue: Queue, request: Narrow) -> Job:
             f"job {job.label} is {kind}, so its size is fixed; to be resized while it runs, "
             "a job is submitted with a range and --malleable, as in -n 2-8 --malleable"
         )
+    queue.faults.refuse_if_aside(job.id, "resized")
     queue.tell(Narrowed(job.id, request.min_ranks, request.max_ranks))
     submitted = job.spec.request
     job.narrowed = (

@@ -9,19 +9,21 @@ from collections.abc import Callable, Coroutine
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from marea.backends import event_loop
 from marea.backends.cgroups import take_delegated
 from marea.backends.local.backend import LocalBackend
 from marea.model.errors import InputError
-from marea.policies.assembly import build_engine
 from marea.protocol.client import ServerError
 from marea.protocol.home import Home
 from marea.protocol.records import Status
-from marea.protocol.requests import Reply, Startup
+from marea.protocol.requests import Reload, Reply, Settings, Startup
 from marea.server import control, sharing
 from marea.server.api import Api
 from marea.server.claim import Claim
+from marea.server.containment.scheduler import vet_policy
+from marea.server.containment.watchdog import watchdog
 from marea.server.leasing import Leasing, stored_book
 from marea.server.listener import Listener
 from marea.server.lock import holding
@@ -43,7 +45,7 @@ def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
     if shared := startup.shared or home.shared:
         sharing.prepare(home)
     start_logging(home)
-    with holding(home) as claim:
+    with holding(home) as claim, watchdog.installed():
         # A home gets a store only with a server that starts, since a store makes others start.
         site = None if home.used else _choose_site(shared, startup, None)
         if site and site.backend != "local":
@@ -63,9 +65,24 @@ def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
 
 
 def _choose_site(shared: bool, startup: Startup, last: Site | None) -> Site:
-    site = sharing.choose_site(shared, startup.change, last)
-    build_engine(site.cluster)
+    """Settings that someone asks for must work. Those that the server last ran with may have broken
+    since, and then it does without them, so that its jobs are not stranded."""
+    change = startup.change
+    try:
+        site = sharing.choose_site(shared, change, last)
+        if change or not last:
+            vet_policy(site.cluster)
+    except InputError:
+        if not (shared and last and change and _is_service_start(change, last)):
+            raise
+        return sharing.choose_site(shared, None, last)
     return site
+
+
+def _is_service_start(change: Reload, last: Site) -> bool:
+    """The system's service repeats its settings at each boot, when nobody reads a refusal."""
+    files = (None, last.settings.cluster_file)
+    return any(change == Reload(Settings(file, backend="local")) for file in files)
 
 
 def _check_nothing_runs(store: Store, backend: str) -> None:
@@ -89,7 +106,9 @@ async def _run(
     leasing = Leasing(home, claim, store, site) if site.cluster.leasing else None
     cgroup = None if leasing else take_delegated()
     backend = leasing.backend if leasing else LocalBackend(home.folder, site.cluster, cgroup)
-    queue = Queue(store, site, backend, leasing, standby)
+    queue = Queue(store, site, backend, leasing, standby, home.shared)
+    queue.on_report = partial(on_report, queue)
+    loop.set_exception_handler(partial(_note_stray_error, queue))
     api = Api(queue, backend, home)
     listener = Listener(home, api, standby)
     # After a shutdown or a closed terminal, the next command starts a server again.
@@ -106,7 +125,7 @@ async def _run(
 
         loop.add_reader(sys.stdin, owner_left)
 
-    await backend.open([queue.order(job) for job in queue.running()], partial(on_report, queue))
+    await backend.open([queue.order(job) for job in queue.running()], queue.on_report)
     try:
         if leasing:
             await leasing.open(queue)
@@ -143,6 +162,14 @@ async def _run(
         await backend.close()
     if not standby:
         log.info("stopped")
+
+
+def _note_stray_error(queue: Queue, loop: asyncio.AbstractEventLoop, about: dict[str, Any]) -> None:
+    """A timer, a callback or a task has raised an exception that nothing has caught."""
+    if isinstance(error := about.get("exception"), Exception):
+        queue.faults.note("a background task", error)
+    else:
+        loop.default_exception_handler(about)
 
 
 async def _unless_broken(queue: Queue, work: Coroutine[None, None, object]) -> None:

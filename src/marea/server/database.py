@@ -47,6 +47,10 @@ class Damaged(StoreError):
         self.fault = str(fault)
 
 
+class Unreadable(Damaged):
+    """One row cannot be read. Nothing was written, and the other rows may be sound."""
+
+
 class Unwritable(Exception):
     """The disk refused a commit. Nothing is lost, and the commit can be tried again."""
 

@@ -28,6 +28,10 @@ REST = 20
 LEAST_REST_SECONDS = 0.1
 """The one in store is renewed after this many times its cost."""
 
+SET_ASIDE = "held after an error"
+
+_UNKNOWN = Outlook("scheduler error")
+
 
 class Forecasts:
     def __init__(self, queue: "Queue") -> None:
@@ -58,21 +62,25 @@ class Forecasts:
         """In a long queue, its expected start is from the forecast in store; the rest is fresh."""
         if self._is_short():
             return self._on_the_spot().get(job) or Outlook("not yet scheduled")
-        engine, now = self._queue.engine, self._queue.now()
-        engine.plan.begin(now)
-        outlook = Glance(engine, now).outlook(engine.jobs[job], self._latest.get(job))
-        return self.amend(job, outlook)
+        return self.amend(
+            job, at_once(self._queue.scheduler.consult(self._glance(job))) or _UNKNOWN
+        )
 
     def amend(self, job: JobId, outlook: Outlook) -> Outlook:
         """With what the site says of the lease that the job waits for, if it waits for one."""
         queue = self._queue
-        if queue.standby and queue.engine.jobs[job].place:
+        if job in queue.faults.aside:
+            return Outlook(SET_ASIDE)
+        known = queue.engine.jobs.get(job)
+        if known is None or (queue.faults.halted and known.place):
+            return _UNKNOWN
+        if queue.standby and known.place:
             return Outlook("queue stopped", outlook.priority)
-        if queue.disk.full and queue.engine.jobs[job].place:
+        if queue.disk.full and known.place:
             return Outlook("disk full", outlook.priority)
         if queue.leasing is None:
             return outlook
-        return lease_view.amend(queue.leasing, queue.engine.jobs[job], outlook)
+        return lease_view.amend(queue.leasing, known, outlook)
 
     def keep_up(self) -> None:
         if self._covered < self.changes and not (self._timer or self._task or self._is_short()):
@@ -124,10 +132,25 @@ class Forecasts:
         await in_slices(self._make(), spent.append)
         self._rested = time.monotonic() + REST * sum(spent)
 
+    def _forecast(self) -> Steps[dict[JobId, Outlook]]:
+        forecast = Forecast(self._queue.engine, self._queue.now())
+        return (yield from forecast.outlooks(EXPECTED_STARTS))
+
+    def _glance(self, job: JobId) -> Steps[Outlook | None]:
+        engine, now = self._queue.engine, self._queue.now()
+        yield
+        engine.plan.begin(now)
+        known = engine.jobs.get(job)
+        return Glance(engine, now).outlook(known, self._latest.get(job)) if known else None
+
     def _make(self) -> Steps[None]:
         queue, changes = self._queue, self.changes
-        outlooks = yield from Forecast(queue.engine, queue.now()).outlooks(EXPECTED_STARTS)
-        for job in outlooks if queue.leasing or queue.disk.full or queue.standby else ():
+        outlooks = (yield from queue.scheduler.consult(self._forecast())) or {}
+        if not (outlooks and queue.scheduler.ready):  # The engine may not know of every job.
+            waiting = (job.id for job in queue.active.values() if not job.run)
+            outlooks |= {job: _UNKNOWN for job in waiting if job not in outlooks}
+        unusual = queue.disk.full or queue.standby or queue.faults.aside or queue.faults.halted
+        for job in outlooks if queue.leasing or unusual else ():
             if job in queue.engine.jobs:
                 outlooks[job] = self.amend(job, outlooks[job])
             yield

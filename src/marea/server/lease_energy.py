@@ -61,10 +61,8 @@ class LeaseEnergy:
             except SiteError as error:
                 cause = f"sacct failed: {error}"
                 break
-        try:
+        with self._queue.faults.contained("the energy accounts"):
             self._charge(lease, joules, cause)
-        except Exception as error:
-            self._queue.fail(error)
         del self._tasks[lease.tag]
 
     def _charge(self, lease: Lease, joules: float | None, cause: str | None) -> None:

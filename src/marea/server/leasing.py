@@ -192,20 +192,24 @@ class Leasing:
         """At one pace, however many jobs and leases there are; and not at all with no lease."""
         while True:
             if self.book.live() or time.time() < self.book.vigil_until:
-                self.polls += 1
-                try:
-                    survey = await self._lessor.survey(self.book.prefix, self.rule.wants_rivals)
-                except SiteError as error:
-                    if str(error) != self.poll_failure:
-                        log.warning("cannot poll the leases: %s", error)
-                    self.poll_failure = str(error)
-                else:
-                    self.poll_failure = None
-                    self._queue.tell(notices.Surveyed(self._with_farewells(survey)))
-                    for lease in self.book.live():
-                        if lease.state is LeaseState.RUNNING:
-                            self._staff(lease)
+                with self._queue.faults.contained("polling the leases"):
+                    await self._poll_once()
             await asyncio.sleep(self.rule.rules.terms.poll_interval)
+
+    async def _poll_once(self) -> None:
+        self.polls += 1
+        try:
+            survey = await self._lessor.survey(self.book.prefix, self.rule.wants_rivals)
+        except SiteError as error:
+            if str(error) != self.poll_failure:
+                log.warning("cannot poll the leases: %s", error)
+            self.poll_failure = str(error)
+        else:
+            self.poll_failure = None
+            self._queue.tell(notices.Surveyed(self._with_farewells(survey)))
+            for lease in self.book.live():
+                if lease.state is LeaseState.RUNNING:
+                    self._staff(lease)
 
     def _with_farewells(self, survey: Survey) -> Survey:
         """A site soon forgets a job that has ended, but one that freed itself has left the time."""
@@ -264,7 +268,7 @@ class Leasing:
         def done(task: asyncio.Task[None]) -> None:
             among.discard(task)
             if not task.cancelled() and (error := task.exception()):
-                self._queue.fail(error)
+                self._queue.faults.note("looking after the leases", error)
 
         among.add(task := asyncio.create_task(work))
         task.add_done_callback(done)

@@ -64,8 +64,8 @@ class Books(Struct):
 class Metering:
     def __init__(self, queue: "Queue") -> None:
         self._queue, now = queue, queue.now()
-        self.books = queue.store.note("energy", Books) or Books(now, now)
-        self.profiles = Profiles(queue.store.note("profiles", list[Profile]) or ())
+        self.books = queue.optional_note("energy", Books) or Books(now, now)
+        self.profiles = Profiles(queue.optional_note("profiles", list[Profile]) or ())
         self._learnt, self._committed = False, now
         self.meters: Meters | None = None
         self.floor_watts: float | None = None
@@ -85,7 +85,7 @@ class Metering:
         known = all(node.has_watts for node in nodes)
         self.floor_watts = sum(node.floor_watts(False) for node in nodes) if known else None
         for profile in self.profiles:
-            queue.engine.handle(Profiled(profile), queue.now())
+            queue.scheduler.handle(Profiled(profile), queue.now())
         if reopen:
             self.open()
 
@@ -226,10 +226,8 @@ class Metering:
         if not self.measuring:
             return
         self._timer = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._tick)
-        try:
+        with self._queue.faults.contained("the energy accounts"):
             self.advance()
-        except Exception as error:
-            self._queue.fail(error)
         if self.books.until > self._committed + COMMIT_SECONDS:
             self._committed = self.books.until
             self._queue.call_pass()

@@ -99,6 +99,6 @@ def status(queue: Queue, home: Home, started: float) -> Status:
         shared=home.shared,
         cgroup=str(cgroup.path) if cgroup else None,
         controllers=cgroup.controllers() if cgroup else (),
-        warnings=[*site.warnings, *queue.disk.warnings()],
+        warnings=[*site.warnings, *queue.disk.warnings(), *queue.faults.warnings()],
         leasing=lease_view.status(queue.leasing, queue.now()) if queue.leasing else None,
     )

@@ -1,8 +1,9 @@
 """The live queue: the engine on the real clock, between the store and the back end.
 
 Requests and reports change jobs in memory and call for a pass. A pass schedules, commits once, and
-only then acts and lets replies go. If the disk refuses the commit, it acts later; see `disk`. After
-any other failure the server ends: jobs go on, and the next one starts from what was committed.
+only then acts and lets replies go. If the disk refuses the commit, it acts later; see `disk`. If
+the store fails in any other way, the server ends: jobs go on, and the next server starts from what
+was committed. No other error ends it; see `containment`.
 """
 
 import asyncio
@@ -10,27 +11,36 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import TypeVar
 
-from marea.backends.base import Backend, Order
+from msgspec.structs import replace
+
+from marea.backends.base import Backend, Exited, Listener, Order
 from marea.backends.boot import this_boot
 from marea.contracts.messages import Reseat, Stay
 from marea.energy.messages import Sleep, Wake
 from marea.model.job import JobId, JobSpec, JobState, Trust
 from marea.model.units import Seconds
-from marea.scheduling.actions import Answer, Resize, Start, Suspend
+from marea.scheduling.actions import Action, Answer, Resize, Start, Suspend
+from marea.scheduling.engine import Engine
 from marea.scheduling.events import Ended, Event
 from marea.scheduling.planning.records import Search
 from marea.server import checkpoints
 from marea.server.clearances import Clearances
+from marea.server.containment.fallbacks import SLEEP
+from marea.server.containment.faults import Faults, is_fatal
+from marea.server.containment.scheduler import Scheduler
+from marea.server.database import Unreadable
 from marea.server.disk import RETRY_SECONDS, Disk
 from marea.server.forecasts import Forecasts
 from marea.server.job import Job, Resizing, Run
 from marea.server.leasing import Leasing
 from marea.server.metering import Metering
 from marea.server.pacing import Pacing
-from marea.server.replay import rebuild_engine, reintroduce
+from marea.server.replay import reintroduce
 from marea.server.rescheduling import Rescheduling
 from marea.server.roster import Roster
 from marea.server.searches import Searches
@@ -40,6 +50,8 @@ from marea.server.switches import Switches
 from marea.server.wishes import on_answer
 
 log = logging.getLogger("marea")
+
+T = TypeVar("T")
 
 LEARNING_AFTER_END = 2.0
 LEARNING_WHILE_RUNNING = 180.0
@@ -54,10 +66,12 @@ class Queue:
         backend: Backend,
         leasing: Leasing | None = None,
         standby: bool = False,
+        shared: bool = False,
     ) -> None:
         self.standby = standby
         """The queue was stopped on purpose. It follows its running jobs, and schedules nothing."""
         self.store = store
+        self.faults = Faults(shared, self.fail)
         self.disk = Disk(store)
         self.backend = backend
         self.leasing = leasing
@@ -71,6 +85,8 @@ class Queue:
         """These two since this server started, for metrics."""
         self._loop = asyncio.get_running_loop()
         self.broken: asyncio.Future[BaseException] = self._loop.create_future()
+        self.on_report: Listener = lambda report: None
+        """Handles the back end's reports. The daemon sets it."""
         self._clock = 0.0
         self._open = False
         self._pass: asyncio.Event | None = None
@@ -83,12 +99,21 @@ class Queue:
         self.forecasts = Forecasts(self)
         self._last_spec: tuple[JobSpec, int] | None = None
         self._learning_due = math.inf
+        self.scheduler = Scheduler(
+            self.active, self.drained, store, self.faults, self.now, self.call_pass
+        )
+        self.scheduler.load_learning(site.cluster)
         self.metering = Metering(self)
         self.switches = Switches(self)
         self.searches = Searches(self)
         self.rescheduling = Rescheduling(self)
         self.clearances = Clearances(self)
-        self._adopt(site, store.note("learning", bytes))
+        self.reload(site)
+
+    @property
+    def engine(self) -> Engine:
+        """To read only. Any pass may replace it, and after an error it may lack jobs."""
+        return self.scheduler.engine
 
     def now(self) -> Seconds:
         """The wall clock, which never runs backwards for the engine."""
@@ -98,7 +123,8 @@ class Queue:
     def open(self) -> None:
         """Begin scheduling, once the back end has told what happened while no server ran."""
         self._open = True
-        self.metering.open()
+        with self.faults.contained("the energy accounts"):
+            self.metering.open()
         for job in self.running():
             assert job.run
             self._effects.append(partial(self.backend.set_time_limit, job.id, job.run.time_limit))
@@ -115,6 +141,7 @@ class Queue:
         self._open = False
         if self._alarm:
             self._alarm.cancel()
+        self.scheduler.close()
         if not self.broken.done():
             self._save_learning()
             self.disk.commit(last=True)
@@ -125,19 +152,23 @@ class Queue:
         self.rescheduling.close()
 
     def reload(self, site: Site) -> None:
-        self._adopt(site, self.engine.save_learning(self.now()))
+        self.configured = site
+        """The site as its settings describe it. `site` lacks whatever is switched off."""
+        self.store.set_note("site", site)
+        self.scheduler.configure(site.cluster, self.leasing.adopt(site) if self.leasing else None)
+        self._adopt_engine()
+
+    def _adopt_engine(self) -> None:
+        """Tell a new engine what the jobs' records do not."""
+        self.site = replace(self.configured, cluster=self.scheduler.cluster)
+        with self.faults.contained("the energy accounts"):
+            self.metering.adopt()
+        try:
+            self.switches.adopt()
+        except Exception as error:
+            self.stop_sleeping(error)
         self.forecasts.changes += 1
         self.call_pass()
-
-    def _adopt(self, site: Site, learning: bytes | None) -> None:
-        rule = self.leasing.adopt(site) if self.leasing else None
-        self.engine = rebuild_engine(
-            site.cluster, self.active, self.store, self.drained, learning, self.now(), rule
-        )
-        self.site = site
-        self.store.set_note("site", site)
-        self.metering.adopt()
-        self.switches.adopt()
 
     def running(self) -> list[Job]:
         return [job for _, job in sorted(self.roster.running.items()) if job.run]
@@ -147,7 +178,7 @@ class Queue:
         return len(self.active) - len(self.roster.running)
 
     def tell(self, event: Event) -> None:
-        self.engine.handle(event, self.now())
+        self.scheduler.handle(event, self.now())
         self.forecasts.changes += 1
         self.call_pass()
 
@@ -171,8 +202,10 @@ class Queue:
         self.roster.note(job)
         self.endings[state] += 1
         self.tell(Ended(job.id, state, when))
+        self.faults.aside.pop(job.id, None)
         self.searches.stop(job.id)
-        self.metering.settle(job)
+        with self.faults.contained("the energy accounts"):
+            self.metering.settle(job)
         self.save(job)
         self._learning_due = min(self._learning_due, self.now() + LEARNING_AFTER_END)
 
@@ -223,7 +256,39 @@ class Queue:
             self._pass = asyncio.Event()
             self._loop.call_soon(self._run_pass, self._pass)
 
+    @contextmanager
+    def concerning(self, job: Job, activity: str) -> Iterator[None]:
+        """An exception in this block sets the job aside, and goes no further."""
+        try:
+            yield
+        except Exception as error:
+            self.faults.note(activity, error)
+            if job.ended is None and job.id not in self.faults.aside and not is_fatal(error):
+                self.faults.set_aside([job.id], error)
+                self.scheduler.outdate()
+
+    def take_back(self, job: Job) -> None:
+        """If the job is set aside, let the scheduler try it again."""
+        if self.faults.aside.pop(job.id, None):
+            self.scheduler.outdate()
+
+    def stop_sleeping(self, error: BaseException) -> None:
+        """A node may be down that the engine counts on, so every node is woken."""
+        self.faults.note("switching a node off or on", error)
+        if SLEEP not in self.faults.off and not is_fatal(error):
+            self.faults.switch_off(SLEEP, error)
+            self.scheduler.outdate()
+
+    def optional_note(self, key: str, kind: type[T]) -> T | None:
+        """A note of the store's that the queue can run without, should it be unreadable."""
+        try:
+            return self.store.note(key, kind)
+        except Unreadable as error:
+            self.faults.note(f"reading the stored {key}", error)
+            return None
+
     def fail(self, error: BaseException) -> None:
+        """End the server. This is only for a store that can no longer be trusted."""
         log.critical("ending, since memory and the store may now differ", exc_info=error)
         self._open = False
         # A pass that never comes, so that no reply takes its change for stored.
@@ -234,59 +299,95 @@ class Queue:
     def _run_pass(self, done: asyncio.Event) -> None:
         if not self._open:
             return
+        with self.faults.contained("a pass"):
+            self._decide()
         try:
-            now = self.now()
-            idle = self.disk.look() or self.standby
-            actions = [] if idle else self.pacing.schedule(self.engine, now)
-            if self.leasing and self.standby:
-                self.leasing.stand_still()
-            if actions:
-                self.metering.before_actions(now)
-            for action in actions:
-                if isinstance(action, Start):
-                    self._start(action, now)
-                elif isinstance(action, Resize):
-                    self._resize(action)
-                elif isinstance(action, Answer):
-                    on_answer(self, action)
-                elif isinstance(action, Suspend):
-                    # One that cannot save itself goes on, so that no work is lost.
-                    job = self.active[action.job]
-                    checkpoints.suspend(self, job, str(action.motive))
-                    self.rescheduling.note(job, f"it was told to save and stop: {action.motive}")
-                elif isinstance(action, Reseat | Stay):
-                    self.rescheduling.carry_out(action)
-                elif isinstance(action, Sleep | Wake):
-                    self.switches.order(action)
-                elif isinstance(action, Search):
-                    self._effects.append(partial(self.searches.start, action))
-                elif self.leasing:
-                    self._effects.append(partial(self.leasing.carry_out, action))
             if self.leasing:
                 self.leasing.save()
-            if now >= self._learning_due:
+            if self.now() >= self._learning_due:
                 self._save_learning()
-            stored = self.disk.commit()
-            if not stored:
-                self._hold_back()
-            self._pass = None
-            if stored:
-                self._act()
-            while self._woken:
-                self._woken.pop().set()
-            done.set()
-            self._set_alarm()
-            self.forecasts.keep_up()
+            stored = self._open and self.disk.commit()
         except Exception as error:
             self.fail(error)
+        if not self._open:
+            return
+        if not stored:
+            with self.faults.contained("holding back what is not stored"):
+                self._hold_back()
+        self._pass = None
+        if stored:
+            self._act()
+        while self._woken:
+            self._woken.pop().set()
+        done.set()
+        if self.scheduler.outdated:
+            self.call_pass()
+        self._set_alarm()
+        self.forecasts.keep_up()
+
+    def _decide(self) -> None:
+        """Schedule, and enter the actions in the jobs' records."""
+        if self.scheduler.outdated:
+            self.scheduler.renew()
+            self._adopt_engine()
+        now = self.now()
+        idle = self.disk.look() or self.standby
+        actions = [] if idle else self.scheduler.schedule(partial(self.pacing.schedule, now=now))
+        if self.leasing and (self.standby or self.faults.halted):
+            self.leasing.stand_still()
+        if actions:
+            with self.faults.contained("the energy accounts"):
+                self.metering.before_actions(now)
+        for action in actions:
+            activity = f"carrying out {type(action).__name__}"
+            job = self.active.get(getattr(action, "job", 0))
+            with self.concerning(job, activity) if job else self.faults.contained(activity):
+                self._enter(action, now)
+
+    def _enter(self, action: Action, now: Seconds) -> None:
+        if isinstance(action, Start):
+            self._start(action, now)
+        elif isinstance(action, Resize):
+            self._resize(action)
+        elif isinstance(action, Answer):
+            on_answer(self, action)
+        elif isinstance(action, Suspend):
+            # One that cannot save itself goes on, so that no work is lost.
+            job = self.active[action.job]
+            checkpoints.suspend(self, job, str(action.motive))
+            self.rescheduling.note(job, f"it was told to save and stop: {action.motive}")
+        elif isinstance(action, Reseat | Stay):
+            self.rescheduling.carry_out(action)
+        elif isinstance(action, Sleep | Wake):
+            try:
+                self.switches.order(action)
+            except Exception as error:
+                self.stop_sleeping(error)
+        elif isinstance(action, Search):
+            self._effects.append(partial(self.searches.start, action))
+        elif self.leasing:
+            self._effects.append(partial(self.leasing.carry_out, action))
 
     def _act(self) -> None:
         effects, self._effects = self._effects, []
         starting, self._starting = self._starting, []
         for effect in effects:
-            effect()
+            with self.faults.contained("an order to the back end"):
+                effect()
         for job, order in starting:
+            self._launch(job, order)
+
+    def _launch(self, job: Job, order: Order) -> None:
+        try:
             self.backend.start(order)
+        except Exception as error:
+            self.faults.log(f"starting job {job.id}", error)
+            reason = f"the server could not start it ({self.faults.describe(error)})"
+            end = Exited(job.id, self.now(), JobState.PENDING, None, reason, hold=True)
+            self._loop.call_soon(self.on_report, end)
+            self.after_commit(partial(self.backend.cancel, job.id))  # in case it has begun
+            return
+        with self.faults.contained("the energy accounts"):
             self.metering.launched(job.id)
             self.switches.tune(job)
 
@@ -295,8 +396,9 @@ class Queue:
         starting, self._starting = self._starting, []
         for job, _ in starting:
             job.state, job.run, job.allocations = JobState.PENDING, None, job.allocations[:-1]
-            self._put_back(job)
             self.save(job)
+            with self.concerning(job, "undoing a start"):
+                self._put_back(job)
         for job in self.running():
             if job.run and job.run.stopping_to == "cancel":
                 self.backend.cancel(job.id)
@@ -304,8 +406,8 @@ class Queue:
     def _put_back(self, job: Job) -> None:
         """Undo a start that only the engine has made."""
         trust = self.engine.jobs[job.id].trust
-        self.engine.handle(Ended(job.id, None), self.now())
-        reintroduce(self.engine, job, self.store, self.now(), trust)
+        self.scheduler.handle(Ended(job.id, None), self.now())
+        reintroduce(self.scheduler, job, self.active, self.store, self.now(), trust)
 
     def _start(self, start: Start, now: Seconds) -> None:
         job, planned = self.active[start.job], self.engine.jobs[start.job]
@@ -315,13 +417,14 @@ class Queue:
             self._put_back(job)
             self._loop.call_soon(self.call_pass)
             return
-        job.state = JobState.RUNNING
-        job.run = Run(now, start.partition, start.time_limit, start.allocation)
+        run = Run(now, start.partition, start.time_limit, start.allocation)
+        run.gigahertz, run.known = start.gigahertz, known
+        run.boot = None if self.leasing else this_boot()
+        order = self.order(replace(job, run=run))  # If this fails, the job is still unchanged.
         job.take(start.allocation, now)
-        job.run.gigahertz, job.run.known = start.gigahertz, known
-        job.run.boot = None if self.leasing else this_boot()
+        job.state, job.run = JobState.RUNNING, run
         self.save(job)
-        self._starting.append((job, self.order(job)))
+        self._starting.append((job, order))
         self._learning_due = min(self._learning_due, now + LEARNING_WHILE_RUNNING)
 
     def _resize(self, resize: Resize) -> None:
@@ -337,22 +440,28 @@ class Queue:
     def _order_resize(self, job: Job) -> None:
         assert job.run
         assert job.run.resizing
-        to = job.run.resizing
-        self._effects.append(
-            partial(self.backend.resize, job.id, job.run.generation, to.allocation, to.mechanism)
-        )
+        generation, to = job.run.generation, job.run.resizing
+
+        def order() -> None:
+            with self.concerning(job, "ordering a resize"):
+                self.backend.resize(job.id, generation, to.allocation, to.mechanism)
+
+        self._effects.append(order)
 
     def _save_learning(self) -> None:
         now = self.now()
-        self.store.set_note("learning", self.engine.save_learning(now))
-        self.metering.save()
+        if learning := self.scheduler.save_learning():
+            self.store.set_note("learning", learning)
+        with self.faults.contained("the energy accounts"):
+            self.metering.save()
         busy = bool(self.roster.running)
         self._learning_due = now + LEARNING_WHILE_RUNNING if busy else math.inf
 
     def _set_alarm(self) -> None:
         if self._alarm:
             self._alarm.cancel()
-        wakeup = math.inf if self.pacing.put_off or self.standby else self.engine.next_wakeup
+        resting = self.pacing.put_off or self.standby or not self.scheduler.ready
+        wakeup = math.inf if resting else self.engine.next_wakeup
         wakeup = min(wakeup, self._learning_due)
         if self.disk.full:
             wakeup = time.time() + RETRY_SECONDS

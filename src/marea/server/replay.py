@@ -1,6 +1,7 @@
 """Telling an engine of jobs that the server already holds."""
 
 from collections.abc import Collection, Mapping
+from typing import Protocol
 
 from marea.leasing.notices import Resumed
 from marea.model.cluster import Cluster
@@ -10,11 +11,17 @@ from marea.model.units import Seconds
 from marea.policies.assembly import build_engine
 from marea.scheduling.choices import Rule
 from marea.scheduling.engine import Engine
-from marea.scheduling.events import Adopted, Drained, Narrowed, Resizable, Submitted
+from marea.scheduling.events import Adopted, Drained, Event, Narrowed, Resizable, Submitted
 from marea.server.clearances import presumed_trust
 from marea.server.job import Job
 from marea.server.store import Store
 from marea.server.wishes import standing_request
+
+
+class Listener(Protocol):
+    """An engine, or something that passes events on to one."""
+
+    def handle(self, event: Event, now: Seconds) -> None: ...
 
 
 def rebuild_engine(
@@ -25,9 +32,10 @@ def rebuild_engine(
     learning: bytes | None,
     now: Seconds,
     leases: Rule | None = None,
+    without: Collection[str] = frozenset(),
 ) -> Engine:
-    """An engine that stands where the last one stood, after a restart or a reload."""
-    engine = build_engine(cluster, added=[leases] if leases else [])
+    """An engine that stands where the last one stood, after a restart, a reload or an error."""
+    engine = build_engine(cluster, added=[leases] if leases else [], without=without)
     if leases:
         engine.handle(Resumed(), now)
     if learning is not None:
@@ -73,15 +81,17 @@ def _freed(spec: JobSpec, endings: Mapping[JobId, Seconds]) -> Seconds:
     return (min if spec.any_dependency else max)(times, default=0)
 
 
-def reintroduce(engine: Engine, job: Job, store: Store, now: Seconds, trust: Trust) -> None:
+def reintroduce(
+    engine: Listener, job: Job, active: Collection[JobId], store: Store, now: Seconds, trust: Trust
+) -> None:
     """For one that the engine had started, and so had met its dependencies."""
     terms = job.for_engine(job.spec).dependencies
-    awaited = {other for term in terms for other in term.jobs} - engine.jobs.keys()
+    awaited = {other for term in terms for other in term.jobs if other not in active}
     introduce(engine, job, store.states(awaited), now, trust=trust)
 
 
 def introduce(
-    engine: Engine,
+    engine: Listener,
     job: Job,
     ended: dict[JobId, JobState],
     now: Seconds,

@@ -46,33 +46,39 @@ def on_report(queue: Queue, report: Report) -> None:
     job = queue.active.get(report.job)
     if job is None or job.run is None:
         return
-    try:
-        match report:
-            case Opened() if job.output_number != report.output_number:
-                job.output_number = report.output_number
-                queue.save(job)
-            case Stepping():
-                _on_stepping(queue, job, job.run, report)
-            case Checked():
-                _on_checked(queue, job, job.run, report)
-            case Progress():
-                _on_progress(queue, job, job.run, report)
-            case Wish():
-                on_wish(queue, job, job.run, report)
-            case Unbalanced() if report.ranks == job.run.ranks and not job.run.stopping_to:
-                queue.tell(Skewed(events.Unbalanced(job.id, report.slowest_rank, report.excess)))
-            case Committed():
-                _on_committed(queue, job, job.run, report)
-            case Abandoned():
-                _on_abandoned(queue, job, job.run, report)
-            case Saved():
-                checkpoints.on_saved(queue, job, job.run, report)
-            case Recovered():
-                checkpoints.on_recovered(queue, job, report)
-            case Exited():
-                _on_exited(queue, job, job.run, report)
-    except Exception as error:
-        queue.fail(error)
+    run = job.run
+    with queue.concerning(job, f"handling the report {type(report).__name__}"):
+        _handle(queue, job, run, report)
+        return
+    if isinstance(report, Exited):
+        _end_plainly(queue, job, run, report)
+
+
+def _handle(queue: Queue, job: Job, run: Run, report: Report) -> None:
+    match report:
+        case Opened() if job.output_number != report.output_number:
+            job.output_number = report.output_number
+            queue.save(job)
+        case Stepping():
+            _on_stepping(queue, job, run, report)
+        case Checked():
+            _on_checked(queue, job, run, report)
+        case Progress():
+            _on_progress(queue, job, run, report)
+        case Wish():
+            on_wish(queue, job, run, report)
+        case Unbalanced() if report.ranks == run.ranks and not run.stopping_to:
+            queue.tell(Skewed(events.Unbalanced(job.id, report.slowest_rank, report.excess)))
+        case Committed():
+            _on_committed(queue, job, run, report)
+        case Abandoned():
+            _on_abandoned(queue, job, run, report)
+        case Saved():
+            checkpoints.on_saved(queue, job, run, report)
+        case Recovered():
+            checkpoints.on_recovered(queue, job, report)
+        case Exited():
+            _on_exited(queue, job, run, report)
 
 
 def _on_stepping(queue: Queue, job: Job, run: Run, report: Stepping) -> None:
@@ -176,7 +182,8 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
         job.cpu_seconds = (job.cpu_seconds or 0.0) + report.cpu_seconds
     if report.peak_memory is not None:
         job.peak_memory = max(job.peak_memory or 0, report.peak_memory)
-    queue.metering.exited(job)
+    with queue.faults.contained("the energy accounts"):
+        queue.metering.exited(job)
     queue.switches.tune(job)
     queue.after_commit(partial(queue.backend.forget, job.id))
     interrupted = report.state is JobState.PENDING
@@ -205,3 +212,21 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
     job.exit_code = report.exit_code
     state = JobState.CANCELLED if run.stopping_to else JobState.FAILED
     queue.finish(job, state if interrupted else report.state, when, reason)
+
+
+def _end_plainly(queue: Queue, job: Job, run: Run, report: Exited) -> None:
+    """The usual handling has failed, but the job's processes are gone, so its cores must be freed.
+
+    A job that was to be requeued fails instead. Its checkpoints stay, for `marea requeue`.
+    """
+    error = queue.faults.aside.pop(job.id, "see its log")
+    if job.run is run and job.ended is None:
+        job.ended, job.exit_code = max(report.time, run.started), report.exit_code
+        job.state, job.reason = report.state, report.reason
+        job.let_go(job.ended)
+        if report.state is JobState.PENDING:
+            job.state = JobState.CANCELLED if run.stopping_to else JobState.FAILED
+            job.reason = f"it was interrupted, and the server could not requeue it ({error})"
+    queue.save(job)
+    queue.after_commit(partial(queue.backend.forget, job.id))
+    queue.scheduler.outdate()

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING
 
 from marea.backends.local.backend import LocalBackend
 from marea.backends.local.sensors import CoreSensor
-from marea.contracts.assembly import monitor_of
+from marea.contracts.evacuation import Evacuation
 from marea.contracts.messages import MoveAsked, Reseat, Sensed, Stay
+from marea.contracts.monitor import Monitor
 from marea.model.errors import InputError
 from marea.model.units import Seconds
+from marea.protocol.client import ServerError
 from marea.protocol.records import ContractRecord, DecisionRecord
 from marea.protocol.requests import Migrate
+from marea.server.containment.faults import Part
 from marea.server.job import Job
 
 if TYPE_CHECKING:
@@ -68,12 +71,16 @@ class Rescheduling:
         queue, run = self._queue, job.run
         if job.ended is not None:
             raise InputError(f"job {job.label} has already ended, as {job.state}")
+        queue.faults.refuse_if_aside(job.id, "moved")
+        self._check_moves_work()
         cores = None
         if self._local and len(queue.site.cluster.nodes) == 1:
             held = {cpu for tenant in self._local.tenants().values() for cpu in tenant.cpus}
             cores = tuple(sorted(os.sched_getaffinity(0) - held)) if held else ()
         moves, failures = job.resize_count, job.failed_resize_count
         queue.tell(MoveAsked(job.id, request.nodes, cores))
+        await queue.settled()
+        self._check_moves_work()
         await queue.scheduled()
         while request.wait and job.resize_count == moves:
             if job.failed_resize_count > failures:
@@ -82,16 +89,20 @@ class Rescheduling:
                 return f"it ended first, as {job.state}" if job.ended else "it was requeued first"
             if run.resizing:
                 await queue.changed(job.id)
-            elif queue.engine.jobs[job.id] in queue.engine.plan.promised:
+            elif queue.engine.jobs.get(job.id) in queue.engine.plan.promised:
                 await asyncio.sleep(0.1)  # Loans are being called in, which changes other jobs.
             else:
                 return "the nodes were not given back in time"
         return None
 
+    def _check_moves_work(self) -> None:
+        faults = self._queue.faults
+        if faults.halted or Part("rule", Evacuation.name) in faults.off:
+            raise ServerError("no job can be moved after an error; see `marea server status`")
+
     def contract(self, job: Job) -> ContractRecord | None:
-        engine = self._queue.engine
-        monitor = monitor_of(engine)
-        contract = monitor.contracts.get(job.id)
+        monitor = self._monitor()
+        contract = monitor.contracts.get(job.id) if monitor else None
         if not (contract and contract.promised):
             return None
         return ContractRecord(
@@ -102,9 +113,14 @@ class Rescheduling:
         )
 
     def time_left(self, job: Job, now: Seconds) -> Seconds | None:
-        engine = self._queue.engine
-        known = engine.jobs.get(job.id) if job.run else None
-        return monitor_of(engine).time_left(known, now) if known else None
+        known = self._queue.engine.jobs.get(job.id) if job.run else None
+        monitor = self._monitor() if known else None
+        return monitor.time_left(known, now) if monitor and known else None
+
+    def _monitor(self) -> Monitor | None:
+        """None while it is switched off."""
+        learners = self._queue.engine.policy.learners
+        return next((one for one in learners if isinstance(one, Monitor)), None)
 
     def _sense(self, backend: LocalBackend) -> None:
         queue, began, self._timer = self._queue, time.thread_time(), None
@@ -112,7 +128,7 @@ class Rescheduling:
         tenants = backend.tenants()
         if not (watched := {job: one for job, one in tenants.items() if job in movable}):
             return
-        try:
+        with queue.faults.contained("reading the load on the cores"):
             reading = self._sensor.read(watched)
             seconds = max(SENSING_SECONDS, (time.thread_time() - began) / SENSING_SHARE)
             if reading:
@@ -127,5 +143,3 @@ class Rescheduling:
             self._timer = asyncio.get_running_loop().call_later(
                 seconds, partial(self._sense, backend)
             )
-        except Exception as error:
-            queue.fail(error)

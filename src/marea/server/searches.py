@@ -48,17 +48,15 @@ class Searches:
 
     async def _answer(self, search: Search) -> None:
         queue = self._queue
-        try:
-            if not (job := queue.active.get(search.job)):
-                return
+        if not (job := queue.active.get(search.job)):
+            return
+        with queue.concerning(job, "a search for machines"):
             answer = await _ask(search.question, queue.store.whole_spec(job))
             del self._tasks[job.id]
             if not answer.error:
                 queue.tell(Searched(search, answer.best))
             elif job.state is JobState.PENDING:
                 queue.finish(job, JobState.FAILED, queue.now(), answer.error)
-        except Exception as error:
-            queue.fail(error)
 
 
 async def _ask(question: Question, spec: JobSpec) -> Answer:

@@ -19,7 +19,7 @@ from marea.protocol.checksums import checked, with_checksum
 from marea.protocol.records import Receipt
 from marea.protocol.requests import ListHistory
 from marea.protocol.supervisor import Clearance
-from marea.server.database import Damaged, Database
+from marea.server.database import Database, Unreadable
 from marea.server.job import NO_SPEC, Job
 
 T = TypeVar("T")
@@ -248,16 +248,16 @@ class Store:
             return ()
         try:
             return self._decode(body, Passes, "a clearance")
-        except Damaged:
+        except Unreadable:
             return ()  # The program is simply checked again.
 
     def _decode(self, stored: object, kind: type[T], what: str) -> T:
         if (body := checked(stored)) is None:
-            raise Damaged(self._db.path, f"{what} cannot be read (it fails its checksum)")
+            raise Unreadable(self._db.path, f"{what} cannot be read (it fails its checksum)")
         try:
             decoded: T = _decoder(kind).decode(body)  # type: ignore[arg-type]
         except (DecodeError, TypeError, ValueError) as error:
-            raise Damaged(self._db.path, f"{what} cannot be read ({error})") from None
+            raise Unreadable(self._db.path, f"{what} cannot be read ({error})") from None
         return decoded
 
     def _value(self, query: str, *values: object) -> Any:

@@ -7,7 +7,7 @@ import asyncio
 import logging
 import shlex
 import time
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -161,7 +161,9 @@ class Switches:
         self._queue.call_pass()
 
     def _begin(self, name: str, sleeping: bool) -> None:
-        self._latest[name] = self._spawn(self._switch(name, sleeping, self._latest.get(name)))
+        self._latest[name] = self._spawn(
+            self._switch(name, sleeping, self._latest.get(name)), self._queue.stop_sleeping
+        )
 
     async def _switch(self, name: str, sleeping: bool, before: asyncio.Task[None] | None) -> None:
         if before:
@@ -226,7 +228,8 @@ class Switches:
             self._begin_tuning(now, restore=False)
 
     def _begin_tuning(self, held: Lowered, restore: bool) -> None:
-        self._spawn(self._set_frequency(held, restore))
+        on_error = partial(self._queue.faults.note, "setting a frequency")
+        self._spawn(self._set_frequency(held, restore), on_error)
 
     async def _set_frequency(self, held: Lowered, restore: bool) -> None:
         queue, most = self._queue, None if restore else held.gigahertz
@@ -262,7 +265,7 @@ class Switches:
 
     def _watch_clock(self) -> None:
         """A cap follows the local time through a change to or from summer time."""
-        queue, site = self._queue, self._queue.site
+        queue, site = self._queue, self._queue.configured
         if self._clock:
             self._clock.cancel()
         cap = site.cluster.energy.power_cap
@@ -272,11 +275,13 @@ class Switches:
             loop = asyncio.get_running_loop()
             self._clock = loop.call_later(CLOCK_CHECK_SECONDS, self._watch_clock)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(
+        self, work: Coroutine[Any, Any, None], on_error: Callable[[BaseException], None]
+    ) -> asyncio.Task[None]:
         def done(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
-                self._queue.fail(error)
+                on_error(error)
 
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(done)

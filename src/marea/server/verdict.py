@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from marea.model.job import JobState
+from marea.model.job import JobId, JobState
 from marea.model.units import format_duration, plural
 from marea.protocol.home import STOPPED
 from marea.protocol.records import Verdict
 from marea.scheduling.explain import explain as explain_now
 from marea.scheduling.explain import groundwork
-from marea.scheduling.outlook import Explanation
+from marea.scheduling.forecast import Steps
+from marea.scheduling.outlook import Explanation, Outlook
 from marea.server import lease_view
 from marea.server.job import Job, Run
 from marea.server.lookup import load
@@ -18,16 +19,16 @@ from marea.server.turns import errand, in_slices
 
 
 async def explain(queue: Queue, job: Job) -> Verdict:
-    forecast = None
+    present = None
     async with errand("forecast"):
-        if known := queue.engine.jobs.get(job.id):
-            forecast = await in_slices(groundwork(queue.engine, known, queue.now()))
+        if job.ended is None and job.id not in queue.faults.aside:
+            present = await in_slices(queue.scheduler.consult(_ask_engine(queue, job.id)))
             job = load(queue, job.id)
     job = as_seen(job)
-    if job.ended is None:
-        present = explain_now(queue.engine, queue.engine.jobs[job.id], queue.now(), forecast)
-    else:
+    if job.ended is not None:
         present = Explanation([_ending(job, job.ended)])
+    elif not present or job.id in queue.faults.aside:
+        present = _after_error(queue, job)
     sentences = list(present.sentences)
     if job.array is not None and job.ended is None:
         # In a command, the first task's id would name the whole array.
@@ -42,6 +43,10 @@ async def explain(queue: Queue, job: Job) -> Verdict:
         sentences.insert(0, f"No job starts while {queue.disk.trouble}.")
     if outlook and outlook.reason == "queue stopped":
         sentences = [STOPPED[0].upper() + STOPPED[1:] + "."]
+    if job.ended is None:
+        notes = [f"{one[0].upper()}{one[1:]}." for one in queue.faults.of_scheduling()]
+        halted = outlook and outlook.reason == "scheduler error" and queue.faults.halted
+        sentences = notes if halted else sentences + notes
     if queue.leasing and job.ended is None and not job.run:
         sentences += lease_view.log_hints(queue.leasing)
     return Verdict(
@@ -53,6 +58,32 @@ async def explain(queue: Queue, job: Job) -> Verdict:
         expected_start=outlook.expected_start if outlook else None,
         sentences=sentences + _resizes(job),
     )
+
+
+def _ask_engine(queue: Queue, job: JobId) -> Steps[Explanation | None]:
+    """None if the job has ended meanwhile, or the engine does not know it."""
+    engine, forecast = queue.engine, None
+    if known := engine.jobs.get(job):
+        forecast = yield from groundwork(engine, known, queue.now())
+    known = queue.engine.jobs.get(job)
+    return explain_now(queue.engine, known, queue.now(), forecast) if known else None
+
+
+def _after_error(queue: Queue, job: Job) -> Explanation:
+    """For a job of which the engine can say nothing."""
+    if not (error := queue.faults.aside.get(job.id)):
+        words = "An error keeps the scheduler from explaining it; see `marea server status`."
+    elif job.run:
+        words = (
+            f"It runs on, but keeps its size and its place, because the server met an error on it "
+            f"({error}). `marea server reload` lifts that."
+        )
+    else:
+        words = (
+            f"It is held, because the server met an error on it ({error}). "
+            f"`marea release {job.id}` tries it again."
+        )
+    return Explanation([words], None if job.run else Outlook("scheduler error"))
 
 
 def _obstacles(job: Job, run: Run) -> Iterator[str]:

@@ -49,7 +49,7 @@ def time_limit(queue: Queue, job: Job) -> Seconds | None:
     """A waiting job that asked for none has its partition's."""
     if job.run:
         return job.run.time_limit or None
-    waiting = queue.engine.jobs.get(job.id)
+    waiting = None if job.id in queue.faults.aside else queue.engine.jobs.get(job.id)
     return (waiting.cohort.demand if waiting else job.spec.request).time_limit or None
 
 
@@ -105,7 +105,12 @@ def _record(
     spec, run, request, launch = job.spec, job.run, job.spec.request, job.spec.launch
     outlook = (outlook or queue.forecasts.of(job.id)) if job.state is JobState.PENDING else None
     low, high = job.sizes
-    pace, energy = run.pace if run else None, queue.metering.bill(job)
+    pace, energy, contract, seconds_left = run.pace if run else None, None, None, None
+    if job.allocations or job.energy:
+        with queue.faults.contained("describing a job's energy and speed"):
+            energy = queue.metering.bill(job)
+            contract = queue.rescheduling.contract(job) if run else None
+            seconds_left = queue.rescheduling.time_left(job, now)
     flops = pace.values.get("flops") if pace and pace.step_seconds > 0 else None
     seconds = core_seconds = gpu_seconds = 0.0
     memory_seconds = None
@@ -173,8 +178,8 @@ def _record(
         failed_resize_count=job.failed_resize_count,
         requests=job.requests,
         finish_by=spec.finish_by,
-        contract=queue.rescheduling.contract(job) if run else None,
-        seconds_left=queue.rescheduling.time_left(job, now),
+        contract=contract,
+        seconds_left=seconds_left,
         values=pace.values if pace else {},
         flops_per_second=flops / pace.step_seconds if pace and flops is not None else None,
         sent_bytes_per_step=pace.sent_bytes if pace else None,
