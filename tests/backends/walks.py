@@ -97,7 +97,7 @@ def kill_at_random(queue, seed, kills, mechanism="handover", env=None):
         if phase == "step":
             time.sleep(chance.uniform(0, 0.4))
         elif phase == "checkpoint":
-            appears("*.checkpoints/draft.partial/rank-*")
+            appears("*.checkpoints/.marea-draft.partial/rank-*")
         elif phase == "recovery":
             appears("*.checkpoints/step-*")
             strike("step")

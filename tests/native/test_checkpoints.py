@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
+from marea.protocol import folder_lock
 from marea.protocol import runtime as protocol
+from tests.bystanders import assert_untouched, scatter
 from tests.native.test_guards import assert_ends_well, assert_files_are_whole, result_of
 from tests.native.toolchains import staged
 
@@ -22,6 +24,10 @@ def alone(wheel, cases, tmp_path):
     return run
 
 
+def listed(shelf):
+    return sorted(set(os.listdir(shelf)) - {folder_lock.RECORD})
+
+
 def flip(path, offset):
     contents = bytearray(path.read_bytes())
     contents[offset] ^= 1
@@ -30,7 +36,7 @@ def flip(path, offset):
 
 def test_a_run_that_died_goes_on_at_another_size_and_to_a_higher_limit(alone, tmp_path):
     assert alone(2, 50, "checkpoints", "writes", "dies").returncode != 0
-    assert sorted(os.listdir(alone.shelf)) == ["step-20", "step-30"]
+    assert listed(alone.shelf) == ["step-20", "step-30"]
     done = alone(3, 60, "writes")
     assert (done.stdout, done.returncode) == (result_of(60), 0)
     assert "resuming at step 30" in done.stderr
@@ -65,25 +71,51 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(alone, tmp_pat
         done = alone(1, 25)
         assert f"step-30/{name}" in done.stderr
         assert done.stdout == result_of(25)
-        assert sorted(os.listdir(alone.shelf)) == ["step-20", "step-30.damaged"]
+        assert listed(alone.shelf) == ["step-20", "step-30.damaged"]
     flip(alone.shelf / "step-20" / "index", 0)
     done = alone(1, 25)
     assert (done.returncode, done.stdout) == (2, "")
     assert "remove it to begin again" in done.stderr
 
 
+def test_the_users_own_files_in_the_folder_are_neither_read_nor_moved_nor_removed(alone):
+    files = scatter(alone.shelf, steps=(10, 30, 99))
+    assert alone(1, 35, "checkpoints").stdout == result_of(35)
+    assert {"marea-step-20", "marea-step-30"} == {each.name for each in alone.shelf.glob("marea-*")}
+    for name in ("marea-step-20/plot", "marea-step-30/plot", "marea-step-30.damaged/plot"):
+        (alone.shelf / name).parent.mkdir(exist_ok=True)
+        (alone.shelf / name).write_text(name)
+        files[alone.shelf / name] = name
+    flip(alone.shelf / "marea-step-30" / "index", 0)
+    assert "resuming at step 20" in alone(1, 21).stderr
+    assert (alone.shelf / "marea-step-30.damaged.2" / "rank-0").exists()
+    done = alone(1, 55, "checkpoints")
+    assert done.stdout == result_of(55)
+    assert os.listdir(alone.shelf / "marea-step-20") == ["plot"]
+    assert_untouched(files)
+
+
+def test_a_folder_that_another_run_is_using_is_refused(alone):
+    lock = folder_lock.FolderLock(alone.shelf, "other", "job 7")
+    lock.hold()
+    assert "job 7 is using it" in alone(1, 15, "checkpoints").stderr
+    lock.release()
+    assert alone(1, 15, "checkpoints").stdout == result_of(15)
+    assert [owner.description.split()[0] for owner in lock.owners()] == ["job", "process"]
+
+
 def test_a_failed_write_warns_and_costs_no_checkpoint(alone):
     alone(1, 15, "checkpoints")
     done = alone(2, 35, "checkpoints", "full")
     assert "no checkpoint was written at step 20: cannot write" in done.stderr
-    assert (done.stdout, os.listdir(alone.shelf)) == (result_of(35), ["step-10"])
+    assert (done.stdout, listed(alone.shelf)) == (result_of(35), ["step-10"])
 
 
 def test_a_signal_or_a_period_asks_for_one(alone):
     alone(2, 5, "signals", **{protocol.CHECKPOINT_SIGNAL: "sigusr1"})
-    assert os.listdir(alone.shelf) == ["step-1"]
+    assert listed(alone.shelf) == ["step-1"]
     alone(1, 3, **{protocol.CHECKPOINT_EVERY: "1e-9"})
-    assert sorted(os.listdir(alone.shelf)) == ["step-1", "step-2"]
+    assert listed(alone.shelf) == ["step-1", "step-2"]
     assert "give seconds" in alone(1, 3, **{protocol.CHECKPOINT_EVERY: "10m"}).stderr
 
 

@@ -8,7 +8,9 @@ import sys
 
 import pytest
 
+from marea.protocol.folder_lock import FolderLock
 from tests.backends import walks
+from tests.bystanders import assert_untouched, scatter
 from tests.live import until
 from tests.runtime.stage import CROWDED, MPIEXEC
 
@@ -45,6 +47,20 @@ def test_a_run_that_goes_on_in_a_copy_of_its_folder_spares_the_original(tmp_path
     assert "resuming at step 5" in run(tmp_path / "copy", 1, 20).stderr
     assert walks.results(original) == before
     assert walks.results(tmp_path / "copy") == walks.undisturbed(20)[1]
+
+
+def test_a_run_keeps_out_of_a_folder_in_use_and_spares_the_users_files(tmp_path):
+    files = scatter(tmp_path / "saved", steps=(5, 99))
+    lock = FolderLock(tmp_path / "saved", "other", "job 7")
+    lock.hold()
+    assert "job 7 is using it" in run(tmp_path, 1, 12).stderr
+    lock.release()
+    run(tmp_path, 1, 12, CHECKPOINT_AT="4")
+    said = run(tmp_path, 2, 30).stderr
+    assert "resuming at step 5" in said
+    assert "warning" not in said
+    assert walks.results(tmp_path) == walks.undisturbed(30)[1]
+    assert_untouched(files)
 
 
 def test_ranks_that_ask_for_a_checkpoint_in_different_steps_are_told_and_save_none(tmp_path):

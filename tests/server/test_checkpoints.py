@@ -145,8 +145,8 @@ def test_a_job_that_has_no_state_is_neither_saved_nor_run_twice(queue):
     assert queue.wait(job)["exit_code"] == 3
     assert queue.output(job) == "ran\n"
     assert "only a running job" in queue.refusal("checkpoint", job)
-    assert list(queue.folder.glob(f"{other.parent.name}.before-*/{other.name}"))
-    assert not list(queue.folder.glob("*.checkpoints"))
+    assert list(queue.folder.glob("*.checkpoints/*")) == [other]
+    assert list(queue.folder.glob("*.checkpoints")) == [other.parent]
 
 
 def test_a_job_that_swaps_resumes_with_its_spares_and_swaps_again(queue):

@@ -55,3 +55,27 @@ def test_a_job_whose_input_has_changed_is_held_until_the_file_is_put_back(queue)
     queue.run("release", job)
     assert queue.wait(job)["state"] == "completed"
     assert queue.output(job).count("step 0\n") == 1
+
+
+def test_a_script_whose_line_has_a_temporary_name_resumes(queue):
+    queue.start(1)
+    queue.write("p.py", SOLVER)
+    queue.write("mesh.dat", "fine")
+    job = queue.submit("--wrap", 'srun true; srun python p.py --scratch "$(mktemp -u)"')
+    stop_after_some_steps(queue, job)
+    assert queue.wait(job)["state"] == "completed"
+    assert queue.output(job).count("step 0\n") == 1
+    assert not list(queue.folder.glob("*.checkpoints"))
+
+
+def test_a_script_whose_line_has_another_argument_is_held_until_it_is_released(queue):
+    queue.start(1)
+    queue.write("p.py", SOLVER)
+    queue.write("mesh.dat", "fine")
+    job = queue.submit("--wrap", "echo >>runs; srun python p.py $(wc -l <runs); touch after")
+    stop_after_some_steps(queue, job)
+    queue.until(job, lambda record: "is now `python p.py 2`" in (record["reason"] or ""))
+    assert not (queue.folder / "after").exists()
+    queue.run("release", job)
+    assert queue.wait(job)["state"] == "completed"
+    assert queue.output(job).count("step 0\n") == 1

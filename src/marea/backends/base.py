@@ -100,6 +100,8 @@ class Order(Struct, frozen=True):
     """That of the default output file, if an earlier attempt has made it; see `patterns`."""
     scratch: str | None = None
     """The path of its scratch folder, which the back end chooses; see `scratch`."""
+    submitted: Seconds = 0.0
+    """With the id, it tells the job from those of other servers."""
 
     @property
     def since(self) -> int:

@@ -1,6 +1,7 @@
 """From the options about checkpoints, and about stopping a program that makes its own."""
 
 import math
+import re
 import signal
 
 from marea.formats.settings import Settings
@@ -29,7 +30,7 @@ def build_checkpoints(settings: Settings) -> Checkpoints:
         raise settings.error("stop-file", "it excludes --stop-signal; keep one of them")
     place = settings.get("checkpoint-to", str)
     in_memory = (place or "").strip().lower() == "memory"
-    if place and not in_memory and "array" in settings and not ("%a" in place or "%j" in place):
+    if place and not in_memory and "array" in settings and not re.search(r"%\d*[ajJ]", place):
         raise settings.error(
             "checkpoint-to", f"each task of an array needs a folder of its own, as in {place}-%a"
         )

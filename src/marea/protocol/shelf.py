@@ -4,10 +4,16 @@ Each checkpoint is a folder `step-N`, which holds the state before step N and ge
 when it is whole. What is in it is the runtime's business. A new one is written before an old one
 is removed, so no failure costs the last good one.
 
+The folder may hold the user's files too, even folders called `step-N`. So a folder counts as a
+checkpoint only if it has marea's mark, and only the files that marea writes are ever removed from
+one. Beside a `step-N` of the user's, new checkpoints are called `marea-step-N`. All else that marea
+keeps in the folder has a name that begins with `.marea-`. A `FolderLock` keeps other runs out.
+
 A checkpoint knows the sizes of the files that were opened before it. Of a file that is first opened
-later, to append or with "x", the program notes the size in `appended`, in the newest checkpoint or,
-while there is none, beside them. An entry is a size (-1 if there was no file), a space and the
-path, between their CRC-32 in eight hex digits and a NUL. One that fails its checksum cuts no file.
+later, to append or with "x", the program notes the size in a journal: `appended` in the newest
+checkpoint or, while there is none, `.marea-appended`. An entry is a size (-1 if there was no file),
+a space and the path, between their CRC-32 in eight hex digits and a NUL. One that fails its
+checksum cuts no file.
 
 Other jobs may have appended to such a file too, so whatever is cut from it is first copied to a
 folder of *cuts*, which marea never removes.
@@ -20,13 +26,26 @@ import tempfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 KEPT = 2
 """The newest, and one to fall back on."""
+DRAFT = ".marea-draft"
+MARK = ".marea-checkpoint"
+"""This file in a checkpoint shows that marea wrote it. It holds the key of the job that did."""
 
-_CHECKPOINT = re.compile(r"step-(0|[1-9][0-9]*)")
-_DRAFT = re.compile(r"draft(\.partial)?")
+_JOURNAL = ".marea-appended"
+_CHECKPOINT = re.compile(r"(?:marea-)?step-(0|[1-9][0-9]*)")
+_DAMAGED = re.compile(_CHECKPOINT.pattern + r"\.damaged(\.[0-9]+)?")
+_OWN_FILES = (
+    re.compile(r"rank-[0-9]+|appended|(job|checks|contents)\.json|checks\.json\.partial"),
+    re.compile("index"),
+    re.compile(re.escape(MARK)),
+)
+"""What marea writes in a checkpoint. The files by which it is known are the last to be removed."""
+_INDEX_HEADERS = (b'{"marea_checkpoint":', b"marea native checkpoint ")
+"""A checkpoint of marea 0.1.0 has no mark, and is known by how its index begins."""
 
 
 def is_checkpoint(source: str) -> bool:
@@ -36,23 +55,47 @@ def is_checkpoint(source: str) -> bool:
 
 class Shelf:
     def __init__(self, folder: Path, cuts: Path | None = None) -> None:
-        self.folder = folder
+        self._folder = folder
         self.cuts = cuts or folder / "cut"
+        self.key = ""
+        """It goes into the mark of each new checkpoint."""
+
+    @property
+    def folder(self) -> Path:
+        return self._folder
 
     def steps(self) -> list[int]:
         """Newest first."""
-        matches = map(_CHECKPOINT.fullmatch, self._names())
-        return sorted((int(match[1]) for match in matches if match), reverse=True)
+        return sorted(self._checkpoints(), reverse=True)
 
     def path(self, step: int) -> Path:
-        return self.folder / f"step-{step}"
+        """Where the checkpoint of this step is, or is going to be."""
+        found = self._checkpoints()
+        if step in found:
+            return found[step]
+        own = {path.name for path in found.values()}
+        is_crowded = any(_CHECKPOINT.fullmatch(name) and name not in own for name in self._names())
+        return self.folder / f"{'marea-' if is_crowded else ''}step-{step}"
+
+    def writer(self, step: int) -> str | None:
+        """The key of the job that wrote a checkpoint. None if it has no mark."""
+        try:
+            return (self.path(step) / MARK).read_text(errors="replace")
+        except OSError:
+            return None
 
     def begin(self, *, again: bool) -> list[str]:
         """For a run from step 0, which may be one more try at the same. Raises OSError.
 
         The result is that of `undo_appends`.
         """
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._secure()
+        with suppress(OSError):
+            # marea 0.1.0 kept the journal under a name that a user's file may have too.
+            with open(self.folder / "appended", "rb") as file:
+                first = file.read(1 << 13).partition(b"\0")[0]
+            if b" /" in first and first == _with_checksum(first[8:]):
+                (self.folder / "appended").rename(self.folder / _JOURNAL)
         notes = self.undo_appends() if again else []
         self._journal().unlink(missing_ok=True)
         return notes
@@ -107,61 +150,119 @@ class Shelf:
 
     def new_draft(self) -> Path:
         """Where to write the next one, whose step is not known yet. Raises OSError."""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._secure()
         self.drop_drafts()
-        return self.folder / "draft"
+        return self.folder / DRAFT
 
     def keep_draft(self, step: int) -> Path:
         """Raises OSError."""
-        if self.path(step).exists():
+        self._secure()
+        path, draft = self.path(step), self.folder / DRAFT
+        if step in self.steps():
             self.drop_drafts()
-            return self.path(step)
-        (self.folder / "draft").rename(self.path(step))
+            return path
+        if os.path.lexists(path):
+            raise FileExistsError(f"{path} is in the way, and marea did not make it")
+        (draft / MARK).write_text(self.key)
+        draft.rename(path)
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
         for old in self.steps()[KEPT:]:
-            self._remove(old)
-        return self.path(step)
+            _remove(self.path(old))
+        return path
 
     def drop_drafts(self) -> None:
-        for name in filter(_DRAFT.fullmatch, self._names()):
+        for name in {DRAFT, f"{DRAFT}.partial"}.intersection(self._names()):
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
-    def set_aside(self, step: int) -> None:
+    def set_aside(self, step: int) -> Path:
         """Keep a damaged one for its owner to look at, under a name that is never read."""
-        aside = self.folder / f"step-{step}.damaged"
-        shutil.rmtree(aside, ignore_errors=True)
-        self.path(step).rename(aside)
+        self._secure()
+        path = self.path(step)
+        if path.is_symlink():
+            raise OSError("it is a link, which marea did not make")
+        for number in count(1):
+            aside = Path(f"{path}.damaged" + (f".{number}" if number > 1 else ""))
+            _remove(aside)
+            if not os.path.lexists(aside):
+                break
+        aside.mkdir(mode=0o700)
+        for name in _own_files(path):
+            (path / name).rename(aside / name)
+        with suppress(OSError):
+            path.rmdir()
         # Its appends came after the checkpoint before it too, and are undone with that one's.
         with suppress(OSError):
             entries = (aside / "appended").read_bytes()
             with open(self._journal(), "ab") as journal:
                 journal.write(entries)
+        return aside
 
     def withdraw(self, step: int) -> None:
         """Remove the newest, so that the one before it is the newest again."""
         with suppress(OSError):
-            self.set_aside(step)
-            shutil.rmtree(self.folder / f"step-{step}.damaged")
+            _remove(self.set_aside(step))
+
+    def clear(self) -> None:
+        """Remove all that marea has put on the shelf, and nothing else."""
+        self.drop_drafts()
+        for name in self._names():
+            if _CHECKPOINT.fullmatch(name) or _DAMAGED.fullmatch(name):
+                _remove(self.folder / name)
+            elif name == _JOURNAL:
+                with suppress(OSError):
+                    (self.folder / name).unlink()
+
+    def _secure(self) -> None:
+        """Make the folder, and be sure that this run may change it. Raises OSError."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def _journal(self) -> Path:
-        steps = self.steps()
-        return (self.path(steps[0]) if steps else self.folder) / "appended"
+        found = self._checkpoints()
+        return found[max(found)] / "appended" if found else self.folder / _JOURNAL
 
-    def _remove(self, step: int) -> None:
-        # Half of one must never be left under its name.
-        with suppress(OSError):
-            self.path(step).rename(self.folder / "draft")
-        self.drop_drafts()
+    def _checkpoints(self) -> dict[int, Path]:
+        matches = filter(None, map(_CHECKPOINT.fullmatch, sorted(self._names())))
+        paths = ((int(match[1]), self.folder / match[0]) for match in matches)
+        return {step: path for step, path in paths if _is_mareas(path)}
 
     def _names(self) -> list[str]:
         try:
             return os.listdir(self.folder)
         except (FileNotFoundError, NotADirectoryError):
             return []
+
+
+def _is_mareas(folder: Path) -> bool:
+    try:
+        if (folder / MARK).is_file():
+            return True
+        if (folder / "index").is_file():
+            with open(folder / "index", "rb") as index:
+                return index.read(32).startswith(_INDEX_HEADERS)
+    except PermissionError:
+        # Whoever would resume from another user's checkpoint must hear why they cannot.
+        return not os.access(folder, os.X_OK)
+    except OSError:
+        pass
+    return False
+
+
+def _own_files(checkpoint: Path) -> list[str]:
+    names = os.listdir(checkpoint)
+    return [name for pattern in _OWN_FILES for name in names if pattern.fullmatch(name)]
+
+
+def _remove(checkpoint: Path) -> None:
+    """A program may have taken the folder for its own and written to it. Those files stay."""
+    with suppress(OSError):
+        if not checkpoint.is_symlink() and _is_mareas(checkpoint):
+            for name in _own_files(checkpoint):
+                (checkpoint / name).unlink()
+            checkpoint.rmdir()
 
 
 def _with_checksum(entry: bytes) -> bytes:

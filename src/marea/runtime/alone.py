@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from marea.model.errors import InputError
 from marea.protocol import runtime as protocol
+from marea.protocol.folder_lock import FolderInUse
 from marea.protocol.shelf import Shelf
 from marea.runtime import checkpoint, output, randomness, saving
 from marea.runtime.checks.carrying import Carrier
@@ -81,7 +82,10 @@ class Alone:
 
     def _check_folder(self) -> None:
         try:
+            was_empty = not (resumed() or self._shelf.steps())
             self._shelf.new_draft().mkdir()
+            if was_empty and self._shelf.steps():
+                raise FolderInUse("another run has just saved itself there")
         except OSError as error:
             raise Refusal(
                 f"cannot keep checkpoints in {self._shelf.folder}: {error.strerror}; "

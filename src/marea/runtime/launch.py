@@ -7,13 +7,26 @@ from pathlib import Path
 from msgspec import Struct
 
 from marea.protocol import runtime as protocol
-from marea.protocol.shelf import Shelf
+from marea.protocol.folder_lock import FolderLock
+from marea.protocol.shelf import DRAFT, Shelf
 
 
 class Retired(SystemExit):
     """Raised by `steps()` in the old generation, once the new one has taken over."""
 
     __module__ = "marea"
+
+
+class LockedShelf(Shelf):
+    """The shelf of a program outside the queue, whose rank 0 keeps other runs out of it."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._lock: FolderLock | None = None
+
+    def _secure(self) -> None:
+        self._lock = self._lock or FolderLock.for_this_process(self.folder)
+        self._lock.hold()
 
 
 class Launch(Struct, frozen=True):
@@ -48,7 +61,16 @@ def resumed() -> bool:
 def own_shelf() -> Shelf | None:
     """Where a program outside the queue keeps its checkpoints, if its user has named a folder."""
     folder = os.environ.get(protocol.CHECKPOINT_DIR)
-    return Shelf(Path(folder).absolute()) if folder and protocol.ADDRESS not in os.environ else None
+    if folder and protocol.ADDRESS not in os.environ:
+        return LockedShelf(Path(folder).absolute())
+    return None
+
+
+def learn_shelf(destination: Path) -> None:
+    """A job gets its folder only when it first needs one, so the supervisor may not have named it
+    when this generation was launched. The place of the first checkpoint then tells."""
+    if destination.name == DRAFT and protocol.ADDRESS in os.environ:
+        os.environ.setdefault(protocol.SHELF, str(destination.parent))
 
 
 def checkpoint_shelf() -> Shelf | None:

@@ -15,6 +15,7 @@ from marea.protocol import runtime as protocol
 from marea.runtime import checkpoint as stored
 from marea.runtime import chunk_loads
 from marea.runtime.inputs import Edited
+from marea.runtime.launch import learn_shelf
 from marea.runtime.layout import Array
 from marea.runtime.manifest import Manifest
 from marea.runtime.refusal import Refusal
@@ -102,6 +103,7 @@ def capture(
 
 
 def save(world: "World", manifest: Manifest, arrays: list[Array], folder: Path) -> None:
+    learn_shelf(folder)
     try:
         files = world.each(lambda: stored.write_rank(folder, world.rank, arrays))
         world.first(lambda: stored.publish(folder, stored.Index(manifest, files)))

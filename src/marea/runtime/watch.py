@@ -11,6 +11,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, NoReturn
 
+from marea.protocol.shelf import is_checkpoint
 from marea.runtime import libraries, stamps
 
 MAX_FILES = 100_000
@@ -203,7 +204,8 @@ def _reads(path: str) -> None:
     if path.endswith(".pyc") and "/__pycache__/" in path:
         folder, name = path.rsplit("/__pycache__/", 1)
         path = f"{folder}/{name.partition('.')[0]}.py"
-    if is_users(path):
+    # marea reads the start of an index to tell a checkpoint from a folder of the user's.
+    if is_users(path) and not (path.endswith("/index") and is_checkpoint(os.path.dirname(path))):
         note_read(path)
 
 

@@ -14,6 +14,7 @@ from marea.scheduling.events import Ended, Submitted
 from marea.scheduling.forecast import Steps
 from marea.scheduling.outlook import Outlook
 from marea.server import lease_view
+from marea.server.checkpoint_folders import check_folders
 from marea.server.clearances import program_digest
 from marea.server.job import Job
 from marea.server.lookup import find_ids
@@ -45,6 +46,7 @@ def submit(queue: Queue, asked: JobSpec, caller: str) -> Receipt:
     spec = _resolved(queue, asked, caller)
     queue.check(spec)
     jobs = _expand(queue, asked, spec)
+    check_folders(queue.roster, jobs)
     weight = weigh(spec, sum(len(term.jobs) for job in jobs for term in job.own_dependencies))
     queue.roster.check_room(spec.user, len(jobs), weight)
     ended = ended_dependencies(queue, jobs)

@@ -38,8 +38,9 @@ _NO_OTHER_SIZE = "the program has not been checked on another number of ranks"
 
 class Checkpointer:
     def __init__(self, job: "Job", launch: "Launch") -> None:
-        self.shelf, self.lasting = job.saves.shelves(launch.options.command, launch.context)
-        self.stopper = Stopper(job, launch, self.lasting.folder) if job.saves.by_signal else None
+        self.match = job.saves.identify(launch.options.command, launch.context)
+        self.shelf, self.lasting = job.saves.place.shelves(self.match.name)
+        self.stopper = Stopper(job, launch, self.lasting) if job.saves.by_signal else None
         self.busy = False
         """A checkpoint is under way, so a resize must wait."""
         self._job = job
@@ -55,8 +56,10 @@ class Checkpointer:
             return {name: value for name, value in others.items() if name != runtime.ADDRESS}
         signal = self._job.saves.settings.signal
         own = {runtime.CHECKPOINT_SIGNAL: signal} if signal else {}
-        folders = {runtime.SHELF: str(self.shelf.folder), runtime.CUTS: str(self.shelf.cuts)}
-        return {**others, **folders, **own}
+        own[runtime.CUTS] = str(self.shelf.cuts)
+        if self.shelf is not self.lasting or self.lasting.is_readable:
+            own[runtime.SHELF] = str(self.shelf.folder)
+        return {name: value for name, value in others.items() if name != runtime.SHELF} | own
 
     def newest(self) -> tuple[Shelf, int] | None:
         found = [(shelf, step) for shelf in (self.shelf, self.lasting) for step in shelf.steps()]

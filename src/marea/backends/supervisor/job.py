@@ -127,7 +127,9 @@ class Job:
             fate = "was stopped" if reason in (LEASE_ENDS, SHUTTING_DOWN) else _FATES[state]
             fate = "cannot resume" if self._hold else fate
             streams.tell(self._stderr, f"marea: job {self.id} {fate}{because}\n")
-        self.saves.tidy(state)
+        for note in self.saves.tidy(state):
+            if self._stderr is not None:
+                streams.tell(self._stderr, f"marea: {note}\n")
         # What ran on other hosts was not measured, and a part would pass for the whole.
         whole = self.runtimes.network_address is None and not self.charter.order.will
         usage = (self.limits.cpu_seconds(), self.limits.peak_memory()) if whole else (None, None)
@@ -147,6 +149,10 @@ class Job:
     def has_run_before(self) -> bool:
         """It was requeued, or its script is being retried, so it may meet what it left then."""
         return self.charter.order.attempt > 0 or self.reruns > 0
+
+    @property
+    def script_pid(self) -> int | None:
+        return self._shell.process.pid if self._shell else None
 
     def hold(self, reason: str) -> None:
         """End this attempt, and have the server hold the job until its user releases it."""

@@ -88,7 +88,10 @@ class Launch:
         for launch in job.launches:
             launch.had_company |= len(job.launches) > 1
         try:
-            return await self._run_generations()
+            status = await self._run_generations()
+            if status == 0 and job.script and not (job.ending or self.stopped):
+                job.saves.place.launches.finish(self.checkpointer.match.name)
+            return status
         finally:
             job.launches.remove(self)
             job.note_change()

@@ -16,8 +16,6 @@ from marea.backends import catchers, processes
 from marea.backends.supervisor import streams
 from marea.backends.supervisor.children import Context
 
-NOTE = "files-to-read"
-"""This file among a job's checkpoints names the files of which its next attempt must read one."""
 MAX_ENTRIES = 100_000
 """So many files and folders are looked at, and the least deep come first."""
 OUTPUT_BYTES = 1 << 16

@@ -34,6 +34,7 @@ class Recovery:
     async def begin(self) -> None:
         """Give the launch its first generation."""
         job, checkpointer = self._job, self._checkpointer
+        await self._heed_match()
         if checkpointer.stopper:
             checkpointer.stopper.begin()
         elif checkpointer.newest():
@@ -50,6 +51,16 @@ class Recovery:
             with suppress(OSError):
                 self._tell(checkpointer.shelf.begin(again=job.has_run_before))
         await self._start(resumed=False)
+
+    async def _heed_match(self) -> None:
+        """A launch whose line has changed never passes a checkpoint over in silence."""
+        match, saves = self._checkpointer.match, self._job.saves
+        self._tell([match.note] if match.note else [])
+        if match.doubt:
+            saves.hold_for_launch(match.doubt, self._checkpointer.lasting.folder)
+            # The script must get its TERM before it hears that this launch has ended.
+            await asyncio.sleep(0)
+            raise CannotRun(match.doubt, 1)
 
     async def follow(self, last: Generation) -> bool:
         """Whether another generation has taken the place of one that has ended."""
@@ -103,6 +114,7 @@ class Recovery:
             shelf, step = newest
             mark = rollback.read(shelf.path(step))
             ours = mark is not None and mark.job == job.saves.owner and step not in self._foreign
+            ours &= shelf.writer(step) in (shelf.key, None)
             ranks = job.record.placement.ranks if launch.follows_job else launch.options.ranks
             noted = caveats.read(shelf.path(step))
             if noted.objection and noted.sound_on != ranks and launch.checker.enabled:
@@ -113,10 +125,12 @@ class Recovery:
                 job.record.generation, job.record.placement, resumed=True
             )
             assert new.relay is not None
-            if await self._fill(new, str(shelf.path(step)), new_run=not ours):
+            # In another working folder, the program must look for its files there.
+            new_run = not ours or self._checkpointer.match.has_moved
+            if await self._fill(new, str(shelf.path(step)), new_run=new_run):
                 new.relay.hold()
                 # Only the program knows where an earlier job's files now are.
-                shelves = (shelf, self._checkpointer.shelf) if ours else ()
+                shelves = (shelf, self._checkpointer.shelf) if not new_run else ()
                 notes = [note for each in shelves for note in each.undo_appends()]
                 words = f"resuming at step {step}, from {shelf.path(step)}"
                 self._announce(cause, words, step, mark if ours else self._beginning)

@@ -3,16 +3,16 @@
 import os
 import shutil
 import time
-import zlib
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from marea.backends import patterns
+from marea.backends.supervisor.checkpoint_folder import CheckpointFolder
 from marea.backends.supervisor.children import Context
-from marea.backends.supervisor.own_saves import NOTE
+from marea.backends.supervisor.launch_lines import ScriptRun, describe
+from marea.backends.supervisor.launch_log import Match
 from marea.model.errors import InputError
 from marea.model.job import JobState, Mechanism
 from marea.protocol.records import job_label
@@ -37,56 +37,51 @@ class Saves:
         self.retries_used = 0
         self.expected = bool(settings.every or settings.retries)
         """Its user counts on it to survive a fault, even one before its first checkpoint."""
-        self.folder = Path(patterns.expand(settings.folder or "marea-%j.checkpoints", order))
         self._memory = job.charter.memory_folder if settings.in_memory else None
+        self.place = CheckpointFolder(order, self._memory)
         self.scratch = self._memory or job.folder.path
         """For the checkpoint of a restart."""
         self._job = job
-        self._has_lost_output = order.attempt > 0 or order.will is not None
         self._answered = 0
-        self._launched: Counter[str] = Counter()
+        self._script_began = time.time()
+
+    @property
+    def folder(self) -> Path:
+        return self.place.path
 
     def prepare(self) -> None:
         """Fail now, rather than at the first checkpoint."""
-        order = self._job.charter.order
-        fresh = not (self.settings.folder or order.attempt or order.will)
         try:
-            if fresh and self.folder.exists():
-                # They are those of another server's job with this id.
-                self.folder.rename(f"{self.folder}.before-{time.strftime('%Y%m%d-%H%M%S')}")
+            self.place.open(needed=bool(self.settings.every and not self._memory))
             if self._memory:
                 self._memory.mkdir(mode=0o700)
-            elif self.settings.folder or self.settings.every:
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(
-                f"cannot keep checkpoints in {self._memory or self.folder}: {error.strerror}; "
+                f"cannot keep checkpoints in {error.filename or self.folder}: {error.strerror}; "
                 "name another folder with --checkpoint-to"
             ) from None
+        if self._job.charter.order.spec.request.resize_by is Mechanism.SWAP and not self._memory:
+            # Spare ranks write no checkpoint, so they could not learn of the folder later.
+            with suppress(OSError):
+                self.place.claim()
 
-    def shelves(self, command: Sequence[str], context: Context) -> tuple[Shelf, Shelf]:
-        """The usual one of a launch, and the one that outlasts this attempt."""
-        name = ""
-        if self._job.script:
-            # A script runs from its top at each attempt, so a launch is known by what it runs.
-            key = f"{zlib.crc32(os.fsencode(repr([context.folder, *command]))):08x}"
-            self._launched[key] += 1
-            name = f"launch-{key}-{self._launched[key]}"
-        cuts = Path(patterns.expand("marea-%j.cut", self._job.charter.order))
-        return Shelf((self._memory or self.folder) / name, cuts), Shelf(self.folder / name, cuts)
+    def identify(self, command: Sequence[str], context: Context) -> Match:
+        """Which of the job's earlier launches a new one continues, if any."""
+        job = self._job
+        if not job.script:
+            return Match("")
+        script = ScriptRun(job.script, job.script_pid, self._script_began)
+        return self.place.launches.match(describe(command, context, script))
 
     def rewind_script(self) -> None:
         """The script is to run again from its top, and its launches then find their own folders."""
-        self._launched.clear()
+        self.place.launches.rewind()
 
-    def tidy(self, state: JobState) -> None:
+    def tidy(self, state: JobState) -> list[str]:
+        """The result is notes for the user."""
         if self._memory:
             shutil.rmtree(self._memory, ignore_errors=True)
-        with suppress(OSError):
-            kept = NOTE if self.by_signal else "step-*"
-            useful = state is not JobState.COMPLETED and any(self.folder.rglob(kept))
-            if not self.settings.folder and not useful:
-                shutil.rmtree(self.folder, ignore_errors=True)
+        return self.place.close(completed=state is JobState.COMPLETED)
 
     def ask(self, request: Checkpoint) -> None:
         if request.number > (self.asked.number if self.asked else self._answered):
@@ -136,14 +131,26 @@ class Saves:
 
     def hold_for_edit(self, edited: str, shelf: Shelf, step: int) -> None:
         """Keep the job and its checkpoint for its user, who alone knows which file is right."""
-        order = self._job.charter.order
-        label = job_label(order.job, *(order.array or (None, None)))
-        if not order.spec.requeue:
-            return
-        self._job.hold(
+        self._hold(
             f"{edited} has changed since its checkpoint at step {step}. Put the file back and run "
-            f"`marea release {label}`; or, to begin again, cancel the job and submit it anew"
+            f"`marea release {self._label}`; or, to begin again, cancel the job and submit it anew"
         )
+
+    def hold_for_launch(self, doubt: str, folder: Path) -> None:
+        """Only the user knows whether a launch with other words is the one that was saved."""
+        self._hold(
+            f"{doubt}. To resume from there all the same, run `marea release {self._label}`; to "
+            f"begin that launch again, first remove {folder}"
+        )
+
+    def _hold(self, reason: str) -> None:
+        if self._job.charter.order.spec.requeue:
+            self._job.hold(reason)
+
+    @property
+    def _label(self) -> str:
+        order = self._job.charter.order
+        return job_label(order.job, *(order.array or (None, None)))
 
     def spend_retry(self) -> bool:
         if self.retries_used >= self.retries:
@@ -159,9 +166,9 @@ class Saves:
     def keep_lost_output(self, text: bytes) -> Path | None:
         path = Path(patterns.expand("marea-%j.lost", self._job.charter.order))
         with suppress(OSError):
-            with open(path, "ab" if self._has_lost_output else "wb") as file:
+            # A file of that name may be that of another server's job with this id.
+            with open(path, "ab") as file:
                 file.write(text)
-            self._has_lost_output = True
             return path
         return None
 

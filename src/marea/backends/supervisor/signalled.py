@@ -10,11 +10,11 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from marea.backends import catchers, processes
 from marea.backends.supervisor import own_saves, streams
+from marea.backends.supervisor.checkpoint_folder import JobShelf
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.own_saves import Baseline, ReadWatch, WrappedExits
 from marea.model.errors import InputError
@@ -41,13 +41,13 @@ _CURE = "have it save its state and then exit with code 0"
 
 
 class Stopper:
-    def __init__(self, job: "Job", launch: "Launch", checkpoints: Path) -> None:
+    def __init__(self, job: "Job", launch: "Launch", shelf: JobShelf) -> None:
         settings = job.saves.settings
         self._job = job
         self._launch = launch
         self._signal = signal.Signals[f"SIG{settings.stop_signal}"]
         self._file = settings.stop_file and os.path.join(launch.context.folder, settings.stop_file)
-        self._note = checkpoints / own_saves.NOTE
+        self._shelf = shelf
         self._baseline: Baseline | None = None
         """It is kept from when the program is told to stop until its save has been judged."""
         self._wrapped_status = 0
@@ -57,18 +57,13 @@ class Stopper:
     def begin(self) -> None:
         """Clear up after an earlier attempt, and take over its doubt of the last save."""
         self._remove_file()
-        with suppress(OSError):
-            paths = os.fsdecode(self._note.read_bytes()).split("\0")
-            self._note.unlink()
-            if self._job.charter.order.attempt:
-                self._unread = ReadWatch(paths)
+        if self._job.charter.order.attempt and (paths := self._shelf.take_note()):
+            self._unread = ReadWatch(os.fsdecode(paths).split("\0"))
 
     def leave_note(self) -> None:
         """Pass any doubt of the last save on to the job's next attempt."""
         if self._unread:
-            with suppress(OSError):
-                self._note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._note.write_bytes(os.fsencode("\0".join(self._unread.paths)))
+            self._shelf.leave_note(os.fsencode("\0".join(self._unread.paths)))
 
     async def await_ready(self, generation: Generation, seconds: float = float("inf")) -> None:
         """A signal that came before the program had its handler would kill it."""

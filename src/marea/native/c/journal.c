@@ -11,13 +11,10 @@
 static bool find_journal(char path[PATH_MAX])
 {
     const char *shelf = mra_launch()->address ? getenv("MAREA_SHELF") : mra_launch()->shelf;
-    if (!shelf || !shelf[0])
+    shelf = shelf ? shelf : mra_learnt_shelf;
+    if (!shelf[0])
         return false;
-    int64_t step = mra_newest_on_shelf(shelf, INT64_MAX);
-    if (step < 0)
-        snprintf(path, PATH_MAX, "%s/appended", shelf);
-    else
-        snprintf(path, PATH_MAX, "%s/step-%" PRId64 "/appended", shelf, step);
+    mra_journal_on_shelf(shelf, path);
     return true;
 }
 

@@ -14,6 +14,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+char mra_learnt_shelf[PATH_MAX];
+
 static FILE *create(const char *draft, const char *name)
 {
     char path[2 * PATH_MAX];
@@ -116,8 +118,19 @@ void mra_remove_folder(const char *folder)
     nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
+/* A job gets its folder only when it first needs one, so the supervisor may not have named it when
+ * this generation was launched. The place of the first checkpoint then tells. */
+static void learn_shelf(const char *destination)
+{
+    const char *name = strrchr(destination, '/');
+    if (!mra_launch()->address || !name || strcmp(name + 1, MRA_DRAFT) != 0)
+        return;
+    snprintf(mra_learnt_shelf, PATH_MAX, "%.*s", (int)(name - destination), destination);
+}
+
 bool mra_save(struct mra_manifest *manifest, const char *folder)
 {
+    learn_shelf(folder);
     char draft[PATH_MAX + 16];
     snprintf(draft, sizeof draft, "%s.partial", folder);
     if ((mkdir(draft, 0700) != 0 && errno != EEXIST) || !write_rank(&manifest->layout, draft))

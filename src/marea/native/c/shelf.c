@@ -3,27 +3,141 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#define MARK ".marea-checkpoint"
+
 struct path {
     char text[PATH_MAX];
 };
 
-static struct path named(const char *name)
+static struct path joined(const char *folder, const char *name)
 {
     struct path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", mra_launch()->shelf, name);
+    if (snprintf(path.text, sizeof path.text, "%s/%s", folder, name) >= PATH_MAX)
+        path.text[0] = '\0';
     return path;
 }
 
-static struct path of_step(int64_t step, const char *suffix)
+static struct path named(const char *name)
+{
+    return joined(mra_launch()->shelf, name);
+}
+
+static bool exists(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+static bool is_link(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+}
+
+static bool is_file(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+/* A checkpoint of marea 0.1.0 has no mark, and is known by how its index begins. */
+static bool is_mareas(const char *folder)
+{
+    static const char *const HEADERS[] = {"marea native checkpoint ", "{\"marea_checkpoint\":"};
+    char start[32] = "";
+    errno = 0;
+    /* Whoever would resume from another user's checkpoint must hear why they cannot. */
+    if (is_file(joined(folder, MARK).text) || errno == EACCES)
+        return true;
+    struct path index = joined(folder, "index");
+    int file = is_file(index.text) ? open(index.text, O_RDONLY | O_CLOEXEC) : -1;
+    if (file < 0)
+        return false;
+    bool was_read = read(file, start, sizeof start - 1) > 0;
+    close(file);
+    return was_read && (strncmp(start, HEADERS[0], strlen(HEADERS[0])) == 0 ||
+                        strncmp(start, HEADERS[1], strlen(HEADERS[1])) == 0);
+}
+
+/* The N of `step-N` or `marea-step-N`, or -1 for any other name. */
+static int64_t step_in(const char *name)
+{
+    int64_t step;
+    char again[32];
+    name += strncmp(name, "marea-", 6) == 0 ? 6 : 0;
+    if (sscanf(name, "step-%18" SCNd64, &step) != 1)
+        return -1;
+    sprintf(again, "step-%" PRId64, step);
+    return strcmp(again, name) == 0 ? step : -1;
+}
+
+/* Whether the shelf holds a `step-N` of the user's. */
+static bool is_crowded(const char *shelf)
+{
+    bool crowded = false;
+    DIR *folder = opendir(shelf);
+    for (struct dirent *entry; folder && !crowded && (entry = readdir(folder));)
+        crowded = step_in(entry->d_name) >= 0 && !is_mareas(joined(shelf, entry->d_name).text);
+    if (folder)
+        closedir(folder);
+    return crowded;
+}
+
+/* Where the checkpoint of a step is, or is going to be. */
+static struct path of_step(const char *shelf, int64_t step)
 {
     char name[48];
-    sprintf(name, "step-%" PRId64 "%s", step, suffix);
-    return named(name);
+    sprintf(name, "marea-step-%" PRId64, step);
+    struct path prefixed = joined(shelf, name), plain = joined(shelf, name + 6);
+    return !is_mareas(plain.text) && (is_mareas(prefixed.text) || is_crowded(shelf)) ? prefixed
+                                                                                     : plain;
+}
+
+/* Moves the files that marea wrote in a checkpoint, or removes them if `to` is NULL. The program
+ * may have written its own there too, and those stay. The files by which a checkpoint is known go
+ * last. */
+static void clear_out(const char *checkpoint, const char *to)
+{
+    static const char *const LAST[] = {
+        "appended", "job.json", "checks.json", "checks.json.partial", "contents.json", "index", MARK,
+    };
+    DIR *folder = is_link(checkpoint) || !is_mareas(checkpoint) ? NULL : opendir(checkpoint);
+    if (!folder)
+        return;
+    for (size_t last = 0; last < sizeof LAST / sizeof *LAST;) {
+        struct dirent *entry = last ? NULL : readdir(folder);
+        const char *name = entry ? entry->d_name : LAST[last++];
+        if (entry && (strncmp(name, "rank-", 5) != 0 || !name[5] ||
+                      name[5 + strspn(name + 5, "0123456789")]))
+            continue;
+        if (to)
+            rename(joined(checkpoint, name).text, joined(to, name).text);
+        else
+            unlink(joined(checkpoint, name).text);
+    }
+    closedir(folder);
+    rmdir(checkpoint);
+}
+
+static void set_aside(const char *damaged)
+{
+    char aside[PATH_MAX + 32];
+    for (int number = 1; number == 1 || exists(aside); number++) {
+        int length = sprintf(aside, "%s.damaged", damaged);
+        if (number > 1)
+            sprintf(aside + length, ".%d", number);
+        clear_out(aside, NULL);
+    }
+    if (!is_link(damaged) && mkdir(aside, 0700) == 0) {
+        clear_out(damaged, aside);
+        mra_keep_appends(aside);
+    }
 }
 
 char *mra_absolute(const char *path)
@@ -40,62 +154,65 @@ char *mra_absolute(const char *path)
 int64_t mra_newest_on_shelf(const char *shelf, int64_t below)
 {
     int64_t newest = -1, step;
-    char name[32];
     DIR *folder = opendir(shelf);
     for (struct dirent *entry; folder && (entry = readdir(folder));)
-        if (sscanf(entry->d_name, "step-%18" SCNd64, &step) == 1 && step < below &&
-            sprintf(name, "step-%" PRId64, step) && strcmp(name, entry->d_name) == 0)
-            newest = mra_max(newest, step);
+        if ((step = step_in(entry->d_name)) > newest && step < below &&
+            is_mareas(joined(shelf, entry->d_name).text))
+            newest = step;
     if (folder)
         closedir(folder);
     return newest;
 }
 
+void mra_journal_on_shelf(const char *shelf, char path[PATH_MAX])
+{
+    int64_t step = mra_newest_on_shelf(shelf, INT64_MAX);
+    strcpy(path, (step < 0 ? joined(shelf, ".marea-appended")
+                           : joined(of_step(shelf, step).text, "appended")).text);
+}
+
 static void drop_drafts(void)
 {
-    mra_remove_folder(named("draft").text);
-    mra_remove_folder(named("draft.partial").text);
+    mra_remove_folder(named(MRA_DRAFT).text);
+    mra_remove_folder(named(MRA_DRAFT ".partial").text);
 }
 
 void mra_check_shelf(void)
 {
-    struct path draft = named("draft");
+    const char *shelf = mra_launch()->shelf;
     if (mra_world.rank != 0)
         return;
-    drop_drafts();
-    if (!marea_resumed())
-        unlink(named("appended").text);
-    for (char *slash = draft.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(draft.text, strchr(slash + 1, '/') ? 0777 : 0700);
+    const char *obstacle = mra_hold_folder(shelf);
+    if (!obstacle && !marea_resumed() && mra_newest_on_shelf(shelf, INT64_MAX) >= 0)
+        obstacle = "another run has just saved itself there";
+    if (!obstacle) {
+        drop_drafts();
+        if (!marea_resumed())
+            unlink(named(".marea-appended").text);
+        if (mkdir(named(MRA_DRAFT).text, 0700) == 0 && rmdir(named(MRA_DRAFT).text) == 0)
+            return;
+        obstacle = strerror(errno);
     }
-    if (strlen(draft.text) > PATH_MAX - 64)
-        errno = ENAMETOOLONG;
-    else if (mkdir(draft.text, 0700) == 0 && rmdir(draft.text) == 0)
-        return;
-    mra_refuse("cannot keep checkpoints in %.1000s: %m; set MAREA_CHECKPOINT_DIR to another folder",
-               mra_launch()->shelf);
+    mra_refuse("cannot keep checkpoints in %.1000s: %s; set MAREA_CHECKPOINT_DIR to another folder",
+               shelf, obstacle);
 }
 
 void mra_open_shelved(struct mra_source *source)
 {
     static struct path place;
+    const char *shelf = mra_launch()->shelf;
     for (int64_t step = INT64_MAX, damaged = -1;; damaged = step) {
         if (mra_world.rank == 0)
-            step = mra_newest_on_shelf(mra_launch()->shelf, step);
+            step = mra_newest_on_shelf(shelf, step);
         /* The last keeps its name, lest the next run begin afresh and overwrite the outputs. */
-        if (mra_world.rank == 0 && damaged >= 0 && step >= 0) {
-            mra_remove_folder(of_step(damaged, ".damaged").text);
-            rename(place.text, of_step(damaged, ".damaged").text);
-            mra_keep_appends(of_step(damaged, ".damaged").text);
-        }
+        if (mra_world.rank == 0 && damaged >= 0 && step >= 0)
+            set_aside(place.text);
         mra_broadcast(&step, sizeof step, 0);
         if (step < 0) {
-            mra_refuse("no checkpoint in %s is whole; remove it to begin again",
-                       mra_launch()->shelf);
+            mra_refuse("no checkpoint in %s is whole; remove it to begin again", shelf);
             mra_give_up();
         }
-        place = of_step(step, "");
+        place = of_step(shelf, step);
         if (mra_open_source(place.text, source) || !mra_refusal.damaged)
             return;
         mra_say("warning: %s", mra_refusal.reason);
@@ -104,28 +221,40 @@ void mra_open_shelved(struct mra_source *source)
     }
 }
 
-/* The newest stays, and one to fall back on. Half of one is never left under its name. */
+static bool name_draft(const char *name)
+{
+    if (exists(name)) {
+        errno = EEXIST;
+        return is_mareas(name);
+    }
+    int mark = open(named(MRA_DRAFT "/" MARK).text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return mark >= 0 && close(mark) == 0 && rename(named(MRA_DRAFT).text, name) == 0 &&
+           mra_sync_folder(name, "..");
+}
+
+/* The newest stays, and one to fall back on. */
 static void keep_draft(int64_t step)
 {
     const char *shelf = mra_launch()->shelf;
-    struct path kept = of_step(step, "");
-    if (access(kept.text, F_OK) != 0 &&
-        (rename(named("draft").text, kept.text) != 0 || !mra_sync_folder(shelf, "."))) {
+    struct path kept = of_step(shelf, step);
+    if (!name_draft(kept.text))
         mra_refuse("cannot write the checkpoint %s: %m", kept.text);
-        return;
-    }
+    drop_drafts();
     int64_t old = mra_newest_on_shelf(shelf, mra_newest_on_shelf(shelf, INT64_MAX));
-    while (drop_drafts(), (old = mra_newest_on_shelf(shelf, old)) >= 0)
-        rename(of_step(old, "").text, named("draft").text);
+    while ((old = mra_newest_on_shelf(shelf, old)) >= 0)
+        clear_out(of_step(shelf, old).text, NULL);
 }
 
 void mra_shelve(const struct mra_boundary *at)
 {
-    struct mra_manifest manifest;
+    struct mra_manifest manifest = {0};
+    const char *obstacle = mra_world.rank == 0 ? mra_hold_folder(mra_launch()->shelf) : NULL;
     mra_flush_streams();
-    if (mra_world.rank == 0)
+    if (obstacle)
+        mra_refuse("cannot keep checkpoints in %.1000s: %s", mra_launch()->shelf, obstacle);
+    else if (mra_world.rank == 0)
         drop_drafts();
-    if (mra_capture(at, &manifest) && mra_save(&manifest, named("draft").text) &&
+    if (mra_agree() && mra_capture(at, &manifest) && mra_save(&manifest, named(MRA_DRAFT).text) &&
         mra_world.rank == 0)
         keep_draft(at->step);
     if (!mra_agree())

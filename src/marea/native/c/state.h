@@ -63,6 +63,7 @@ void mra_let_descendants_read(int pid);
 bool mra_read_index(const char *folder, struct mra_bytes *packed);
 void mra_attach_checkpoint(struct mra_source *source);
 
+#define MRA_DRAFT ".marea-draft"
 #define MRA_INDEX_HEADER "marea native checkpoint %08x"
 #define MRA_STRETCH_BYTES ((int64_t)1 << 20)
 
@@ -73,6 +74,8 @@ static inline int64_t mra_stretches(int64_t bytes)
 
 /* save.c. Collective; changes the manifest to describe the files. */
 bool mra_save(struct mra_manifest *manifest, const char *folder);
+/* The folder in which this generation has written a checkpoint for the queue, if it has. */
+extern char mra_learnt_shelf[PATH_MAX];
 void mra_remove_folder(const char *folder);
 bool mra_sync_folder(const char *folder, const char *relative);
 

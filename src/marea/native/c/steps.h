@@ -52,13 +52,18 @@ void mra_observe_if_due(const struct mra_boundary *at);
 int64_t mra_steps_to_observation(const struct mra_boundary *at);
 void mra_observe_end(const struct mra_boundary *at);
 
-/* shelf.c: checkpoints outside the queue. The first two are not collective. */
+/* shelf.c: checkpoints outside the queue. The first three are not collective. */
 char *mra_absolute(const char *path);
 /* The highest step below `below`, or -1. */
 int64_t mra_newest_on_shelf(const char *shelf, int64_t below);
+void mra_journal_on_shelf(const char *shelf, char path[PATH_MAX]);
 void mra_check_shelf(void);
 void mra_open_shelved(struct mra_source *source);
 void mra_shelve(const struct mra_boundary *at);
+
+/* folder_lock.c. Call it before each change to the folder, which it makes if need be. The result is
+ * why the folder is not this run's, or NULL. Not collective. */
+const char *mra_hold_folder(const char *folder);
 
 /* journal.c. Not collective. Only a new run, from a checkpoint that was made in the folder `before`,
  * undoes appends; within one job the supervisor does. */
