@@ -89,7 +89,7 @@ def test_a_loan_is_called_in_for_a_job_that_has_power_only_on_its_cores():
 def test_a_job_moves_to_dearer_nodes_only_if_the_plan_has_their_power(cap, may):
     bench = cheap_and_dear(cap)
     job = bench.engine.jobs[bench.stepping((3, 4), 10_000)]
-    assert bool(bench.engine.ledger.relocate(job, ["b1"])) == may
+    assert bool(bench.engine.ledger.relocate(job, ["b1"], 3)) == may
 
 
 def test_a_move_for_which_there_is_no_power_is_tried_ever_less_often(monkeypatch):

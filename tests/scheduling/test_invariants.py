@@ -141,7 +141,11 @@ def rest(bench):
             one.outcome in ("pending", "deferred") for one in bench.stored[job.id].requests
         )
     idle = bench.cluster.cores - sum(s.cores for held in bench.held.values() for s in held)
-    if bench.cluster.scheduler.resizing == "dmr" and engine.ledger.only_cores and not bench.drained:
+    if (
+        bench.cluster.scheduler.resizing == "dmr"
+        and not engine.ledger.by_node
+        and not bench.drained
+    ):
         for job in engine.plan.borrowers.values():
             more = [size - job.ranks for size in job.sizes if size > job.ranks]
             if more and job.movable and not job.elastic.defaulted:

@@ -199,3 +199,48 @@ def test_an_account_must_exist_and_have_the_user():
         bench.submit(account="physics")
     bench.tell(events.Submitted(9, spec(account="gone"), known=True))
     assert bench.outlook(9).reason == "cluster changed"
+
+
+def order_of_starts(user_of_small, **settings):
+    """A wide job of ana's waits for a full machine, and then two small ones come."""
+    bench = Bench(2, "elastic", **settings)
+    first, wide = bench.submit(2, user="max"), bench.submit(2)
+    bench.advance(1)
+    small = [bench.submit(1, user=user_of_small) for _ in range(2)]
+    said = bench.why(small[0])
+    bench.end(first)
+    return "wide" if bench.ranks(wide) else "small", said
+
+
+def test_a_users_later_small_jobs_do_not_pass_their_own_wide_one():
+    started, said = order_of_starts("ana")
+    assert started == "wide"
+    assert "Its size counts as that of job 2, which its user submitted earlier." in said
+    assert "0 for size" in said
+
+
+@pytest.mark.parametrize(
+    ("user", "settings"),
+    [("bo", {}), ("ana", {"size_factor": "slurm-small"}), ("ana", {"weights": Weights(9, 1, 1)})],
+)
+def test_small_jobs_go_first_if_they_are_anothers_or_the_site_asks_for_it(user, settings):
+    assert order_of_starts(user, **settings)[0] == "small"
+
+
+@pytest.mark.parametrize(
+    ("asked", "cores"),
+    [
+        ({}, 1),
+        ({"gpus_per_node": 4}, 64),
+        ({"gpus_per_node": 1, "memory_per_node": GIB}, 16),
+        ({"gpus_per_node": 1, "memory_per_node": 128 * GIB}, 32),
+        ({"gpus_per_node": 1, "cores_per_rank": 40}, 40),
+    ],
+)
+def test_by_default_a_job_pays_for_the_largest_part_that_it_holds_of_a_node(asked, cores):
+    cluster = Cluster(nodes(2, 64, memory=256 * GIB, gpus=(("", 4),)))
+    for settings, rate in ({}, cores), ({"billing": Billing()}, asked.get("cores_per_rank", 1)):
+        bench = Bench(cluster, "elastic", half_life=0, **settings)
+        bench.submit(1, **asked)
+        bench.advance(10)
+        assert usage(bench) == pytest.approx(10 * rate)

@@ -218,8 +218,10 @@ def test_a_changed_cluster_loses_no_job():
     assert "can hold at most 2" in bench.why(2)
     bench.specs[2] = spec(2)
     bench.send(events.Updated(2, spec(2)))
-    assert bench.ranks(2) == 2
+    assert bench.ranks(2) == 0  # the nodes are shares of one machine, which job 1 still uses
     assert set(bench.engine.jobs) == {1, 2}
+    bench.end(1)
+    assert bench.ranks(2) == 2
 
 
 def test_a_new_limit_moves_the_expected_starts():

@@ -39,13 +39,13 @@ class Evacuation(Rule):
             raise InputError(f"job {job.id} cannot move while cores change hands; try again")
 
     def apply(self, plan: Plan) -> None:
-        if not plan.drained or plan.ledger.only_cores:
+        if not (plan.drained and plan.ledger.by_node):
             return
         for job in plan.borrowers.values():
             drained = self._drained(job, plan)
             if not drained or self._obstacle(job, plan):
                 continue
-            if room.floor_fits(plan, job, self._weather.nodes):
+            if room.can_move(plan, job, self._weather.nodes):
                 verb = "was" if len(drained) == 1 else "were"
                 if not plan.move(job, Motive("{} {} drained", (listed(drained), verb))):
                     plan.wake_at(plan.now + 1)  # one move begins in each pass
@@ -90,7 +90,7 @@ class Evacuation(Rule):
         if named and {*own} <= {*named}:
             raise InputError(f"job {job.id} is on {listed(own)} already; name other nodes")
         targets = list(named) or [name for name in known if name not in own]
-        if plan.ledger.only_cores or not (targets and room.floor_fits(plan, job, targets)):
+        if not (plan.ledger.by_node and targets and room.can_move(plan, job, targets)):
             nodes = self._cluster.nodes
             hosts = {nodes[at].name for _, _, members in job.base.shape.hosts for at in members}
             if unfit := [name for name in named if name not in hosts]:
@@ -98,11 +98,11 @@ class Evacuation(Rule):
                     f"job {job.id} cannot run on {listed(unfit)}, which its request or its "
                     f"requirements rule out; see `marea show {job.id}`"
                 )
-            cure = "see `marea nodes`"
+            cure, fewest = "see `marea nodes`", plan.sizes_to_move(job)[0]
             if self._cluster.leasing:
                 cure = f"to have others leased for it, `marea drain {','.join(own)}`"
             raise InputError(
-                f"job {job.id} needs room for {plural(job.base.ranks, 'rank')}, which it cannot "
+                f"job {job.id} needs room for {plural(fewest, 'rank')}, which it cannot "
                 f"have now on {listed(named) or 'any other nodes'}; {cure}"
             )
         return targets

@@ -54,7 +54,7 @@ def speedup(job: Job, ranks: int) -> float:
 def best_move(job: Job, weather: Weather, plan: Plan, figure: Figure, here: float) -> Move | None:
     """The fastest place that is idle or the job's own, if it beats `here`."""
     moves = [*_among_cores(job, weather, figure)]
-    if weather.uneven and job.id not in weather.cores and not plan.ledger.only_cores:
+    if weather.uneven and job.id not in weather.cores and plan.ledger.by_node:
         moves += _among_nodes(job, weather, plan, figure, here)
     return max((one for one in moves if one.speed > here), key=attrgetter("speed"), default=None)
 

@@ -79,6 +79,8 @@ class Rescheduler(Rule):
             for job in plan.borrowers.values():
                 trim_loan(job, self._weather, plan)
         news, self._monitor.news = self._monitor.news, {}
+        if self._weather.uneven and self._mode == "opportunistic" and plan.ledger.by_node:
+            news.update(dict.fromkeys(self._silent_and_slow(plan)))
         for job in news:
             state = job.elastic
             if not (state and job.movable and plan.now > state.changed):
@@ -115,6 +117,24 @@ class Rescheduler(Rule):
                 yield f"It stays where it is, because {verdict.motive}."
             elif self._mode == "on-request":
                 yield "It could be faster elsewhere, but moves only if it violates its contract."
+
+    def _silent_and_slow(self, plan: Plan) -> Iterator[Job]:
+        """The simulated jobs that an idle node would speed up.
+
+        A live job is reviewed whenever it reports. A simulated one reports only when its own speed
+        changes, so it is reviewed when there is a faster place for it.
+        """
+        silent = [job for job in plan.borrowers.values() if job.spot and self._contract(job).exact]
+        if not silent:
+            return
+        fastest = max((self._weather.speed(name).least for name in room.idle(plan)), default=0.0)
+        for job in silent:
+            assert job.spot
+            assert job.elastic
+            if slowest(job.spot.allocation, self._weather) * LEAST_GAIN <= fastest:
+                if plan.now == job.elastic.changed:
+                    plan.wake_at(plan.now + 1)  # when a live job would first report
+                yield job
 
     def _review(self, job: Job, contract: Contract, plan: Plan) -> None:
         asked = contract.violated or job.id in self._requests

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def books(plan: Plan) -> "NodeLedger":
-    assert not plan.ledger.only_cores
+    assert plan.ledger.by_node
     return cast("NodeLedger", plan.ledger)
 
 
@@ -35,17 +35,23 @@ def idle_or_own(ledger: "NodeLedger", job: Job) -> "Ints":
     return ledger.unlent() + ledger.table.unfold(job.spot)[1]
 
 
-def floor_fits(plan: Plan, job: Job, names: Collection[str]) -> bool:
-    """Whether what it owns fits on these nodes, once loans there are called in."""
+def idle(plan: Plan) -> list[str]:
+    """The nodes that have a core which no job owns or borrows."""
+    ledger = books(plan)
+    return [ledger.table.nodes[at].name for at in (ledger.unlent()[0] > 0).nonzero()[0].tolist()]
+
+
+def can_move(plan: Plan, job: Job, names: Collection[str]) -> bool:
+    """Whether the job's smallest size fits on these nodes, once loans there are called in."""
     assert job.base
     ledger = books(plan)
     free = only(ledger, ledger.free + ledger.table.unfold(job.base)[1], names)
-    return ledger.place(job, job.base.shape, job.base.ranks, free) is not None
+    return ledger.place(job, job.base.shape, plan.sizes_to_move(job)[0], free) is not None
 
 
 def fits_without(plan: Plan, job: Job, others: Iterable[Job]) -> bool:
     """Whether a waiting job would have room if these were gone."""
-    if plan.ledger.only_cores:
+    if not plan.ledger.by_node:
         return job.cores <= plan.stock.free + sum(one.base.cores for one in others if one.base)
     ledger = books(plan)
     free = ledger.free.copy()

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from marea.energy.cap import CapRule
 from marea.energy.ledger import PowerLedger
-from marea.energy.messages import Profiled
+from marea.energy.messages import Asleep, Booting, Profiled, Woke
 from marea.energy.profiles import Profiles
 from marea.energy.routing import Router
 from marea.energy.sleep import SleepRule
+from marea.energy.states import ASLEEP, BOOTING, UP
 from marea.model.cluster import Cluster
 from marea.model.units import Seconds
 from marea.scheduling.choices import Policy, Rule
@@ -35,13 +36,32 @@ class KeepProfiles(Rule):
                 plan.ledger.levels.forget()
 
 
+class FollowNodes(Rule):
+    """Enters in the ledger which nodes are up, booting or asleep.
+
+    It is apart from the sleep rule, because nodes may still be down when sleep is switched off.
+    """
+
+    name = "node states"
+
+    def apply(self, plan: Plan) -> None:
+        return
+
+    def hear(self, notice: Notice, plan: Plan, now: Seconds) -> None:
+        if isinstance(notice, Woke | Booting | Asleep) and isinstance(plan.ledger, PowerLedger):
+            nodes = plan.ledger.numbers(notice.nodes)
+            state = {Woke: UP, Booting: BOOTING, Asleep: ASLEEP}[type(notice)]
+            plan.ledger.states.change(nodes, state, now)
+            plan.ledger.touched[nodes] = True
+
+
 def with_energy(policy: Policy, cluster: Cluster) -> Policy:
     """Doing it again changes nothing but to follow a placement that was replaced."""
-    ours = (KeepProfiles, Router, SleepRule, CapRule)
+    ours = (KeepProfiles, FollowNodes, Router, SleepRule, CapRule)
     rules: list[Rule] = [rule for rule in policy.rules if not isinstance(rule, ours)]
     router = policy.placement if isinstance(policy.placement, Router) else None
     profiles = router.profiles if router else Profiles()
-    rules.append(KeepProfiles(profiles))
+    rules += [KeepProfiles(profiles), FollowNodes()]
     if router:
         rules.append(router)
     if cap := cluster.energy.power_cap:

@@ -6,7 +6,9 @@ is admitted to either waits as a promise, while the rules wake nodes and make ro
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
@@ -34,6 +36,9 @@ TICK: Seconds = 1e-3
 NOTICE: Seconds = 60
 """How long before the cap falls that loans are called in, or longer if a boot takes longer."""
 
+Placing: TypeAlias = Callable[[Job, int, Ints], NodeSpot | None]
+"""Finds a spot for so many ranks of a job, within the given free resources."""
+
 
 class PowerLedger(NodeLedger):
     def __init__(self, cluster: Cluster, placement: Placement, profiles: Profiles) -> None:
@@ -42,7 +47,7 @@ class PowerLedger(NodeLedger):
         self.cap = cluster.energy.power_cap
         self.now: Seconds = 0.0
         self.notice = max(NOTICE, float((self.states.boot * self.states.may_sleep).max()))
-        self.only_cores = self.cap is None and not cluster.licenses
+        self.counts_decide = self.cap is None and not cluster.licenses
         """Until a job comes for which not every free core will do."""
         self.touched: Mask = np.zeros(len(cluster.nodes), bool)
         """The nodes on which anything has changed, since the sleep rule last looked."""
@@ -50,14 +55,17 @@ class PowerLedger(NodeLedger):
         self._watts: dict[Job, tuple[float, float, float]] = {}
         """What each job adds: as it runs; with its base too; and once any resize is done."""
         self._plan: PowerPlan | None = None
-        self._frugal = self._on_loans = self._lending = self._staying = False
+        self._has_power: dict[Demand, bool] = {}
+        """What `in_service` has found since the nodes in service last changed."""
+        self._lending = self._staying = False
         makes = {(node.cores, node.core_watts, node.frequencies) for node in cluster.nodes}
         self._lends_in_one_order = self.cap is not None and len(makes) > 1
         """So that a smaller loan never draws more than the largest for which there is room."""
         alike = not np.ptp(self.states.core_watts) and not self.states.may_sleep.any()
-        self._attempts = [(False, False), *[(True, False)] * (not alike)]
-        """Whether on the most frugal nodes, and whether even where those are on loan."""
-        self._attempts += [(True, True)] * self._lends_in_one_order
+        self._attempts: list[Placing | None] = [None, *[self._place_frugally] * (not alike)]
+        """The ways in which `choose` tries to place a job. None stands for the policy's."""
+        self._attempts += [self._place_over_loans] * self._lends_in_one_order
+        self._attempt: Placing | None = None
 
     # What the engine asks of a ledger that can hold jobs back.
 
@@ -67,9 +75,33 @@ class PowerLedger(NodeLedger):
 
     def vet(self, spec: JobSpec, cohort: Cohort) -> None:
         demand = cohort.demand
-        self.only_cores &= spec.request.gigahertz is None and self._any_core_will_do(demand)
+        self.counts_decide &= spec.request.gigahertz is None and self._any_core_will_do(demand)
         if self.cap:
             self._refuse_if_over_cap(Job(0, spec, cohort, demand.sizes, demand.cores))
+
+    def vet_extension(self, job: Job, limit: Seconds, now: Seconds) -> None:
+        self.begin(now)
+        if (power := self.power_plan()) and not power.holds_for(job, limit):
+            raise InputError(
+                f"job {job.id} would take the cluster over its power cap if it ran for "
+                f"{format_duration(limit)}; ask for a shorter limit"
+            )
+
+    def in_service(self, job: Job) -> bool:
+        """A drained node is not put to sleep, so it may draw the power that the job would need."""
+        if not super().in_service(job):
+            return False
+        if self._all_open or not self.cap or job.enlarges:
+            return True
+        if (key := job.cohort.demand) not in self._has_power:
+            empty = PowerPlan(self, self.cap, empty=True)
+            self._has_power[key] = self._least_excess(job, empty) is None
+        return self._has_power[key]
+
+    def numbers(self, names: Iterable[str]) -> Ints:
+        """The numbers of those of these nodes that the cluster still has."""
+        index = self.table.index
+        return np.array([index[name] for name in names if name in index], np.int64)
 
     def is_ready(self, spot: Spot) -> bool:
         return self.cap is None and spot.gigahertz is None and self._is_up(spot)
@@ -97,13 +129,17 @@ class PowerLedger(NodeLedger):
         self, job: Job, ranks: int, fit: Callable[[Job, int], Spot | None], power: PowerPlan | None
     ) -> Spot | None:
         """The policy's nodes or else the most frugal, at the highest frequency that fits."""
+        attempts, shapes = self._attempts, self.shapes(job)
+        if power and (len(shapes) > 1 or not self.claims):
+            # A job is accepted if one of these places stays under the cap, so each must be tried.
+            attempts = attempts + [partial(self._place_cheapest, shape) for shape in shapes]
         for level in self.levels_for(job):
             if power and not power.may_fit(job, ranks, level):
                 continue
-            for self._frugal, self._on_loans in self._attempts:  # noqa: B020
+            for self._attempt in attempts:
                 with stretched(job, level):
                     spot = fit(job, ranks)
-                self._frugal = self._on_loans = False
+                self._attempt = None
                 if spot is None:
                     return None
                 if not power or power.fits(job, spot, level):
@@ -111,10 +147,24 @@ class PowerLedger(NodeLedger):
         return None
 
     def place_now(self, job: Job, ranks: int, free: Ints) -> NodeSpot | None:
-        if not self._on_loans:
-            return super().place_now(job, ranks, free)
-        spots = (self.place(job, shape, ranks, free) for shape in self.shapes(job))
+        spot = self._attempt and self._attempt(job, ranks, free)
+        return spot or super().place_now(job, ranks, free)
+
+    def _place_frugally(self, job: Job, ranks: int, free: Ints) -> NodeSpot | None:
+        """A spot on the nodes that draw least, and on nobody's loan if that can be."""
+        unlent = free if job.enlarges else np.minimum(free, self._spare)
+        spot = self._place_over_loans(job, ranks, unlent)
+        return spot or self._place_over_loans(job, ranks, free)
+
+    def _place_over_loans(self, job: Job, ranks: int, free: Ints) -> NodeSpot | None:
+        """A spot on the nodes that draw least, even where those are on loan."""
+        order = self.reserve_order()
+        spots = (self.place(job, shape, ranks, free, order) for shape in self.shapes(job))
         return next(filter(None, spots), None)
+
+    def _place_cheapest(self, shape: Shape, job: Job, ranks: int, free: Ints) -> NodeSpot | None:
+        """A spot in one partition, chosen as it would be if the cluster were empty."""
+        return self.place(job, shape, ranks, free, self._dearness().argsort(kind="stable"))
 
     def power_plan(self) -> PowerPlan | None:
         if self._plan is None and self.cap:
@@ -167,10 +217,12 @@ class PowerLedger(NodeLedger):
         """A node that is out of service is left as it is."""
         return self.states.may_sleep if self._all_open else self.states.may_sleep & (self._open > 0)
 
-    def lowest_watts(self, every_node_open: bool = False) -> Floats:
+    def lowest_watts(self) -> Floats:
         """What each node draws at the least, if no job needs it."""
         states = self.states
-        down = states.may_sleep if every_node_open else self.may_switch() | (states.state == ASLEEP)
+        down = self.may_switch()
+        if not self._all_open:
+            down = down | ((states.state == ASLEEP) & (self._open == 0))
         return np.where(down, states.asleep, states.idle)
 
     def limit(self) -> float:
@@ -253,8 +305,8 @@ class PowerLedger(NodeLedger):
         finally:
             self._lending = self._staying = False
 
-    def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
-        base = super().relocate(job, onto)
+    def relocate(self, job: Job, onto: Sequence[str] | None, ranks: int) -> Spot | None:
+        base = super().relocate(job, onto, ranks)
         power = base and self.power_plan()
         return None if base and power and not power.holds_on(job, base) else base
 
@@ -273,7 +325,7 @@ class PowerLedger(NodeLedger):
         return room * (self.states.state == 0) if self._lending and self.states.down else room
 
     def _prefer(self, job: Job, able: Ints, room: Ints, wanted: int, free: Ints) -> Ints:
-        if self._frugal or (self._lending and self._lends_in_one_order):
+        if self._lending and self._lends_in_one_order:
             order = self.reserve_order()
             return order[np.isin(order, able)]
         order = super()._prefer(job, able, room, wanted, free)
@@ -289,6 +341,10 @@ class PowerLedger(NodeLedger):
                 watts = self.level_of(job).core_watts[entry[0]]
                 held, taken, final = (float(use[CORES] @ watts) for use in entry[1:])
                 self._watts[job] = held, taken, final
+
+    def _reopen(self) -> None:
+        super()._reopen()
+        self._has_power.clear()
 
     def _total(self, which: int) -> float:
         return math.fsum([watts[which] for watts in self._watts.values()])
@@ -309,25 +365,25 @@ class PowerLedger(NodeLedger):
         everywhere = np.array_equal(self.table.most(shape), self.table.capacity[CORES])
         return everywhere and not (others or any(needs) or any(limits))
 
-    def _refuse_if_over_cap(self, job: Job) -> None:
-        assert self.cap
-        empty, order = (
-            PowerPlan(self, self.cap, empty=True),
-            self._dearness().argsort(kind="stable"),
-        )
-        opened, self._all_open = self._all_open, True
+    def _least_excess(self, job: Job, empty: PowerPlan) -> float | None:
+        """The least that the cluster would draw with this job alone, if the cap never allows it."""
         capacity, ranks = self.table.capacity, job.sizes[0]
-        spots = [self.place(job, shape, ranks, capacity, order) for shape in self.shapes(job)]
-        self._all_open = opened
+        spots = [self._place_cheapest(shape, job, ranks, capacity) for shape in self.shapes(job)]
         needs = []
         for spot in filter(None, spots):
             for level in self.levels_for(job):
                 if empty.earliest(job, spot, level, self.now + 1) < math.inf:
-                    return
+                    return None
                 needs.append(empty.need(spot, level, self.now + 1, math.inf))
-        if not needs:
-            return  # its partition is down
-        total = min(needs) + empty.profile.watts[0]
+        return min(needs) + empty.profile.watts[0] if needs else None  # its partition is down
+
+    def _refuse_if_over_cap(self, job: Job) -> None:
+        assert self.cap
+        opened, self._all_open = self._all_open, True
+        total = self._least_excess(job, PowerPlan(self, self.cap, empty=True))
+        self._all_open = opened
+        if total is None:
+            return
         said = f"the job needs the cluster to draw {format_watts(total)}, but the power cap"
         if total > self.cap.highest:
             raise InputError(f"{said} is {format_watts(self.cap.highest)}; ask for fewer cores")

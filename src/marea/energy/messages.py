@@ -29,6 +29,12 @@ class Woke(Notice):
     nodes: tuple[str, ...]
 
 
+class Booting(Notice):
+    """The server is waking these nodes without having been asked to, as after its own restart."""
+
+    nodes: tuple[str, ...]
+
+
 class Asleep(Notice):
     """These nodes are down: they were found so, or failed to wake."""
 

@@ -26,7 +26,7 @@ class PowerPlan:
         """As of the ledger's time, with its admitted jobs unless `empty`."""
         self._ledger, self._states, self.now = ledger, ledger.states, ledger.now
         states = ledger.states
-        lowest = ledger.lowest_watts(every_node_open=empty)
+        lowest = ledger.lowest_watts()
         self._waking = states.idle - lowest
         self._awake_until = np.zeros(len(lowest))
         self._sleeps = bool(self._waking.any())
@@ -100,6 +100,14 @@ class PowerPlan:
         level = self._ledger.level_of(job)
         more = added_watts(base, level) - added_watts(job.base, level)
         return more <= SLACK or self.profile.clash(more, self.now, self._end_of(job)) is None
+
+    def holds_for(self, job: Job, limit: Seconds) -> bool:
+        """Whether the plan would stay under the cap if a running job had this longer time limit."""
+        assert isinstance(job.base, NodeSpot)
+        assert job.started is not None
+        end = job.started + job.paused + limit * job.stretch
+        watts = added_watts(job.base, self._ledger.level_of(job)) + self._woken(job.base, end)
+        return self.profile.clash(watts, self._end_of(job), end) is None
 
     def _woken(self, spot: NodeSpot, end: Seconds) -> float:
         """The idle watts of its nodes, but for those that another job keeps awake as long."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from marea.energy.ledger import PowerLedger
-from marea.energy.messages import Asleep, Sleep, Wake, Woke
+from marea.energy.messages import Asleep, Sleep, Wake
 from marea.energy.power_profile import SLACK
 from marea.energy.states import ASLEEP, BOOTING, UP, Floats, Mask
 from marea.model.cluster import Cluster
@@ -50,14 +50,8 @@ class SleepRule(Rule):
         """Nodes that a reservation needs too soon for sleep to pay."""
 
     def hear(self, notice: Notice, plan: Plan, now: Seconds) -> None:
-        if isinstance(notice, Woke | Asleep):
-            ledger = power_ledger(plan)
-            states, index = ledger.states, ledger.table.index
-            nodes = np.array([index[name] for name in notice.nodes if name in index], np.int64)
-            if isinstance(notice, Asleep) and notice.refused:
-                self._stubborn_until[nodes] = now + RETRY
-            states.change(nodes, UP if isinstance(notice, Woke) else ASLEEP, now)
-            ledger.touched[nodes] = True
+        if isinstance(notice, Asleep) and notice.refused:
+            self._stubborn_until[power_ledger(plan).numbers(notice.nodes)] = now + RETRY
 
     def apply(self, plan: Plan) -> None:
         ledger = power_ledger(plan)
@@ -71,6 +65,8 @@ class SleepRule(Rule):
             self._horizon = float(useful.max(initial=states.boot.max()))
             ledger.touched[:] = True
         wanted = [job.base.nodes for job in plan.promised if isinstance(job.base, NodeSpot)]
+        if states.down:  # after a reload, a running job may be counted on a node that is down
+            wanted.append(ledger.in_use().nonzero()[0])
         if plan.queue.length and plan.stock.free:
             wanted += self._for_reservations(plan, ledger)
         if ledger.cap:

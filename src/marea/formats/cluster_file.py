@@ -174,7 +174,8 @@ def _read_partitions(
 
 def _read_billing(table: Table, licenses: dict[str, int]) -> Billing:
     weights = dict.fromkeys(("cores", "memory_gib", "gpus", "nodes"), as_number)
-    fields = _fields(table, {**weights, "largest_only": as_switch}, "licenses")
+    switches = dict.fromkeys(("largest_only", "dominant_share"), as_switch)
+    fields = _fields(table, {**weights, **switches}, "licenses")
     prices = table.table("licenses")
     for name in prices.items:
         if name not in licenses:
@@ -238,11 +239,9 @@ def _read_scheduler(table: Table, licenses: dict[str, int]) -> SchedulerSettings
     }
     fields = _fields(table, converters, "weights", "billing")
     weights = _fields(table.table("weights"), dict.fromkeys(Weights.__struct_fields__, as_number))
-    return SchedulerSettings(
-        **fields,
-        weights=Weights(**weights),
-        billing=_read_billing(table.table("billing"), licenses),
-    )
+    if table.table("billing").items:
+        fields["billing"] = _read_billing(table.table("billing"), licenses)
+    return SchedulerSettings(**fields, weights=Weights(**weights))
 
 
 def _hosts(value: object) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from marea.formats.energy_table import energy_fields
 from marea.formats.network import link_fields
 from marea.formats.toml_file import VERSION
 from marea.formats.values import fold_hosts
-from marea.model.cluster import Cluster, Node, UserLimits
+from marea.model.cluster import Cluster, Node, SchedulerSettings, UserLimits
 from marea.model.units import DAY, GIB, HOUR, KIB, MIB, MINUTE
 
 _SIZES = ((GIB, "G"), (MIB, "M"), (KIB, "K"), (1, "B"))
@@ -61,8 +61,10 @@ def format_cluster(cluster: Cluster) -> str:
         limits["users"] = {user: lifted | plain(own) for user, own in cluster.user_limits.items()}
     people = cluster.administrators
     scheduler = {"policy": cluster.scheduler.policy, **plain(cluster.scheduler)}
-    if scheduler.get("billing") == {}:
-        del scheduler["billing"]
+    if cluster.scheduler.billing == SchedulerSettings().billing:
+        scheduler.pop("billing", None)
+    else:
+        scheduler["billing"] = {"cores": cluster.scheduler.billing.cores, **scheduler["billing"]}
     tables += (
         _table("[licenses]", cluster.licenses, units=False),
         _table("[limits]", limits),

@@ -119,6 +119,9 @@ class Billing(Struct, frozen=True, omit_defaults=True):
     licenses: dict[str, float] = {}
     largest_only: bool = False
     """Bill the dearest of cores, memory, GPUs and nodes, not their sum (Slurm's MAX_TRES)."""
+    dominant_share: bool = False
+    """On each node, count a job as holding the same part of the cores as it holds of the GPUs or of
+    the memory, if that is more. This is the dominant share of Ghodsi and others (2011)."""
 
 
 class Partition(Struct, frozen=True, omit_defaults=True):
@@ -182,12 +185,11 @@ class SchedulerSettings(Struct, frozen=True, omit_defaults=True):
     fair_share: Literal["tree", "classic"] = "tree"
     half_life: Seconds = 7 * DAY
     """Of usage; 0 means that it never decays."""
-    billing: Billing = Billing()
+    billing: Billing = Billing(dominant_share=True)
     loan_discount: float = 0.0
     """The part of the bill, from 0 to 1, that is waived for what a job was only lent."""
     reschedule: Literal["opportunistic", "on-request", "off"] | None = None
-    """When jobs move to faster cores. Unset, it is `opportunistic`, except in a replay without
-    load, which then spends no time on contracts."""
+    """When jobs move to faster cores. If it is not set, they move as under `opportunistic`."""
     preempt: bool = False
     """Whether a long job may be checkpointed and stopped to let a short one pass."""
 

@@ -1,11 +1,13 @@
 """Taking over a job that already runs, after a restart or a change of cluster."""
 
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from marea.model.allocation import count_ranks
+from marea.model.allocation import Allocation, Share, count_ranks
 from marea.model.errors import InputError
 from marea.model.job import JobState, Kind
 from marea.model.units import Seconds
@@ -21,7 +23,7 @@ def adopt(engine: "Engine", event: events.Adopted, now: Seconds) -> None:
     try:
         cohort = engine.cohorts.of(spec, spec.request, event.array)
     except InputError:
-        cohort = _tolerated_cohort(engine, event) or engine.cohorts.stray(spec)
+        cohort = _tolerated_cohort(engine, event) or engine.cohorts.stray(spec, event.array)
     demand = cohort.demand
     job = Job(event.job, spec, cohort, demand.sizes, demand.cores, event.submitted)
     engine.jobs[job.id], engine.changed = job, True
@@ -32,7 +34,13 @@ def adopt(engine: "Engine", event: events.Adopted, now: Seconds) -> None:
     if spec.application:
         engine.planning.adopt(job)
     engine.quotas.count_queued(job, +1)
-    base = spot = ledger.spot_of(job, event.allocation)
+    stand_ins = ledger.stand_ins(job, (*event.allocation, *(event.resizing_to or ())))
+    resizing_to = event.resizing_to and _renamed(event.resizing_to, stand_ins)
+    base = spot = ledger.spot_of(job, _renamed(event.allocation, stand_ins))
+    if resizing_to and not demand.resizable:
+        job.landing = spot, ledger.spot_of(job, resizing_to)
+        both = ledger.spot_of(job, _renamed((*event.allocation, *resizing_to), stand_ins))
+        base = spot = replace(both, ranks=spot.ranks, rate=spot.rate)
     floor = _granted(engine, job, event)
     if demand.resizable:
         engine.loans.enrol(job, min(floor, spot.ranks), now)
@@ -44,8 +52,34 @@ def adopt(engine: "Engine", event: events.Adopted, now: Seconds) -> None:
         engine.gates.note(job.id, JobState.RUNNING, now)
     if job.elastic:
         job.elastic.resize_seconds = event.set_up
-        engine.loans.adopt(job, floor, event.resizing_to, event.unfit, now)
+        engine.loans.adopt(job, floor, resizing_to, event.unfit, now)
+    ledger.even_out()
     engine.next_wakeup = now
+
+
+def land(engine: "Engine", job: Job, succeeded: bool, now: Seconds) -> None:
+    """The resize during which a job with a `landing` was adopted has ended."""
+    assert job.landing
+    spot, due, job.landing = job.landing[succeeded], job.due, None
+    frequency = job.gigahertz
+    engine.ledger.release(job)
+    job.gigahertz = frequency
+    engine.ledger.take(job, spot, due)
+    engine.dispatch.bill(job, now)
+    engine.changed = True
+
+
+def _renamed(allocation: Allocation, names: Mapping[str, str]) -> Allocation:
+    """The allocation under other names of nodes. Shares that come to lie together are joined."""
+    shares: dict[str, Share] = {}
+    for share in allocation:
+        name = names.get(share.node, share.node)
+        if other := shares.get(name):
+            memory = (share.memory or 0) + (other.memory or 0) or None
+            gpus = tuple((Counter(dict(share.gpus)) + Counter(dict(other.gpus))).items())
+            share = Share(name, share.ranks + other.ranks, share.cores + other.cores, memory, gpus)
+        shares[name] = replace(share, node=name)
+    return tuple(shares.values())
 
 
 def _tolerated_cohort(engine: "Engine", event: events.Adopted) -> Cohort | None:
@@ -56,9 +90,9 @@ def _tolerated_cohort(engine: "Engine", event: events.Adopted) -> Cohort | None:
     spec, asked = event.spec, event.spec.request
     if asked.kind not in (Kind.MALLEABLE, Kind.EVOLVING):
         return None
-    nodes = {share.node for share in event.allocation}
-    homes = [one.name for one in engine.cluster.all_partitions() if nodes <= set(one.nodes)]
     known = engine.catalogue.index
+    nodes = {share.node for share in event.allocation if share.node in known}
+    homes = [one.name for one in engine.cluster.all_partitions() if nodes <= set(one.nodes)]
     for partition in sorted(homes, key=lambda name: name not in asked.partitions):
         request = replace(
             asked,
@@ -72,7 +106,7 @@ def _tolerated_cohort(engine: "Engine", event: events.Adopted) -> Cohort | None:
         for features in (asked.features, ()):
             with suppress(InputError):
                 demand = engine.catalogue.resolve(replace(request, features=features))
-                stray = engine.cohorts.stray(spec)
+                stray = engine.cohorts.stray(spec, event.array)
                 held = replace(demand.request, licenses=stray.demand.request.licenses)
                 stray.demand = replace(demand, request=held, time_limit=stray.demand.time_limit)
                 return stray

@@ -9,6 +9,7 @@ from marea.model.job import JobSpec, Kind, Request
 from marea.model.sizes import describe_sizes
 from marea.model.units import Seconds, plural
 from marea.scheduling import events
+from marea.scheduling.demand import UNLIMITED
 from marea.scheduling.job import Job
 
 if TYPE_CHECKING:
@@ -33,7 +34,11 @@ def release(engine: "Engine", event: events.Released, job: Job, now: Seconds) ->
 
 def update(engine: "Engine", event: events.Updated, job: Job, now: Seconds) -> None:
     if job.spot:
-        limit = engine.catalogue.resolve(event.spec.request).time_limit
+        demand = engine.catalogue.resolve(event.spec.request)
+        limit = demand.time_limit
+        if engine.gated and (limit or UNLIMITED) > (job.cohort.demand.time_limit or UNLIMITED):
+            engine.gated.vet(event.spec, replace(job.cohort, demand=demand))  # it may be requeued
+            engine.gated.vet_extension(job, limit or UNLIMITED, now)
         job.cohort = replace(job.cohort, demand=replace(job.cohort.demand, time_limit=limit))
         job.spec, engine.changed = event.spec, True
         engine.ledger.claim(job, job.base, engine.dispatch.limit_end(job, now))

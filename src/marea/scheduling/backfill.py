@@ -71,6 +71,8 @@ class FirstK(Backfill):
         for oldest in heads[:1] if any_aged else ():
             if oldest.since <= aged and not oldest.reservation and plan.may_run(oldest):
                 plan.keep(oldest)
+                if oldest.reservation and oldest.reservation.start == plan.now:
+                    plan.advance(oldest)
 
 
 def _must_wait(job: Job, plan: Plan, aged: Seconds) -> bool:

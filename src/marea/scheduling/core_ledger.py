@@ -19,7 +19,7 @@ def is_only_cores(cluster: Cluster) -> bool:
 
 
 class CoreLedger:
-    only_cores = True
+    counts_decide, by_node = True, False
 
     def __init__(self, cluster: Cluster) -> None:
         self._node = cluster.nodes[0]
@@ -40,7 +40,7 @@ class CoreLedger:
             cores = self._node.cores if shape.exclusive else ranks * shape.cores_per_rank
             memory = shape.memory_per_node + ranks * shape.memory_per_rank
             allocation = (Share(self._node.name, ranks, cores, memory or None),)
-            rate = billing_rate(allocation, shape.billing, job.spec.request)
+            rate = billing_rate(allocation, shape.billing, job.spec.request, {})
             spot = shape.spots[ranks] = Spot(shape, ranks, cores, allocation, rate)
         if job.enlarges and shape.exclusive:
             return Spot(shape, ranks, 0)  # it has the whole node already
@@ -137,7 +137,7 @@ class CoreLedger:
         spare = self.cores.free - self._lent
         return 0 if self._drained and spare > 0 else spare
 
-    def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
+    def relocate(self, job: Job, onto: Sequence[str] | None, ranks: int) -> Spot | None:
         return None
 
     def overdraft(self, job: Job) -> int:
@@ -174,8 +174,14 @@ class CoreLedger:
     def spot_of(self, job: Job, allocation: Allocation) -> Spot:
         spot = self.spot(job, count_ranks(allocation))
         cores = sum(share.cores for share in allocation)
-        rate = billing_rate(allocation, spot.shape.billing, job.spec.request)
+        rate = billing_rate(allocation, spot.shape.billing, job.spec.request, {})
         return Spot(spot.shape, spot.ranks, cores, allocation, rate)
+
+    def stand_ins(self, job: Job, shares: Iterable[Share]) -> dict[str, str]:
+        return {share.node: self._node.name for share in shares if share.node != self._node.name}
+
+    def even_out(self) -> None:
+        return
 
     def drain(self, nodes: Iterable[str], drained: bool) -> None:
         if self._node.name in nodes:

@@ -1,13 +1,13 @@
 """A request as one cluster can meet it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from marea.model.allocation import Allocation
+from marea.model.allocation import Allocation, Share
 from marea.model.application import Choice
-from marea.model.cluster import Billing, Partition
+from marea.model.cluster import Billing, Node, Partition
 from marea.model.job import Request
 from marea.model.units import DAY, GIB, Bytes, Seconds
 
@@ -100,9 +100,16 @@ class Demand(Struct, eq=False):
     size_factor: float
 
 
-def billing_rate(allocation: Allocation, billing: Billing, request: Request) -> float:
+def billing_rate(
+    allocation: Allocation, billing: Billing, request: Request, nodes: Mapping[str, Node]
+) -> float:
+    """What each second of this allocation adds to its user's usage."""
+    cores: float = 0
+    for share in allocation:
+        node = billing.dominant_share and (share.memory or share.gpus) and nodes.get(share.node)
+        cores += _dominant_cores(share, node) if node else share.cores
     parts = (
-        billing.cores * sum([share.cores for share in allocation]),
+        billing.cores * cores,
         billing.memory_gib
         and billing.memory_gib * sum(share.memory or 0 for share in allocation) / GIB,
         billing.gpus
@@ -111,3 +118,11 @@ def billing_rate(allocation: Allocation, billing: Billing, request: Request) -> 
     )
     licenses = sum(billing.licenses.get(name, 0) * count for name, count in request.licenses)
     return (max(parts) if billing.largest_only else math.fsum(parts)) + licenses
+
+
+def _dominant_cores(share: Share, node: Node) -> float:
+    """The share's cores, or more if it holds a larger part of the node's GPUs or memory."""
+    held, owned = (sum(count for _, count in gpus) for gpus in (share.gpus, node.gpus))
+    gpus = held / owned if owned else 0.0
+    memory = (share.memory or 0) / node.memory if node.memory else 0.0
+    return max(share.cores, node.cores * min(1.0, max(gpus, memory)))

@@ -13,7 +13,7 @@ from marea.model.job import JobId, JobSpec, Trust
 from marea.model.units import Seconds
 from marea.scheduling import amendments, events, learning
 from marea.scheduling.actions import Action, Answer, Motive
-from marea.scheduling.adoption import adopt
+from marea.scheduling.adoption import adopt, land
 from marea.scheduling.catalogue import Catalogue
 from marea.scheduling.choices import Policy
 from marea.scheduling.cohorts import Cohorts
@@ -185,7 +185,8 @@ class Engine:
         except InputError as error:
             if not event.known:
                 raise
-            job, refusal = Job(event.job, spec, self.cohorts.stray(spec), (1,), 1, since), error
+            stray, refusal = self.cohorts.stray(spec, event.array), error
+            job = Job(event.job, spec, stray, (1,), 1, since)
             self.quotas.count_queued(job, +1)
             self.gates.refusals[job] = str(error)
         self.jobs[event.job], self.changed, job.trust = job, True, event.trust
@@ -268,11 +269,15 @@ class Engine:
             special = job.narrowed or state.wish or state.pinned or state.former_base
             self.changed |= now != state.changed or bool(special)
             self.loans.resized(job, event.pause, now)
+        elif job.landing:
+            land(self, job, True, now)
 
     def _resize_failed(self, event: events.ResizeFailed, job: Job, now: Seconds) -> None:
         if job.elastic and job.elastic.next:
             self.loans.failed(job, event.reason, event.size_unfit, now)
             self.changed = True
+        elif job.landing:
+            land(self, job, False, now)
 
     def _drained(self, event: events.Drained, now: Seconds) -> None:
         self.ledger.drain(event.nodes, event.drained)

@@ -72,6 +72,8 @@ def _explain(engine: "Engine", job: Job, now: Seconds, forecast: Forecast | None
         sentences = ["Its cores are promised to it."]
         if returned := _loans_returned(engine):
             sentences.append(f"It starts as soon as {returned}.")
+        elif outlook.reason == "loan recall" and (unready := _unready_borrowers(engine)):
+            sentences.append(f"It waits for {_jobs(unready)} to reach `steps()` and then shrink.")
     else:
         sentences = list(_queued(engine, forecast, now))
         sentences += engine.policy.order.explain(job, engine.plan)
@@ -110,7 +112,7 @@ def _queued(engine: "Engine", forecast: Forecast, now: Seconds) -> Iterator[str]
     job, outlook = forecast.reached
     if obstacle := Glance(engine, now).obstacle(job):
         yield {
-            "nodes drained": "Too many of the nodes that it could use are drained.",
+            "nodes drained": _drained(engine),
             "lease": "The nodes that are leased now cannot hold it.",
             "partition down": f"Partition {job.cohort.demand.partition} is down.",
         }.get(obstacle) or f"It waits because {engine.quotas.obstacle(job, job.sizes[0])}."
@@ -135,6 +137,8 @@ def _queued(engine: "Engine", forecast: Forecast, now: Seconds) -> Iterator[str]
         yield f"It needs {_need(job, resource)}, and too few are free."
         if holders:
             yield f"They are held by {named}{more}."
+    elif engine.gated and not engine.ledger.fit(job, job.sizes[0]):
+        pass  # it lacks power, and the rule of the cap says so
     elif held := engine.policy.backfill.why_held(job, engine.plan):
         yield f"There is room for it now, but {held}."
     elif not engine.policy.backfill.jumps and ahead:
@@ -142,8 +146,10 @@ def _queued(engine: "Engine", forecast: Forecast, now: Seconds) -> Iterator[str]
     elif _is_held_for_size(engine, job):
         why = engine.policy.resizing.why_not_started(job, engine.plan)
         yield f"There is room for it now, but {why}."
-    elif blocking := [one for one, at in forecast.booked if at.start < now + job.cohort.duration]:
+    elif blocking := forecast.in_way_of(job):
         yield f"There is room for it now, but it would delay {_jobs(blocking)}."
+    elif job.reservation and (spot := engine.ledger.fit(job, job.sizes[0])) and spot.gigahertz:
+        yield f"There is room for it now, but only the power to run at {spot.gigahertz:g} GHz."
     if outlook.expected_start is not None:
         wait = format_duration(max(0.0, outlook.expected_start - now))
         if job.reservation:
@@ -154,15 +160,24 @@ def _queued(engine: "Engine", forecast: Forecast, now: Seconds) -> Iterator[str]
                 f"It is expected to start in {wait}, if the jobs before it run {length} and "
                 "none that outranks it arrives."
             )
-    elif len(earlier) < DEEPEST:
+    elif len(earlier) >= DEEPEST:
+        yield "It is too far down the queue for its start to be estimated."
+    elif forecast.found_room:
         yield "Its start cannot be estimated, because it waits for a job with no time limit."
     else:
-        yield "It is too far down the queue for its start to be estimated."
+        yield "Its start cannot be estimated until some of the other jobs have ended."
     can_jump = engine.policy.backfill.jumps or not ahead
     if not can_jump or job.enlarges:
         return
     if flags := smaller_requests(engine, job, forecast.timeline):
         yield f"It would start now with {' or with '.join(flags)}."
+
+
+def _drained(engine: "Engine") -> str:
+    sentence = "Too many of the nodes that it could use are drained"
+    if engine.cluster.energy.power_cap:
+        sentence += ", or drained nodes draw too much of what the power cap allows"
+    return sentence + "."
 
 
 def _is_held_for_size(engine: "Engine", job: Job) -> bool:
@@ -240,6 +255,15 @@ def _loans_returned(engine: "Engine") -> str | None:
     if not jobs:
         return None
     return f"{_jobs(jobs)} {'has' if len(jobs) == 1 else 'have'} given back what was lent"
+
+
+def _unready_borrowers(engine: "Engine") -> list[Job]:
+    """The jobs that started with a loan, and cannot give it back until they have set up."""
+    return [
+        job
+        for job in engine.plan.borrowers.values()
+        if job.elastic and not job.elastic.ready and job.ranks > job.elastic.floor
+    ]
 
 
 def _figure(value: float) -> str:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -43,6 +44,26 @@ class Floors:
         if state.wish is not None:
             return (at_most(within, state.wish),) * 2
         return within[0], within[-1]
+
+    def up_to_floor(self, job: Job) -> Sequence[int]:
+        """The sizes from the smallest that the job should have to the one that it owns."""
+        state = job.elastic
+        assert state
+        low = self.wanted(job)[0]
+        return [*(size for size in state.options if low <= size < state.floor), state.floor]
+
+    def relocate(self, job: Job, onto: Sequence[str] | None, now: Seconds) -> bool:
+        """Give the job a base on those nodes, as near to the size that it owns as there is room."""
+        state, sizes = job.elastic, self.up_to_floor(job)
+        assert state
+        find = partial(self._ledger.relocate, job, onto)
+        fitting = bisect_left(sizes, True, key=lambda ranks: find(ranks) is None)
+        if not (fitting and (base := find(sizes[fitting - 1]))):
+            return False
+        self.withdraw(job)
+        state.former_base, state.confined = job.base, tuple(onto or ())
+        self._set(job, base.ranks, base, now)
+        return True
 
     def limit_sizes(self, job: Job) -> None:
         state = job.elastic

@@ -112,6 +112,8 @@ class Forecast(Glance):
         self.order = list(engine.queue)
         self._key: Callable[[Job], Any] | None = engine.policy.order.key(plan)
         self.reached: tuple[Job, Outlook] | None = None
+        self.found_room = False
+        """Whether a time could be booked for the job that was reached, however far off."""
         self._led: set[str] = set()
         """Partitions whose first job has been seen."""
         if books and self.order:
@@ -141,11 +143,17 @@ class Forecast(Glance):
         """For a job in the queue. The timeline then holds the reservations of those ahead of it."""
         yield from self._put_in_order()
         outlook = yield from self._book(self.order[: self.order.index(job) + 1], DEEPEST, None)
+        self.found_room = any(one is job for one, _ in self.booked)
         if self.booked and self.booked[-1][0] is job:
             self.timeline.occupy(job, self.booked.pop()[1], -1)
         assert outlook
         self.reached = job, outlook
         return outlook
+
+    def in_way_of(self, job: Job) -> list[Job]:
+        """The other jobs whose reservations begin before this one would end, if it started now."""
+        end = self._now + job.cohort.duration
+        return [one for one, booked in self.booked if one is not job and booked.start < end]
 
     def _put_in_order(self) -> Steps[None]:
         jobs = self.order

@@ -111,6 +111,9 @@ class Job(Struct, eq=False):
     """What each second adds to its user's usage."""
     elastic: Elasticity | None = None
     """None for a job that cannot be resized, and for any job until it is admitted."""
+    landing: tuple[Spot, Spot] | None = None
+    """Where it runs if its resize fails, and where if it succeeds. Only a job has this that was
+    found in mid-resize on a cluster that can no longer resize it. It holds both until then."""
     suspending: bool = False
     """It has been told to checkpoint and stop."""
     routed: bool = False

@@ -8,7 +8,7 @@ when its base is vacant there.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
-from marea.model.allocation import Allocation
+from marea.model.allocation import Allocation, Share
 from marea.model.job import JobSpec, Mechanism
 from marea.model.units import Seconds
 from marea.scheduling.demand import Spot
@@ -51,8 +51,11 @@ class Timeline(Protocol):
 class Ledger(Protocol):
     cores: Stock
     """Those in no job's base."""
-    only_cores: bool
-    """Whether that count alone decides what fits."""
+    counts_decide: bool
+    """Whether that count alone decides what fits, so that a pass may take short cuts."""
+    by_node: bool
+    """Whether the books have a column for each node. If not, the cluster is one node with nothing
+    but cores, and a job has nowhere to move."""
 
     def timeline(self, now: Seconds) -> Timeline: ...
 
@@ -86,8 +89,8 @@ class Ledger(Protocol):
     def spare_cores(self) -> int:
         """Those neither held nor in a base, once the resizes under way are done."""
 
-    def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
-        """Another base as large as the job's, in no other's, on those of the nodes in service.
+    def relocate(self, job: Job, onto: Sequence[str] | None, ranks: int) -> Spot | None:
+        """Another base of so many ranks, in no other job's, on those of the nodes in service.
 
         For a job that has not started: one on nobody's loan, if its own lies on one.
         """
@@ -110,6 +113,12 @@ class Ledger(Protocol):
     def spot_of(self, job: Job, allocation: Allocation) -> Spot:
         """What a job that was found running holds."""
 
+    def stand_ins(self, job: Job, shares: Iterable[Share]) -> dict[str, str]:
+        """For each node of these shares that a reload has removed, the node to count them on."""
+
+    def even_out(self) -> None:
+        """Once a job has been adopted: count against other nodes what its own no longer have."""
+
     def drain(self, nodes: Iterable[str], drained: bool) -> None: ...
 
     def in_service(self, job: Job) -> bool:
@@ -130,6 +139,9 @@ class GatedLedger(Ledger, Protocol):
 
     def vet(self, spec: JobSpec, cohort: Cohort) -> None:
         """Raises InputError if a job of this new cohort could never run."""
+
+    def vet_extension(self, job: Job, limit: Seconds, now: Seconds) -> None:
+        """Raises InputError if a running job cannot be given this longer time limit."""
 
     def is_ready(self, spot: Spot) -> bool:
         """Whether a job can start on it without first being promised it."""

@@ -136,12 +136,8 @@ class Loans:
             return False
         if any(other.spot and other.movable for other in self.promised):
             return False  # each might come to wait for what the other holds
-        base = self._ledger.relocate(job, onto)
-        if base is None:
+        if not self.floors.relocate(job, onto, now):
             return False
-        self.floors.withdraw(job)
-        state.former_base, state.confined = job.base, tuple(onto or ())
-        self._ledger.claim(job, base, job.due)
         self._aimed.pop(job, None)
         state.target, state.motive = at_most(job.sizes, ranks), motive
         self.promised[job] = None
@@ -317,7 +313,7 @@ class Loans:
                 self._enlarge(job, now)
             else:
                 self._start(job, now)
-        if blocked and not (ledger.only_cores and ledger.spare_cores() >= 0):
+        if blocked and (ledger.by_node or ledger.spare_cores() < 0):
             self._call_in(blocked, now)
 
     def _call_in(self, blocked: list[Job], now: Seconds) -> None:
@@ -326,9 +322,13 @@ class Loans:
         if self._shrinking and not self._dispatch.queue.length:
             # With no reservation to respect, they may as well lie where others are shrinking.
             for job in blocked:
-                if not job.spot and (base := ledger.relocate(job, None)):
+                if (
+                    job.base
+                    and not job.spot
+                    and (base := ledger.relocate(job, None, job.base.ranks))
+                ):
                     ledger.claim(job, base, job.due)
-        if len(blocked) > 1 and not ledger.only_cores:
+        if len(blocked) > 1 and ledger.by_node:
             self._break_deadlock(blocked, now)
         for job in reversed(self.borrowers.values()):
             if job.spot and job.movable and (ranks := ledger.overdraft(job)):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from marea.model.allocation import Allocation
+from marea.model.allocation import Allocation, Share
 from marea.model.cluster import Cluster
 from marea.model.job import Mechanism
 from marea.model.units import Seconds
@@ -12,13 +12,14 @@ from marea.scheduling.choices import Offer, Placement
 from marea.scheduling.demand import Shape, Spot, billing_rate
 from marea.scheduling.job import Job
 from marea.scheduling.ledger import Timeline
-from marea.scheduling.node_table import CORES, MEMORY, Ints, NodeSpot, NodeTable, fill
+from marea.scheduling.node_table import CORES, FIRST_GPU, MEMORY, Ints, NodeSpot, NodeTable, fill
 from marea.scheduling.node_timeline import NodeTimeline
+from marea.scheduling.overbooking import transfers
 from marea.scheduling.stock import Stock
 
 
 class NodeLedger:
-    only_cores = False
+    counts_decide, by_node = False, True
 
     def __init__(self, cluster: Cluster, placement: Placement) -> None:
         self.table, self._placement = NodeTable(cluster), placement
@@ -43,6 +44,11 @@ class NodeLedger:
         self._closing = np.full(len(cluster.nodes), np.inf)
         self._needed_until: Callable[[Job], Seconds] | None = None
         self._rooms: dict[tuple[Shape, ...], int] = {}
+        self._nodes = {node.name: node for node in cluster.nodes}
+        self._one_machine = cluster.leasing is None
+        """Whether the nodes are shares of one machine, and not machines of their own."""
+        self._transferred: Ints | None = None
+        """While a node is overbooked, what `even_out` has added to each node's figures."""
 
     def timeline(self, now: Seconds) -> Timeline:
         return NodeTimeline(self, now)
@@ -208,7 +214,7 @@ class NodeLedger:
         spare = self._spare[CORES]
         return int(spare.sum() if self._all_open else np.minimum(spare, spare * self._open).sum())
 
-    def relocate(self, job: Job, onto: Sequence[str] | None) -> Spot | None:
+    def relocate(self, job: Job, onto: Sequence[str] | None, ranks: int) -> Spot | None:
         assert isinstance(job.base, NodeSpot)
         if not job.spot and self._spare[:, job.base.nodes].min() >= 0:
             return None
@@ -216,7 +222,7 @@ class NodeLedger:
         free, held = self.free + own, np.maximum(self.table.unfold(job.spot)[1], own)
         unlent = np.minimum(free, self._spare + held)
         for within in (unlent, free) if job.spot else (unlent,):
-            if spot := self.place(job, job.base.shape, job.base.ranks, within * allowed):
+            if spot := self.place(job, job.base.shape, ranks, within * allowed):
                 return spot
         return None
 
@@ -300,8 +306,32 @@ class NodeLedger:
         first = allocation[0].node
         shape = next((one for one in shapes if first in one.partition.nodes), shapes[0])
         spot = self.table.spot_of(shape, allocation)
-        spot.rate = billing_rate(allocation, shape.billing, job.spec.request)
+        spot.rate = billing_rate(allocation, shape.billing, job.spec.request, self._nodes)
         return spot
+
+    def stand_ins(self, job: Job, shares: Iterable[Share]) -> dict[str, str]:
+        table, found = self.table, {}
+        suits = np.any([table.most(shape) for shape in job.cohort.demand.shapes], axis=0)
+        vacant, gpus = self._vacant[CORES].copy(), table.capacity[FIRST_GPU:].any(axis=0)
+        for share in shares if self._one_machine else ():
+            if share.node not in table.index and share.node not in found:
+                merits = [gpus * bool(share.gpus), suits, vacant >= share.cores, self._open, vacant]
+                best = np.lexsort(np.array(merits[::-1]))[-1]
+                vacant[best] -= share.cores
+                found[share.node] = table.nodes[best].name
+        return found
+
+    def even_out(self) -> None:
+        figures = self.free, self._vacant, self._unpromised, self._spare
+        if self._transferred is not None:
+            for figure in figures:
+                figure -= self._transferred
+            self._transferred = None
+        if self._vacant[CORES].min() < 0 or self._vacant[FIRST_GPU:].min(initial=0) < 0:
+            self._transferred = transfers(self._vacant, self.free, self._one_machine)
+            for figure in figures:
+                figure += self._transferred
+        self._rooms.clear()
 
     def drain(self, nodes: Iterable[str], drained: bool) -> None:
         index = self.table.index
@@ -345,6 +375,8 @@ class NodeLedger:
             return any(f"{name} licences" == resource for name, _ in self.licenses_of(holder))
         assert isinstance(holder.base, NodeSpot)
         usable = sum(self.table.most(shape) for shape in self.shapes(job)) * self._open > 0
+        if self._transferred is not None:
+            usable |= (self._transferred > 0).any(axis=0)
         return bool(holder.base.use[self._rows(job, resource)][:, usable[holder.base.nodes]].any())
 
     def _allowed(self, names: Sequence[str] | None) -> Ints:
@@ -383,7 +415,9 @@ class NodeLedger:
     def _named(self, job: Job, spot: NodeSpot) -> NodeSpot:
         if not spot.allocation:
             spot.allocation = self.table.allocation(spot)
-            spot.rate = billing_rate(spot.allocation, spot.shape.billing, job.spec.request)
+            spot.rate = billing_rate(
+                spot.allocation, spot.shape.billing, job.spec.request, self._nodes
+            )
         return spot
 
     def _recount(self, job: Job) -> None:
@@ -403,9 +437,12 @@ class NodeLedger:
             nodes = np.flatnonzero(taken.any(axis=0))
             entry = nodes, held[:, nodes], taken[:, nodes], np.maximum(final, based)[:, nodes]
         else:
-            return
-        self._entries[job] = entry
-        self._enter(entry, +1)
+            entry = None
+        if entry:
+            self._entries[job] = entry
+            self._enter(entry, +1)
+        if self._transferred is not None:
+            self.even_out()
 
     def _enter(self, entry: tuple[Ints, Ints, Ints, Ints], sign: int) -> None:
         nodes, *uses = entry

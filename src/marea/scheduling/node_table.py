@@ -168,11 +168,18 @@ class NodeTable:
         for share in allocation:
             if (number := self.index.get(share.node)) is not None:
                 counts[number] = share.ranks
-                gpus = [dict(share.gpus).get(kind, 0) for kind in self._gpu_types]
-                use[:, number] = [share.cores, share.memory or 0, *gpus]
+                use[[CORES, MEMORY], number] = share.cores, share.memory or 0
+                for kind, count in share.gpus if self._gpu_types else ():
+                    use[self._row_for(kind, number), number] += count
         spot = self.fold(shape, counts, use)
         spot.ranks, spot.allocation = sum(share.ranks for share in allocation), allocation
         return spot
+
+    def _row_for(self, kind: str, node: int) -> int:
+        """The row of a running job's GPUs, whose type a reload may have renamed."""
+        if kind in dict(self.nodes[node].gpus):
+            return FIRST_GPU + self._gpu_types.index(kind)
+        return FIRST_GPU + int(self.capacity[FIRST_GPU:, node].argmax())
 
 
 def _within(room: Ints, free: Ints, per_node: Ints | int, per_rank: int) -> Ints:

@@ -1,6 +1,6 @@
 """Who is next: by arrival, by a weighted sum of size, age and fair-share, or the shortest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from marea.model.cluster import SchedulerSettings
@@ -15,6 +15,8 @@ LONGEST_PASSED_OVER: Seconds = 96 * HOUR
 """Later jobs may pass one for so many times its predicted run time, and for this long at most."""
 
 _by_nice = attrgetter("cohort.nice")
+_size_factor = attrgetter("cohort.demand.size_factor")
+_line_of = attrgetter("cohort.association", "cohort.nice", "cohort.demand.partition")
 
 
 class ByArrival(Order):
@@ -25,17 +27,29 @@ class ByArrival(Order):
 
 
 class Multifactor(Order):
+    """The job with the highest weighted sum of size, age and fair-share is next.
+
+    A small job has a high size factor. So that a user's later small jobs do not all pass their own
+    wide one, a job's factor counts only up to that of the user's earlier waiting jobs. That does
+    not hold under Slurm's formulas, or where the site weighs size above age.
+    """
+
     def __init__(self, settings: SchedulerSettings) -> None:
         self._weights, self._max_age = settings.weights, settings.max_age
+        own_formula = settings.size_factor == "resources"
+        self._keeps_order = own_formula and 0 < settings.weights.size <= settings.weights.age
+        self._widest = WidestEarlier(())
+        self._as_of: object = None
 
     def key(self, plan: Plan) -> Callable[[Job], float]:
         now, factors, max_age = plan.now, plan.fair_share, self._max_age
         size, age, fair_share = self._weights.size, self._weights.age, self._weights.fair_share
+        widest = self._widest_earlier(plan).of
 
         def negated_priority(job: Job) -> float:
             cohort, waited = job.cohort, now - job.since
             return cohort.nice - (
-                size * cohort.demand.size_factor
+                size * widest(job).cohort.demand.size_factor
                 + (age * waited / max_age if waited < max_age else age)
                 + fair_share * factors[cohort.association]
             )
@@ -46,11 +60,43 @@ class Multifactor(Order):
         cohort, weights = job.cohort, self._weights
         waited = plan.now - job.since if job.place else 0.0
         parts = {
-            "size": weights.size * cohort.demand.size_factor,
+            "size": weights.size * self._widest_earlier(plan).of(job).cohort.demand.size_factor,
             "age": weights.age * min(1.0, waited / self._max_age),
             "fair_share": weights.fair_share * plan.fair_share[cohort.association],
         }
         return {**parts, "nice": -cohort.nice} if cohort.nice else parts
+
+    def explain(self, job: Job, plan: Plan) -> list[str]:
+        if (wider := self._widest_earlier(plan).of(job)) is job:
+            return []
+        return [f"Its size counts as that of job {wider.id}, which its user submitted earlier."]
+
+    def _widest_earlier(self, plan: Plan) -> "WidestEarlier":
+        """A listing asks for every job's parts, so the answer is kept until the queue changes."""
+        queue = plan.queue
+        if self._keeps_order and self._as_of != (queue, queue.changes):
+            self._as_of, self._widest = (queue, queue.changes), WidestEarlier(queue.heads)
+        return self._widest
+
+
+class WidestEarlier:
+    """Finds the widest of a job and the jobs that its user has waiting before it."""
+
+    def __init__(self, heads: Iterable[Job]) -> None:
+        """`heads` are the first jobs of the cohorts, in order of arrival."""
+        self._records: dict[object, list[Job]] = {}
+        """For each line, the jobs that are wider than all before them."""
+        for job in heads:
+            if job.cohort.user and not job.enlarges:  # jobs without a user may be anybody's
+                records = self._records.setdefault(_line_of(job), [])
+                if not records or _size_factor(job) < _size_factor(records[-1]):
+                    records.append(job)
+
+    def of(self, job: Job) -> Job:
+        for earlier in reversed(self._records.get(_line_of(job), ())):
+            if earlier.place <= job.place:
+                return earlier if _size_factor(earlier) < _size_factor(job) else job
+        return job
 
 
 class ShortFirst(Order):

@@ -167,9 +167,9 @@ class Plan:
         Where counts decide all and one job is protected, its shadow stands in for the timeline.
         """
         stock, now, protected = self.stock, self.now, self._protected
-        by_shadow = self._ledger.only_cores and len(protected) == 1 and not self.restricted
+        by_shadow = self._ledger.counts_decide and len(protected) == 1 and not self.restricted
         free, (time, spare), known = stock.free, OPEN, False
-        if len(self._line) > _LONG_LINE and not self._ledger.only_cores:
+        if len(self._line) > _LONG_LINE and not self._ledger.counts_decide:
             rest = self.timeline().sift(rest)
         for job in rest:
             cores = job.cores
@@ -212,7 +212,9 @@ class Plan:
         job.reservation = self._with_protected().reserve(job, self.now)
         if job.reservation:
             self.kept[job] = None
-            self.wakeup = min(self.wakeup, job.reservation.start)
+            # A job that has room now and was not started would fare no better in another pass.
+            if job.reservation.start > self.now:
+                self.wake_at(job.reservation.start)
 
     def honour(self) -> None:
         """Move each kept reservation as early as it will go, and start the jobs that are due."""
@@ -279,10 +281,17 @@ class Plan:
         """Have a running borrower change to nodes in service, of those named if any are.
 
         It gets as near to `ranks`, or to its present size, as there is room. False, and nothing
-        happens, if it cannot be resized now or what it owns does not fit there.
+        happens, if it cannot be resized now or none of its `sizes_to_move` fits there.
         """
         self._timeline, self._reserved, self._kept_booked = None, 0, False
-        return self._loans.move(job, motive, onto, ranks or job.ranks, self.now)
+        moved = self._loans.move(job, motive, onto, ranks or job.ranks, self.now)
+        if moved and self.queue.length:
+            self.wake_at(self.now)  # a waiting job may be promised the room that it leaves
+        return moved
+
+    def sizes_to_move(self, job: Job) -> Sequence[int]:
+        """The sizes, ascending, that a running borrower would accept to own after a move."""
+        return self._floors.up_to_floor(job)
 
     def suspend(self, job: Job, motive: Motive) -> None:
         """Have a running job checkpoint, stop and queue again. It holds all until it has."""

@@ -21,6 +21,8 @@ class Queue:
         self.length = 0
         self.niced = False
         """Whether any job has had a nice value."""
+        self.changes = 0
+        """How often a job has joined or left. While this stays the same, so does the queue."""
         self._places = 0
 
     def __iter__(self) -> Iterator[Job]:
@@ -34,6 +36,7 @@ class Queue:
     def add(self, job: Job) -> None:
         job.place = self._places = self._places + 1
         self.length += 1
+        self.changes += 1
         cohort = job.cohort
         if ahead := cohort.last:
             job.ahead, ahead.behind = ahead, job
@@ -44,6 +47,7 @@ class Queue:
     def put_back(self, job: Job) -> None:
         """In the place that it had."""
         self.length += 1
+        self.changes += 1
         ahead, behind = job.cohort.last, None
         while ahead and ahead.place > job.place:
             ahead, behind = ahead.ahead, ahead
@@ -61,6 +65,7 @@ class Queue:
 
     def remove(self, job: Job) -> None:
         self.length -= 1
+        self.changes += 1
         if job.reservation:
             job.reservation = None
             del self.kept[job]

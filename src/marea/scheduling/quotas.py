@@ -22,6 +22,9 @@ class Quotas:
         self._arrays: Counter[JobId | None] = Counter()
         self._taken: dict[Job, tuple[int, int]] = {}
 
+    def limits_of(self, user: str) -> UserLimits:
+        return self._special.get(user, self._default)
+
     def accept(self, job: Job, known: bool) -> None:
         """Count the job in; or refuse one that its user may never run, or a new one too many."""
         if not known:
@@ -30,7 +33,7 @@ class Quotas:
         self._queued[job.cohort.user] += 1
 
     def check_room(self, user: str) -> None:
-        most = self._special.get(user, self._default).queued_jobs
+        most = self.limits_of(user).queued_jobs
         if most is not None and self._queued[user] >= most:
             raise InputError(
                 f"{user} may have {plural(most, 'job')} in the queue; "
@@ -38,7 +41,7 @@ class Quotas:
             )
 
     def check_size(self, job: Job) -> None:
-        limits = self._special.get(job.cohort.user, self._default)
+        limits = self.limits_of(job.cohort.user)
         needs = self._needs(job, job.sizes[0])
         for noun, need, most in zip(
             ("core", "GPU"), needs, (limits.cores, limits.gpus), strict=True
@@ -62,7 +65,7 @@ class Quotas:
         if not self._limited:
             return None
         user = cohort.user
-        limits, (cores, gpus) = self._special.get(user, self._default), self._needs(job, ranks)
+        limits, (cores, gpus) = self.limits_of(user), self._needs(job, ranks)
         for noun, total, most in (
             ("running job", self._running[user] + (not job.enlarges), limits.running_jobs),
             ("core", self._cores[user] + cores, limits.cores),

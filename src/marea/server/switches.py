@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from marea.backends.meters.machine import unusable
 from marea.backends.site_command import failure_of
-from marea.energy.messages import Asleep, Sleep, Wake, Woke
+from marea.energy.messages import Asleep, Booting, Sleep, Wake, Woke
 from marea.formats.values import fold_hosts
 from marea.model.cluster import Cluster
 from marea.model.job import JobId
@@ -77,6 +77,13 @@ def as_it_can_be_run(cluster: Cluster, remarks: list[str]) -> Cluster:
     return replace(cluster, nodes=nodes, energy=energy)
 
 
+def waits_for_power(cluster: Cluster, name: str) -> bool:
+    """Whether only the engine may wake this node, because its boot must fit under the cap."""
+    energy = cluster.energy
+    may_sleep = any(node.name == name and node.can_sleep for node in cluster.nodes)
+    return bool(energy.power_cap and cluster.sleeps and may_sleep and name not in energy.keep_awake)
+
+
 class Switches:
     def __init__(self, queue: "Queue") -> None:
         self._queue = queue
@@ -98,7 +105,9 @@ class Switches:
             del self.down[name]
         self._stored.wake_command = cluster.energy.wake_command or self._stored.wake_command
         if names := tuple(self.down):
-            queue.tell(Asleep(names) if cluster.sleeps else Drained(names))
+            queue.tell(Asleep(names))
+            if not cluster.sleeps:
+                queue.tell(Drained(names))
         if queue.metering.floor_watts is not None:
             queue.metering.floor_watts += sum(map(self._against_idle, names))
         if queue.standby:
@@ -106,7 +115,7 @@ class Switches:
         awake = set(cluster.energy.keep_awake if cluster.sleeps else names)
         awake -= queue.drained.keys()
         if due := tuple(name for name in names if self.down[name] == "booting" or name in awake):
-            self.order(Wake(due))
+            self._wake_unasked(due)
         if self._fresh:
             self._fresh = False
             self._repeat_unfinished()
@@ -128,10 +137,11 @@ class Switches:
 
     def resumed(self, names: Iterable[str]) -> None:
         """A node that failed to wake is tried again when it is put back in service."""
+        cluster = self._queue.site.cluster
         if down := tuple(name for name in names if name in self.down):
-            if not self._queue.site.cluster.sleeps:
+            if not cluster.sleeps:
                 self._queue.tell(Drained(down))
-            self.order(Wake(down))
+            self._wake_unasked(tuple(name for name in down if not waits_for_power(cluster, name)))
 
     def tune(self, job: Job) -> None:
         """After a job's start, resize or end: set what it holds now, and restore what it held."""
@@ -142,6 +152,10 @@ class Switches:
         for handle in (*self._tasks, self._clock):
             if handle:
                 handle.cancel()
+
+    def _wake_unasked(self, names: tuple[str, ...]) -> None:
+        self._queue.tell(Booting(names))
+        self.order(Wake(names))
 
     def _repeat_unfinished(self) -> None:
         """What the last server may have left half done."""
@@ -178,7 +192,7 @@ class Switches:
                 # It may be half down, so it counts as up only once it has been woken.
                 log.warning("%s did not go to sleep: %s", name, failure)
                 queue.tell(Asleep((name,), refused=True))
-                self.order(Wake((name,)))
+                self._wake_unasked((name,))
             return
         patience = energy.wake_timeout or max(MINUTE, 3 * ((node and node.boot_seconds) or 0))
         failure = await self._run(self._stored.wake_command, [name], patience)
@@ -192,9 +206,9 @@ class Switches:
             queue.store.set_note("drained", queue.drained)
             queue.tell(Asleep((name,)))
             queue.tell(Drained((name,)))
-        elif queue.site.cluster.sleeps:
-            queue.tell(Woke((name,)))
-        elif name not in queue.drained:
+            return
+        queue.tell(Woke((name,)))
+        if not queue.site.cluster.sleeps and name not in queue.drained:
             queue.tell(Drained((name,), False))
 
     def _set(self, names: Iterable[str], state: Literal["asleep", "booting"] | None) -> None:

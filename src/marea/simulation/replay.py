@@ -111,7 +111,8 @@ class _Simulator:
         load, settings = None, cluster.scheduler
         if self._arrivals and any(node.load for node in cluster.nodes):
             load = Background(cluster, assumed.seed, self._arrivals[0].submit)
-        watched = bool(load or settings.reschedule or settings.preempt)
+        uneven = len({node.speed for node in cluster.nodes}) > 1
+        watched = bool(load or uneven or settings.reschedule or settings.preempt)
         self._jobs = Jobs(engine, assumed.pause, self.meter, load, watched)
         if self._jobs.ticking:
             _check_gaps(self._arrivals)

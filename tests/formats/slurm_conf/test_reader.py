@@ -126,6 +126,7 @@ def test_an_include_is_found_beside_the_file(read, name):
                 max_age=HOUR,
                 fair_share="classic",
                 half_life=0,
+                billing=Billing(),
             ),
         ),
     ],

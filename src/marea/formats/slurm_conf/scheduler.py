@@ -4,7 +4,7 @@ import math
 
 from marea.formats.slurm_conf.syntax import Settings
 from marea.formats.values import parse_duration, quoted
-from marea.model.cluster import SchedulerSettings, Weights
+from marea.model.cluster import Billing, SchedulerSettings, Weights
 from marea.model.errors import InputError
 from marea.model.units import DAY, MINUTE, Seconds
 
@@ -33,6 +33,7 @@ def read_scheduler(site: Settings) -> SchedulerSettings:
         max_age=7 * DAY if max_age is None else max(max_age, MINUTE),
         fair_share="classic" if flags & {"no_fair_tree", "depth_oblivious"} else "tree",
         half_life=7 * DAY if half_life is None else half_life,
+        billing=Billing(),  # unless a partition has weights, Slurm bills only CPUs
     )
 
 

@@ -45,7 +45,7 @@ def offers(
         return tuple(found)
 
     whole = vacancies(most, None)
-    if ledger.only_cores:
+    if not ledger.by_node:
         taken, each = spoken.cores[nodes[0].name], shape.cores_per_rank
         return {
             "idle": vacancies({0: (ledger.spare_cores() - taken) // each}, None),

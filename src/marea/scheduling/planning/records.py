@@ -47,4 +47,6 @@ class Entry(Struct, eq=False):
     """Its model comes from earlier runs."""
     admitted: bool = False
     loose: bool = False
-    """It runs, and is no longer held to its plan."""
+    """It is held to no plan, because it runs already or because no plan could ever start."""
+    ceiling: int | None = None
+    """The most ranks to plan for, once a larger plan has been found to pass a cap or a limit."""

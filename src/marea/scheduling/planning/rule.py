@@ -24,7 +24,7 @@ from marea.scheduling.plan import Plan
 from marea.scheduling.planning.history import History, Record
 from marea.scheduling.planning.offers import Spoken, offers, within
 from marea.scheduling.planning.patience import OVERRUN, expected_ends, pick
-from marea.scheduling.planning.pinning import loosen, pin
+from marea.scheduling.planning.pinning import loosen, most_allowed, pin, unpin
 from marea.scheduling.planning.records import Entry, Offers, Search, Searched
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Planning(Rule, Learner):
             entry.admitted = entry.job.elastic is not None
             if loosen(self._engine, entry, now) or admitted:
                 plan.wake_at(now)
-        waiting = [entry for entry in self._entries.values() if not entry.job.base]
+        waiting = [entry for entry in self._entries.values() if not (entry.job.base or entry.loose)]
         busy_until = max((one.asked + PATIENCE for one in waiting if one.search), default=now)
         if busy_until > now:
             plan.wake_at(busy_until)
@@ -95,18 +95,33 @@ class Planning(Rule, Learner):
             return
         answers = dict(zip(notice.search.question.offers, notice.choices, strict=True))
         found = {key: choice for key, offer in entry.offers.items() if (choice := answers[offer])}
-        ends = expected_ends(plan.admitted(), self._counted(entry), now)
-        key, entry.start = pick(found, entry.offers, ends, now)
-        entry.when = key[1]
-        entry.most = max(one.ranks for k, one in found.items() if k == key or k[1] == "later")
-        pin(self._engine, entry, key[0], found[key], now)
+        allowed = {
+            key: most_allowed(self._engine, entry, key[0], one) for key, one in found.items()
+        }
+        excessive = [key for key, choice in found.items() if allowed[key] < choice.ranks]
+        if found := {key: choice for key, choice in found.items() if key not in excessive}:
+            ends = expected_ends(plan.admitted(), self._counted(entry), now)
+            key, entry.start = pick(found, entry.offers, ends, now)
+            entry.when = key[1]
+            entry.most = max(one.ranks for k, one in found.items() if k == key or k[1] == "later")
+            pin(self._engine, entry, key[0], found[key], now)
+        ceiling = max((allowed[key] for key in excessive), default=0)
+        if ceiling >= entry.general.demand.sizes[0]:
+            entry.ceiling, entry.offers = ceiling, {}  # so that it is planned anew
+        elif not found:
+            unpin(self._engine, entry, now)
 
     def explain(self, job: Job, plan: Plan) -> Iterator[str]:
         entry = self._entries.get(job.id)
         if not (entry and job.spec.application):
             return
         if not (choice := entry.choice):
-            if not job.base and self._engine.gates.is_due(job, plan.now):
+            if entry.loose and not job.spot:
+                yield (
+                    "No plan of its application file stays within the power cap and its user's "
+                    "limits, so it is placed like any other job."
+                )
+            elif not job.base and self._engine.gates.is_due(job, plan.now):
                 yield "Its machines are being chosen, by its application file."
             return
         names = [f"{seat.node} ({seat.ranks})" for seat in choice.seats]
@@ -203,7 +218,7 @@ class Planning(Rule, Learner):
         plan.wake_at(plan.now + PATIENCE)
 
     def _largest(self, entry: Entry) -> int:
-        """Of its sizes, within its user's limits."""
+        """The largest of its sizes that its user's limits, and its ceiling, allow."""
         job, sizes = entry.job, entry.general.demand.sizes
 
         def too_many(ranks: int) -> bool:
@@ -211,6 +226,6 @@ class Planning(Rule, Learner):
                 self._engine.quotas.check_size(Job(job.id, job.spec, entry.general, (ranks,), 0))
             except InputError:
                 return True
-            return False
+            return ranks > (entry.ceiling or ranks)
 
         return sizes[max(0, bisect_left(sizes, True, key=too_many) - 1)]

@@ -42,6 +42,8 @@ class Equipartition(Resizing):
         for job in jobs:
             share = plan.total_cores // ready // width(job)
             most = job.sizes[-1] if can_borrow(job) else target(job)
+            if plan.gated:  # the power of one job's core may be too little for another's
+                most = min(most, target(job) + max(0, plan.idle_cores()) // width(job))
             ranks = at_most(job.sizes, min(share, most, job.sizes[0] + left // width(job)))
             left -= (ranks - job.sizes[0]) * width(job)
             if ranks != target(job):
