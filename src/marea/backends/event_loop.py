@@ -21,12 +21,12 @@ def new_event_loop() -> asyncio.AbstractEventLoop:
     return _Loop()
 
 
-def call_on_thaw(callback: Callable[[], object]) -> None:
-    """Have the running loop call a function soon after each freeze of this process."""
+def call_on_jump(callback: Callable[[], object]) -> None:
+    """Have the running loop call a function soon after each freeze or change of the date."""
     loop = asyncio.get_running_loop()
 
     def wake() -> None:
         with suppress(RuntimeError):  # The loop has been closed.
             loop.call_soon_threadsafe(callback)
 
-    clock.on_thaw(wake)
+    clock.on_jump(wake)

@@ -20,9 +20,12 @@ from marea.backends.base import Order
 from marea.model.errors import InputError
 from marea.protocol import clock
 from marea.protocol.checksums import json_is_sound, json_with_checksum
-from marea.protocol.supervisor import VERSION, Frozen, Placement, Record
+from marea.protocol.supervisor import VERSION, Frozen, Placement, Record, redated
 
 T = TypeVar("T")
+
+LEAST_REPORTED_FREEZE_SECONDS = 3.0
+"""An overloaded machine can hold a process up for less than this, and the job is billed for it."""
 
 RECORD_BYTES = 12 << 10
 """Room for a record, apart from its placements."""
@@ -60,7 +63,15 @@ class Charter(Struct, frozen=True):
         """The record, with what the clock of this process has to say about freezes and the date."""
         seconds, offset = clock.frozen(), clock.date_offset()
         frozen = Frozen(self.order.job, self.order.since, seconds, clock.thawed() + offset)
-        return replace(record, frozen=frozen if seconds else None, date_offset=offset)
+        if record.date_offset is not None and (step := clock.date_step(record.date_offset)):
+            record = replace(
+                record,
+                outcome=record.outcome and redated(record.outcome, step),
+                saved=record.saved and redated(record.saved, step),
+                recoveries=tuple(redated(one, step) for one in record.recoveries),
+            )
+        is_news = seconds >= LEAST_REPORTED_FREEZE_SECONDS
+        return replace(record, frozen=frozen if is_news else None, date_offset=offset)
 
 
 class _Versioned(Struct):

@@ -162,7 +162,8 @@ def _times(job: JobRecord) -> Iterator[tuple[str, object]]:
     yield "Started", format_time(job.started)
     yield "Ended", format_time(job.ended)
     if job.started:
-        yield "Run time", format_duration((job.ended or time.time()) - job.started)
+        yield "Run time", format_duration(job.run_seconds(time.time()))
+        yield "Frozen for", format_duration(job.frozen_seconds) if job.frozen_seconds else None
     yield "Time limit", job.time_limit and format_duration(job.time_limit)
     yield "Requeued", plural(job.requeues, "time") if job.requeues else None
     if job.state is JobState.RUNNING and job.step is not None and job.step_seconds is not None:

@@ -67,7 +67,7 @@ def print_queue(jobs: Iterable[JobRecord]) -> None:
         (
             (
                 *(job.label, _short(job.name), job.user, job.partition, job.state, _size(job)),
-                job.started and _clock((job.ended or now) - job.started),
+                job.started and _clock(job.run_seconds(now)),
                 job.time_limit and _clock(job.time_limit),
                 format_time(job.started)
                 or (job.expected_start and f"~{format_time(job.expected_start)}"),
@@ -125,7 +125,7 @@ def history(
                 *(job.label, _short(job.name), job.user, job.state, job.exit_code, _size(job)),
                 *(job.resize_count, format_time(job.ended)),
                 job.started and _clock(job.started - job.submitted),
-                job.started and job.ended and _clock(job.ended - job.started),
+                job.started and job.ended and _clock(job.run_seconds(job.ended)),
                 _clock(job.core_seconds),
                 None if job.cpu_seconds is None else _clock(job.cpu_seconds),
                 None if job.peak_memory is None else format_bytes(job.peak_memory),

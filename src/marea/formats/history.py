@@ -32,6 +32,7 @@ class PastJob(Struct, gc=False):
     user: str = ""
     account: str | None = None
     nice: int = 0
+    frozen_seconds: Seconds = 0.0
     begin: Seconds | None = None
     dependency: str | None = None
     allocations: tuple[_Holding, ...] = ()
@@ -52,7 +53,7 @@ def history_to_workload(name: str, jobs: list[PastJob]) -> Workload:
         if job.started is None or job.ended is None:
             skipped["never started" if job.started is None else "still running"] += 1
             continue
-        runtime, efficiency = job.ended - job.started, None
+        runtime, efficiency = job.ended - job.started - job.frozen_seconds, None
         if request.min_ranks < request.max_ranks:
             holdings = job.earlier_allocations + job.allocations
             last_run = (held for held in holdings if held.start >= job.started)

@@ -94,6 +94,15 @@ class Bookkeeper:
         """When we last knew better than any poll that began before."""
         self._absences: dict[str, int] = {}
 
+    def redate(self, step: Seconds) -> None:
+        """Move the dates of all live leases. The next survey brings the site's own word again."""
+        for lease in self.book.live():
+            for name in ("asked", "started", "expires", "expected_start", "counted_until"):
+                if (date := getattr(lease, name)) is not None:
+                    setattr(lease, name, date + step)
+        self.book.vigil_until = self.book.vigil_until and self.book.vigil_until + step
+        self._changed = {tag: date + step for tag, date in self._changed.items()}
+
     def accepted(self, lease: Lease, id: str, now: Seconds) -> None:
         self._changed[lease.tag] = now
         if lease.state is LeaseState.ASKED:

@@ -109,6 +109,12 @@ class LeaseRule(Rule):
         lent = any(node not in held.taken for node in self.serving)
         self.wants_rivals = self.rules.terms.give_back and bool(lent or self._helped)
 
+    def redate(self, step: Seconds) -> None:
+        """The server's date has been set forward by this much, and no lease has aged by it."""
+        self.clerk.redate(step)
+        for dates in (self.serving, self._helped, self._musters, self._idle_since):
+            dates.update({key: date + step for key, date in dates.items()})
+
     def leave(self, job: Job) -> None:
         self._departures.forget(job)
 

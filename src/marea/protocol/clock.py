@@ -35,8 +35,14 @@ def date_offset() -> Seconds:
     """The date minus `elapsed()`. It changes only when the date is set, and by just as much."""
     while True:
         before, date, after = elapsed(), time.time(), elapsed()
-        if after - before < 0.01:  # Otherwise the process was held up between the readings.
+        if after - before < 0.001:  # Otherwise the process was held up between the readings.
             return date - after
+
+
+def date_step(offset: Seconds) -> Seconds:
+    """By how much the date has been set forward since `date_offset()` had this value."""
+    step = date_offset() - offset
+    return step if abs(step) > SMALLEST_STEP_SECONDS else 0.0
 
 
 class _AwakeClock:
@@ -67,13 +73,13 @@ class _AwakeClock:
             threading.Thread(target=self._tick, name="marea-clock", daemon=True).start()
 
     def _tick(self) -> None:
-        announced = self.frozen
+        announced, offset = self.frozen, self._origin
         while True:
             time.sleep(TICK_SECONDS)
             self.read()
             self._last_cpu_time = time.process_time()
-            if announced != self.frozen:
-                announced = self.frozen
+            if announced != self.frozen or date_step(offset):
+                announced, offset = self.frozen, date_offset()
                 for listener in list(self.listeners):
                     listener()
 
@@ -107,8 +113,8 @@ def thawed() -> Seconds:
     return _clock.thawed
 
 
-def on_thaw(listener: Callable[[], object]) -> None:
-    """Have a function called, in the watching thread, soon after each freeze."""
+def on_jump(listener: Callable[[], object]) -> None:
+    """Have the watching thread call a function soon after each freeze or change of the date."""
     _clock.listeners.append(listener)
 
 

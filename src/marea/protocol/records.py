@@ -173,6 +173,8 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     flops_per_second: float | None = None
     sent_bytes_per_step: float | None = None
     """By rank 0."""
+    frozen_seconds: Seconds = 0.0
+    """How long its latest run has stood still, as on a suspended machine."""
     decisions: tuple[DecisionRecord, ...] = ()
     trust: Trust | None = None
     """None with `--no-checks`, and for a job of a fixed size whose program was never checked."""
@@ -192,6 +194,12 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def over(self) -> bool:
         return self.ended is not None
+
+    def run_seconds(self, now: Seconds) -> Seconds:
+        """How long its latest run has lasted, without the time for which it was frozen."""
+        if self.started is None:
+            return 0.0
+        return max(0.0, (self.ended or now) - self.started - self.frozen_seconds)
 
 
 def job_label(job: JobId, array: JobId | None, index: int | None) -> str:

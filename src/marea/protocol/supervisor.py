@@ -6,9 +6,10 @@ learns all from the latest one. Requests are safe to repeat.
 """
 
 import os
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from marea.model.allocation import Allocation, count_ranks
 from marea.model.job import JobId, JobState, Mechanism
@@ -221,6 +222,15 @@ class Frozen(Report, frozen=True):
     """The sum of all its freezes."""
     time: Seconds
     """When the latest one ended."""
+
+
+Dated = TypeVar("Dated", bound=Struct)
+
+
+def redated(event: Dated, step: Seconds) -> Dated:
+    """The same report or event, with its `time`, if it has one, moved by this many seconds."""
+    date = getattr(event, "time", None)
+    return replace(event, time=date + step) if step and date is not None else event
 
 
 class Will(Report, frozen=True):

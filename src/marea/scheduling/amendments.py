@@ -134,3 +134,17 @@ def _within(request: Request, narrowed: tuple[int, int] | None) -> Request:
         return request
     low, high = max(narrowed[0], request.min_ranks), min(narrowed[1], request.max_ranks)
     return replace(request, min_ranks=low, max_ranks=high)
+
+
+def thaw(engine: "Engine", event: events.Thawed, job: Job, now: Seconds) -> None:
+    """Take a running job to have started so much later, and refund what its freeze was billed."""
+    if job.started is None or not job.base:
+        return
+    job.started = min(job.started + event.seconds, now)
+    if job.elastic and (pace := job.elastic.pace):
+        pace.since = min(pace.since + event.seconds, now)
+    due = min(job.due + event.seconds, engine.dispatch.limit_end(job, now))
+    engine.ledger.claim(job, job.base, due)
+    engine.fair_share.charge(job.cohort.association, -job.rate, 0, event.billed_from)
+    engine.fair_share.charge(job.cohort.association, job.rate, 0, event.billed_until)
+    engine.changed = True

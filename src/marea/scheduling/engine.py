@@ -77,6 +77,7 @@ class Engine:
             events.Released: partial(amendments.release, self),
             events.Updated: partial(amendments.update, self),
             events.Narrowed: partial(amendments.narrow, self),
+            events.Thawed: partial(amendments.thaw, self),
             events.Resizable: self._resizable,
             events.TrustChanged: self._trust_changed,
             events.Progressed: self._progressed,

@@ -151,6 +151,16 @@ class ResizeFailed(Struct):
     """The program cannot run at that size, so it is not tried again."""
 
 
+class Thawed(Struct):
+    """The job has stood still for so many seconds, as on a suspended machine, and now goes on."""
+
+    job: JobId
+    seconds: Seconds
+    billed_from: Seconds
+    billed_until: Seconds
+    """The part of that time for which its user has been billed, and is to be refunded."""
+
+
 class Drained(Struct):
     """No job starts or grows on these nodes; with `drained` false, they are back in service."""
 
@@ -183,6 +193,7 @@ Event: TypeAlias = (
     | Unbalanced
     | Resized
     | ResizeFailed
+    | Thawed
     | Drained
     | Notice
 )

@@ -29,6 +29,13 @@ def save(
     return msgspec.json.encode(Learning(VERSION, now, fair_share.save(now), unclaimed | learnt))
 
 
+def redated(data: bytes, step: Seconds) -> bytes:
+    """The same learning for a clock that has been set by `step`, which must age no usage."""
+    learning = msgspec.json.decode(data, type=Learning)
+    learning.time += step
+    return msgspec.json.encode(learning)
+
+
 def load(
     data: bytes, fair_share: FairShare, learners: Sequence[Learner], now: Seconds
 ) -> dict[str, Any]:

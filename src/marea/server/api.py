@@ -54,12 +54,11 @@ class Api:
         self._backend = backend
         self._home = home
         self._shared = home.shared
-        self._started = queue.now()
         self._snapshot = Snapshot(queue.store.file)
         self.stop_asked = asyncio.Event()
 
     def status(self) -> Status:
-        return overview.status(self._queue, self._home, self._started)
+        return overview.status(self._queue, self._home, self._queue.timekeeper.began)
 
     def stop(self) -> None:
         """Stop on purpose, so that no command which only looks starts the queue again."""

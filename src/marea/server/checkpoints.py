@@ -67,7 +67,11 @@ def on_saved(queue: "Queue", job: Job, run: Run, report: Saved) -> None:
 
 def on_recovered(queue: "Queue", job: Job, report: Recovered) -> None:
     recovery = RecoveryRecord(report.time, report.step, report.reason)
-    if recovery not in job.recoveries:
+    # A date that was moved when the clock was set is not exact to the last digit.
+    if not any(
+        abs(known.time - recovery.time) < 0.01 and known.reason == recovery.reason
+        for known in job.recoveries
+    ):
         job.recoveries = (*job.recoveries, recovery)[-KEPT_EVENTS:]
         queue.save(job)
 

@@ -116,6 +116,12 @@ class Run(Struct, omit_defaults=True):
     """Why a program of this attempt last failed the checks."""
     refused: bool = False
     """That program still runs. A script may go on to another one."""
+    frozen: dict[int, Seconds] = {}
+    """How long each of its supervisors has stood still; see `protocol.supervisor.Frozen`."""
+
+    @property
+    def frozen_seconds(self) -> Seconds:
+        return sum(self.frozen.values(), 0.0)
 
     @property
     def trust(self) -> Trust:
@@ -207,11 +213,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     def take(self, allocation: Allocation, time: Seconds) -> None:
         """Enter in the accounts that from `time` on it holds this."""
         self.let_go(time)
-        if len(self.allocations) >= KEPT_EVENTS:
-            self.earlier_allocations = fold(self.earlier_allocations, self.allocations[0])
-            self.allocations = self.allocations[1:]
         memory = [share.memory for share in allocation if share.memory is not None]
-        self.allocations += (
+        self._hold(
             Holding(
                 start=time,
                 end=None,
@@ -220,8 +223,20 @@ class Job(Struct, omit_defaults=True, gc=False):
                 memory=sum(memory) if memory else None,
                 gpus=sum(count for share in allocation for _, count in share.gpus),
                 nodes={share.node: share.cores for share in allocation},
-            ),
+            )
         )
+
+    def leave_out(self, seconds: Seconds, end: Seconds) -> None:
+        """Enter in the accounts that it held nothing for so many seconds before `end`."""
+        held = self.allocations[-1]
+        self.let_go(end - seconds)
+        self._hold(structs.replace(held, start=max(end, held.start)))
+
+    def _hold(self, held: Holding) -> None:
+        if len(self.allocations) >= KEPT_EVENTS:
+            self.earlier_allocations = fold(self.earlier_allocations, self.allocations[0])
+            self.allocations = self.allocations[1:]
+        self.allocations += (held,)
 
     def let_go(self, time: Seconds) -> None:
         if self.allocations and (last := self.allocations[-1]).end is None:

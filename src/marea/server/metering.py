@@ -16,6 +16,7 @@ from marea.energy.profiles import Profiles, application_of
 from marea.model.energy import Profile, Source, Trial
 from marea.model.job import JobId, JobState
 from marea.model.units import Seconds
+from marea.protocol import clock
 from marea.server.bills import SLIVER, bill
 from marea.server.job import Bill, Job, Tally
 from marea.server.lease_energy import NOT_YET, LeaseEnergy
@@ -66,7 +67,7 @@ class Metering:
         self._queue, now = queue, queue.now()
         self.books = queue.optional_note("energy", Books) or Books(now, now)
         self.profiles = Profiles(queue.optional_note("profiles", list[Profile]) or ())
-        self._learnt, self._committed = False, now
+        self._learnt, self._committed, self._frozen = False, now, clock.frozen()
         self.meters: Meters | None = None
         self.floor_watts: float | None = None
         """What the nodes draw as they are, asleep or awake, before any job's computing."""
@@ -100,6 +101,12 @@ class Metering:
             for job in self._queue.running() if self.measuring else ():
                 self._cpu_seconds(job)
         self._timer = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._tick)
+
+    def redate(self, step: Seconds) -> None:
+        """The machine's date has been set forward by this much."""
+        self.books.since += step
+        self.books.until += step
+        self._committed += step
 
     def change_floor(self, watts: float) -> None:
         """Nodes have gone down or come up."""
@@ -184,7 +191,7 @@ class Metering:
             return
         nodes = [self.nodes.get(name) for held in job.holdings for name in held.nodes]
         kinds = {node and node.kind_name for node in nodes}
-        seconds = job.ended - run.started
+        seconds = job.ended - run.started - run.frozen_seconds
         if job.state is JobState.COMPLETED and not job.attempt and len(kinds) == 1 and seconds > 0:
             if not (node := nodes[0]):
                 return
@@ -200,6 +207,8 @@ class Metering:
         """Close the interval that ends now."""
         books, since, meters = self.books, self.books.until, self.meters
         now = books.until = max(now or self._queue.now(), since)
+        before, self._frozen = self._frozen, clock.frozen()
+        frozen = min(self._frozen - before, now - since)
         metered = self._leases is not None
         if meters and self.measuring:
             sample = meters.take()
@@ -208,8 +217,10 @@ class Metering:
         if not metered and self.floor_watts is None:
             books.unknown_seconds += now - since
         elif not metered:
-            books.estimated_seconds += now - since
-            books.floor_joules += (self.floor_watts or 0.0) * (now - since)
+            # While the server was frozen, the machine may have been suspended, or may have run.
+            books.unknown_seconds += frozen
+            books.estimated_seconds += now - since - frozen
+            books.floor_joules += (self.floor_watts or 0.0) * (now - since - frozen)
         self._queue.store.set_note("energy", books)
 
     @property

@@ -9,7 +9,6 @@ was committed. No other error ends it; see `containment`.
 import asyncio
 import logging
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from marea.backends import event_loop
 from marea.backends.base import Backend, Exited, Listener, Order
 from marea.backends.boot import this_boot
 from marea.contracts.messages import Reseat, Stay
@@ -47,6 +47,7 @@ from marea.server.searches import Searches
 from marea.server.site import Site
 from marea.server.store import Store
 from marea.server.switches import Switches
+from marea.server.timekeeping import Reading, Timekeeper, redate
 from marea.server.wishes import on_answer
 
 log = logging.getLogger("marea")
@@ -87,7 +88,7 @@ class Queue:
         self.broken: asyncio.Future[BaseException] = self._loop.create_future()
         self.on_report: Listener = lambda report: None
         """Handles the back end's reports. The daemon sets it."""
-        self._clock = 0.0
+        self.timekeeper = Timekeeper(store, self.optional_note("clock", Reading))
         self._open = False
         self._pass: asyncio.Event | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -109,6 +110,7 @@ class Queue:
         self.rescheduling = Rescheduling(self)
         self.clearances = Clearances(self)
         self.reload(site)
+        self.keep_time()
 
     @property
     def engine(self) -> Engine:
@@ -116,13 +118,31 @@ class Queue:
         return self.scheduler.engine
 
     def now(self) -> Seconds:
-        """The wall clock, which never runs backwards for the engine."""
-        self._clock = max(self._clock, time.time())
-        return self._clock
+        """The date, which jumps only in `keep_time`."""
+        return self.timekeeper.now()
+
+    def keep_time(self) -> None:
+        """If the machine's date has been set, move the queue's dates along with it."""
+        if not (step := self.timekeeper.step_to_date()):
+            return
+        log.warning("the machine's date has been set by %+.1f s", step)
+        with self.faults.contained("following the machine's date"):
+            self.scheduler.redate(step)
+            self.timekeeper.redate(step)
+            for job in self.active.values():
+                redate(job, step)
+                self.save(job)
+            self.metering.redate(step)
+            if self.leasing:
+                self.leasing.rule.redate(step)
+            self.scheduler.renew()
+            self._adopt_engine()
+            self._save_learning()
 
     def open(self) -> None:
         """Begin scheduling, once the back end has told what happened while no server ran."""
         self._open = True
+        event_loop.call_on_jump(self._ring)
         with self.faults.contained("the energy accounts"):
             self.metering.open()
         for job in self.running():
@@ -328,6 +348,7 @@ class Queue:
 
     def _decide(self) -> None:
         """Schedule, and enter the actions in the jobs' records."""
+        self.keep_time()
         if self.scheduler.outdated:
             self.scheduler.renew()
             self._adopt_engine()
@@ -455,6 +476,7 @@ class Queue:
             self.store.set_note("learning", learning)
         with self.faults.contained("the energy accounts"):
             self.metering.save()
+        self.timekeeper.save()
         busy = bool(self.roster.running)
         self._learning_due = now + LEARNING_WHILE_RUNNING if busy else math.inf
 
@@ -465,9 +487,9 @@ class Queue:
         wakeup = math.inf if resting else self.engine.next_wakeup
         wakeup = min(wakeup, self._learning_due)
         if self.disk.full:
-            wakeup = time.time() + RETRY_SECONDS
+            wakeup = self.now() + RETRY_SECONDS
         if wakeup < math.inf:
-            self._alarm = self._loop.call_later(max(wakeup - time.time(), 0.001), self._ring)
+            self._alarm = self._loop.call_later(max(wakeup - self.now(), 0.001), self._ring)
 
     def _ring(self) -> None:
         self.forecasts.changes += 1

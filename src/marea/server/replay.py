@@ -59,7 +59,8 @@ def rebuild_engine(
             return _joined(job)
         if (key := (job.spec_id, job.own_dependencies)) not in freed:
             freed[key] = _freed(job.for_engine(job.spec), endings)
-        return max(_joined(job), freed[key])
+        # An end can lie in the future, if the date has been set back since.
+        return max(_joined(job), min(freed[key], now))
 
     # Running jobs first, and the others in the order in which they joined the queue.
     for job in sorted(active.values(), key=lambda job: (job.run is None, since(job), job.id)):
@@ -107,7 +108,7 @@ def introduce(
                 job.id,
                 spec,
                 since,
-                run.started,
+                run.started + run.frozen_seconds,
                 run.allocation,
                 run.paused,
                 job.array,

@@ -9,6 +9,7 @@ from marea.backends.base import (
     Checked,
     Committed,
     Exited,
+    Frozen,
     Opened,
     Progress,
     Recovered,
@@ -21,6 +22,7 @@ from marea.backends.base import (
 from marea.contracts.messages import Skewed
 from marea.model.allocation import count_ranks, seating
 from marea.model.job import JobState
+from marea.model.units import format_duration
 from marea.protocol.records import DecisionRecord, FailedResize, ResizeRecord
 from marea.scheduling import events
 from marea.scheduling.events import (
@@ -47,6 +49,7 @@ def on_report(queue: Queue, report: Report) -> None:
     if job is None or job.run is None:
         return
     run = job.run
+    queue.keep_time()
     with queue.concerning(job, f"handling the report {type(report).__name__}"):
         _handle(queue, job, run, report)
         return
@@ -59,6 +62,8 @@ def _handle(queue: Queue, job: Job, run: Run, report: Report) -> None:
         case Opened() if job.output_number != report.output_number:
             job.output_number = report.output_number
             queue.save(job)
+        case Frozen():
+            _on_frozen(queue, job, run, report)
         case Stepping():
             _on_stepping(queue, job, run, report)
         case Checked():
@@ -81,9 +86,23 @@ def _handle(queue: Queue, job: Job, run: Run, report: Report) -> None:
             _on_exited(queue, job, run, report)
 
 
+def _on_frozen(queue: Queue, job: Job, run: Run, report: Frozen) -> None:
+    """Only the supervisor can tell: a job goes on while the server alone stands still."""
+    if (seconds := report.seconds - run.frozen.get(report.supervisor, 0.0)) <= 0:
+        return
+    run.frozen[report.supervisor], end = report.seconds, min(report.time, queue.now())
+    job.leave_out(seconds, end)
+    words = f"it went on, having been frozen for {format_duration(seconds)}, which is not billed"
+    queue.rescheduling.note(job, words)
+    # Fair-share has billed nothing for the time before this server began.
+    billed_from = min(max(end - seconds, run.started, queue.timekeeper.began), end)
+    queue.tell(events.Thawed(job.id, seconds, billed_from, end))
+    queue.save(job)
+
+
 def _on_stepping(queue: Queue, job: Job, run: Run, report: Stepping) -> None:
     run.resizable, run.blocked_by = report.blocked_by is None, report.blocked_by
-    run.set_up = run.set_up or queue.now() - run.started
+    run.set_up = run.set_up or queue.now() - run.started - run.frozen_seconds
     queue.tell(Resizable(job.id, run.resizable))
     queue.save(job)
 
@@ -169,7 +188,8 @@ def _charge_kept_time(queue: Queue, job: Job, run: Run) -> None:
     """
     if run.time_limit and job.checkpoint and job.checkpoint.time > run.started:
         resumed = [one.time for one in job.recoveries if one.time > run.started and job.attempt]
-        kept = job.checkpoint.time - min(resumed, default=run.started) - run.paused
+        kept = job.checkpoint.time - min(resumed, default=run.started)
+        kept -= run.paused + run.frozen_seconds
         request = replace(job.spec.request, time_limit=max(run.time_limit - max(kept, 0), 1))
         queue.respecify(job, replace(job.spec, request=request))
 

@@ -105,7 +105,7 @@ def _ending(job: Job, ended: float) -> str:
     waited = max(job.run.started - (job.requeued or job.submitted), 0)
     return (
         f"Job {job.label} waited {format_duration(waited)}, and {verb.get(job.state, job.state)} "
-        f"after {format_duration(ended - job.run.started)}"
+        f"after {format_duration(ended - job.run.started - job.run.frozen_seconds)}"
         f"{f': {job.reason}' if job.reason else ''}."
     )
 

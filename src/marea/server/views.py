@@ -139,6 +139,7 @@ def _record(
         nodes=tuple(share.node for share in run.allocation) if run else (),
         submitted=job.submitted,
         started=run.started if run else None,
+        frozen_seconds=run.frozen_seconds if run else 0.0,
         ended=job.ended,
         expected_start=outlook.expected_start if outlook else None,
         time_limit=time_limit(queue, job),

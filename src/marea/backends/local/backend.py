@@ -10,7 +10,6 @@ import time
 from collections.abc import Collection, Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 import psutil
@@ -36,8 +35,6 @@ from marea.model.units import Seconds
 from marea.protocol import clock
 from marea.protocol import supervisor as protocol
 from marea.protocol.supervisor import FromSupervisor, Placement, Record
-
-R = TypeVar("R", bound=Report)
 
 MAX_FORKS = 3
 """A job whose supervisor dies this often before launching it has failed."""
@@ -332,16 +329,15 @@ class LocalBackend:
     def _accept(self, job: Followed, record: Record) -> None:
         step = self._date_step(job, record)
         for report in job.enter(record):
-            self._report(_redated(report, step))
+            self._report(protocol.redated(report, step))
         if record.end:
-            self._end(job, _redated(record.end, step))
+            self._end(job, protocol.redated(record.end, step))
 
     def _date_step(self, job: Followed, record: Record) -> Seconds:
         """By how much the date has been set forward since the record was written."""
         if record.date_offset is None or not job.charter or job.charter.boot != self._boot:
             return 0.0
-        step = clock.date_offset() - record.date_offset
-        return step if abs(step) > clock.SMALLEST_STEP_SECONDS else 0.0
+        return clock.date_step(record.date_offset)
 
     def _fail(self, job: Followed, reason: str) -> None:
         self._end(job, Exited(job.order.job, time.time(), JobState.FAILED, None, reason))
@@ -356,8 +352,3 @@ class LocalBackend:
     def _report(self, report: Report) -> None:
         """Never from within one of the listener's own calls."""
         asyncio.get_running_loop().call_soon(self._listener, report)
-
-
-def _redated(report: R, step: Seconds) -> R:
-    date = getattr(report, "time", None)
-    return replace(report, time=date + step) if step and date is not None else report

@@ -107,7 +107,7 @@ class Job:
         leased = bool(self.charter.placement.hosts)
         told = (JobState.FAILED, LEASE_ENDS) if leased else (JobState.PENDING, SHUTTING_DOWN)
         loop.add_signal_handler(signal.SIGTERM, self.stop, *told)
-        event_loop.call_on_thaw(self.publish)
+        event_loop.call_on_jump(self.publish)
         self._background(self._run_script())
         await self.changes.until(lambda: self.ending)
         await self.children.end_all(STOP_GRACE_SECONDS if self._verdict else LEFTOVER_GRACE_SECONDS)
@@ -425,7 +425,7 @@ class Job:
         self.limits.memory = memory_limit(request, record.placement, record.second_copy)
 
     def publish(self, **changes: object) -> None:
-        self.record = self.charter.stamp(replace(self.record, **changes))
+        self.record = replace(self.charter.stamp(self.record), **changes)
         self._update_memory_limit()
         # A full disk must not end the job, and a server that is listening is told anyway.
         with suppress(OSError):

@@ -138,7 +138,7 @@ class Warden:
         self._servers.open()
         loop.add_signal_handler(signal.SIGCHLD, self._reap)
         loop.add_signal_handler(signal.SIGTERM, self._signal_supervisor, signal.SIGTERM)
-        event_loop.call_on_thaw(self._publish)
+        event_loop.call_on_jump(self._publish)
         self._reap()
         while self._pid and not (self.account.end or self._is_overdue()):
             await self._wait()

@@ -117,6 +117,13 @@ class Scheduler:
             self._rest.cancel()
         self._rest = None
 
+    def redate(self, step: Seconds) -> None:
+        """The server's time is about to jump by `step`, and this engine cannot follow it."""
+        if learnt := self.save_learning():
+            self._learning = learning.redated(learnt, step)
+        self._whole = False
+        self.outdate()
+
     def outdate(self) -> None:
         """Have the next pass begin with a new engine."""
         self.outdated = True
