@@ -15,6 +15,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from marea.backends import processes
+
 VARIABLE = "SLURM_TMPDIR"
 EVERYWHERE = "/tmp"
 """The one temporary folder that each node of a cluster can be expected to have."""
@@ -40,6 +42,13 @@ def local_parent(*, for_other_users: bool) -> str:
 def for_the_job(path: str) -> str:
     """The value of `$SLURM_TMPDIR`."""
     return os.path.join(path, "tmp")
+
+
+def users_of(path: str) -> list[int]:
+    """The processes on this node that were given the folder, and so belong to its job."""
+    entry = os.fsencode(f"{VARIABLE}={for_the_job(path)}")
+    pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+    return [pid for pid in pids if entry in processes.read(pid, "environ").split(b"\0")]
 
 
 def shell_line(path: str) -> str:

@@ -111,3 +111,30 @@ def test_a_job_that_failed_well_before_its_lease_was_lost_keeps_its_exit_code(cl
     queue.run("queue")
     ends = [queue.wait(job) for job in (early, late)]
     assert [(end["exit_code"], end["requeues"]) for end in ends] == [(3, 0), (0, 1)]
+
+
+CRASHES = """
+import os, time
+from mpi4py import MPI
+
+MPI.COMM_WORLD.Barrier()
+print("ready", flush=True)
+while MPI.COMM_WORLD.rank or not os.path.exists("go"):
+    time.sleep(0.1)
+raise ValueError("a bug")
+"""
+
+
+def test_a_job_that_raises_leaves_no_shared_memory_on_any_node(cluster, queue):
+    def segments(node):
+        return set(cluster.run("ls /dev/shm", host=node).stdout.split())
+
+    before = {node: segments(node) for node in ("cn5", "cn6", "cn7", "cn8")}
+    queue.start(partition="half", max_nodes=2)
+    queue.write("crashes.py", CRASHES)
+    job = queue.submit("-n", 4, "-c", 2, "--", "python", "crashes.py")
+    nodes = queue.until(job, lambda _: queue.output(job).count("ready") == 4)["nodes"]
+    assert [bool(segments(node) - before[node]) for node in nodes] == [True, True]
+    queue.open_gate("go")
+    assert queue.wait(job)["state"] == "failed"
+    until(lambda: not any(segments(node) - before[node] for node in nodes), "all are removed")

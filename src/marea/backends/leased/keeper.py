@@ -17,11 +17,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from marea.backends import environment, event_loop, processes
+from marea.backends import environment, event_loop, processes, scratch, segments
 from marea.backends.base import Progress, Recovered, Report
 from marea.backends.channel import Channel
 from marea.backends.leased import wire
@@ -58,6 +59,8 @@ class Keeper:
         self._deadlines: dict[str, Seconds] = {}
         self._staff: dict[str, subprocess.Popen[bytes]] = {}
         self._scratch: dict[str, ScratchFolder] = {}
+        self._segments: dict[str, segments.Segments] = {}
+        """Each job's shared memory on this node, by the path of its scratch folder."""
         self._remover = ThreadPoolExecutor(1)
         """It removes scratch folders, since a large one must not keep the keeper from answering."""
         self._wanted: bytes | None = None
@@ -69,6 +72,7 @@ class Keeper:
         self._gpus = [(gpu.id, gpu.type) for gpu in find_gpus()] or _visible_gpus()
         await self._backend.open(list(self._backend.found()), self._tell)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._over.set)
+        segments.call_on_new(self._review_segments)
         chores = (self._over.wait(), self._call(), self._stand_in(), self._relay())
         tasks = [asyncio.create_task(chore) for chore in chores]
         for done in (await asyncio.wait(tasks, return_when="FIRST_COMPLETED"))[0]:
@@ -84,6 +88,16 @@ class Keeper:
         for path in paths - self._scratch.keys():
             with suppress(OSError):  # The job's ranks try too, and say what is wrong.
                 self._scratch[path] = ScratchFolder(path)
+        for path in paths - self._segments.keys():
+            self._segments[path] = segments.Segments(partial(scratch.users_of, path))
+            self._segments[path].note()
+        for path in self._segments.keys() - paths:
+            self._segments.pop(path).remove_all()
+
+    def _review_segments(self) -> None:
+        for of_a_job in self._segments.values():
+            of_a_job.note()
+            of_a_job.remove_unused()
 
     async def _call(self) -> None:
         while True:

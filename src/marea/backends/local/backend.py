@@ -26,6 +26,7 @@ from marea.backends.local.followed import Followed
 from marea.backends.local.machine import find_gpus
 from marea.backends.local.nursery import Nursery
 from marea.backends.local.sensors import Tenant
+from marea.backends.segments import Segments
 from marea.backends.standins.install import install
 from marea.model.allocation import Allocation
 from marea.model.cluster import Cluster
@@ -305,16 +306,18 @@ class LocalBackend:
         wait, charter, uid = 0.01, job.charter, job.order.spec.uid
         cgroup = Cgroup(Path(charter.cgroup)) if charter and charter.cgroup else None
         # One look can miss a process whose parent forks it, and exits, while the look goes on.
-        empty_looks = 0
+        empty_looks, segments = 0, Segments(list, uid)
         while charter and empty_looks < 2:
             left = processes.orphans(charter.mark, uid) + (cgroup.members() if cgroup else [])
             empty_looks = 0 if left else empty_looks + 1
             if left:
+                segments.note(left)
                 if cgroup:
                     cgroup.kill()
                 processes.kill_owned(left, uid)
                 await asyncio.sleep(wait)
                 wait = min(2 * wait, 10)
+        segments.remove_all()
         if cgroup:
             cgroup.remove()
         self._fail(job, protocol.SUPERVISOR_DIED)

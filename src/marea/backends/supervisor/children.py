@@ -10,8 +10,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from marea.backends import processes
-from marea.backends.supervisor import segments
+from marea.backends import processes, segments
 from marea.backends.supervisor.changes import Changes
 from marea.model.units import Seconds
 
@@ -35,7 +34,6 @@ class Child:
     def __init__(self, process: "subprocess.Popen[bytes]", mark: int) -> None:
         self.process = process
         self.mark = mark
-        self.segments: set[segments.Segment] = set()
 
     @property
     def status(self) -> int | None:
@@ -49,10 +47,6 @@ class Child:
         found = [member for pid in heads for member in (pid, *processes.descendants(pid))]
         return list(dict.fromkeys(found))
 
-    def note_segments(self) -> None:
-        """Before a signal that may end its family."""
-        self.segments |= segments.mapped_by(self.family())
-
     def _claims(self, pid: int) -> bool:
         is_self = pid == self.process.pid and self.status is None
         return is_self or processes.mark_of(pid) == self.mark
@@ -65,6 +59,8 @@ class Children:
         self._started = 0
         self._living: dict[int, Child] = {}
         self._any_left = False
+        self.segments = segments.Segments(self.everyone)
+        segments.call_on_new(self.segments.note)
         processes.adopt_orphans()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
@@ -101,19 +97,19 @@ class Children:
         return processes.descendants(os.getpid()) if self._any_left else []
 
     async def kill(self, child: Child) -> None:
-        child.note_segments()
+        self.segments.note(child.family())
         await self._kill(child.family, lambda: child.status is not None and not child.family())
-        segments.remove(child.segments)
+        self.segments.remove_unused()
 
     async def end_all(self, grace: Seconds) -> None:
         """TERM, and KILL for those that outstay `grace`."""
         everyone = self.everyone()
-        mapped = segments.mapped_by(everyone)
+        self.segments.note(everyone)
         processes.send(everyone, signal.SIGTERM)
         processes.send(everyone, signal.SIGCONT)
         await self._changes.until(lambda: not self._any_left, grace)
         await self._kill(self.everyone, lambda: not self._any_left)
-        segments.remove(mapped)
+        self.segments.remove_all()
 
     async def _kill(self, find: Callable[[], list[int]], gone: Callable[[], bool]) -> None:
         wait = _POLL_SECONDS

@@ -102,7 +102,7 @@ class Launch:
             self.stopped = True
             self._job.changes.announce()
         if self.current:
-            self.current.child.note_segments()
+            self._job.children.segments.note()
             if not self.stopped:
                 self.current.signal_programs(number)
                 return
@@ -113,7 +113,7 @@ class Launch:
         self.stopped = True
         self._job.changes.announce()
         if self.current:
-            self.current.child.note_segments()
+            self._job.children.segments.note()
             processes.send(self.current.child.family(), signal.SIGKILL)
 
     async def start(

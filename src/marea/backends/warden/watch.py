@@ -28,6 +28,7 @@ from marea.backends import event_loop, processes
 from marea.backends.cgroups import OWN_LEAF, Cgroup
 from marea.backends.channel import Channel
 from marea.backends.folder import Charter, JobFolder
+from marea.backends.segments import Segments
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.job import STOP_GRACE_SECONDS
 from marea.backends.supervisor.limits import memory_limit
@@ -178,6 +179,8 @@ class Warden:
 
     async def _kill_all(self) -> None:
         uid, left, since = self._charter.order.spec.uid, set[int](), clock.awake()
+        segments = Segments(lambda: processes.descendants(os.getpid()), uid)
+        segments.note()
         while self._any_left and (waited := clock.awake() - since) < UNDEAD_SECONDS:
             if self._cgroup:
                 self._cgroup.kill()
@@ -187,6 +190,7 @@ class Warden:
             if not found or set(found) != left:
                 left, since = set(found), clock.awake()
             await self._changes.until(lambda: not self._any_left, KILL_SECONDS + waited / 2)
+        segments.remove_all()
 
     def _ending(self) -> Exited:
         end = self.account.end
