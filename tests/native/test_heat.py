@@ -1,9 +1,12 @@
 """The heat solvers in C and Fortran, under each MPI."""
 
 import os
+import signal
 
 import pytest
 
+from marea.backends import processes
+from marea.backends.folder import JobFolder
 from marea.protocol.records import JobRecord
 from marea.protocol.requests import AwaitSize, Narrow
 from tests.native.toolchains import BIN, ROOT, marea
@@ -42,6 +45,30 @@ def test_resizes_change_no_bit_of_the_result(queue, toolchain, mpi, example, mec
     assert {each["mechanism"] for each in record["resizes"]} == {mechanism}
     undisturbed = toolchain(mpi).launch(1, program, *ARGUMENTS, cwd=queue.folder).stdout
     assert queue.output(job) == undisturbed != ""
+
+
+@pytest.mark.parametrize(("mpi", "example"), [SOLVERS[0], SOLVERS[3]])
+def test_a_shutdown_and_then_a_time_limit_cost_no_step(queue, toolchain, mpi, example):
+    program = toolchain(mpi).link_held(ROOT / "examples" / example)
+    queue.start(2)
+    job = queue.submit("-n", 2, "-t", 10, "-e", "errors.txt", "--", program, *ARGUMENTS)
+    queue.until(job, lambda record: record["step"])
+    supervisor = JobFolder(queue.home.folder / "jobs" / f"{job}.0").read_record().pid
+    processes.send([*processes.descendants(supervisor), supervisor], signal.SIGTERM)
+    first = queue.until(job, lambda record: record["recoveries"])["recoveries"][0]["step"]
+    queue.until(job, lambda record: (record["step"] or 0) > first)
+    queue.run("update", job, "--time", "1s")
+    assert queue.wait(job)["state"] == "timeout"
+    queue.write("release", "")
+    queue.run("drain", "node")
+    queue.run("requeue", job)
+    queue.run("update", job, "--time", 10)
+    queue.run("resume", "node")
+    record = queue.wait(job)
+    assert record["state"] == "completed"
+    assert record["recoveries"][-1]["step"] > first > 0
+    undisturbed = toolchain(mpi).launch(1, program, *ARGUMENTS, cwd=queue.folder).stdout
+    assert queue.output(job) == undisturbed
 
 
 def test_each_language_computes_the_same_plate(toolchain, tmp_path):

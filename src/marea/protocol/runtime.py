@@ -134,6 +134,13 @@ ACTIVE = "MAREA_ACTIVE"
 """Set under `swap` alone: how many of the `RANKS` take the first step."""
 CHECKPOINT_SIGNAL = "MAREA_CHECKPOINT_SIGNAL"
 """Optional, as `USR1`. Every rank catches it, and rank 0 acts on it."""
+ON_TERM = "MAREA_ON_TERM"
+"""A path at which the supervisor makes a symbolic link once it knows what a rank is to do about
+SIGTERM and SIGHUP. If the link's target is `TERM_WAIT`, the job is being checkpointed, and the rank
+goes on. If it is `TERM_EXIT`, or there is still no link after `TERM_ANSWER_SECONDS`, the signal
+takes its usual effect. A signal handler can read a link on any rank, and needs no MPI for it."""
+TERM_WAIT, TERM_EXIT = "wait", "exit"
+TERM_ANSWER_SECONDS = 2.0
 SHELF = "MAREA_SHELF"
 """The folder of this launch's checkpoints, in which to note appends; see `marea.protocol.shelf`.
 It is unset while the job has no folder; the runtime then learns it from where it writes a draft."""

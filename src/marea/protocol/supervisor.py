@@ -292,6 +292,8 @@ class Record(Message, frozen=True):
     frozen: Frozen | None = None
     date_offset: Seconds | None = None
     """The writer's `clock.date_offset()`. A reader can tell from it that the date has been set."""
+    saving_to_stop: bool = False
+    """Its time is up, or its machine is shutting down, and it is writing its last checkpoint."""
 
     @property
     def second_copy(self) -> Placement | None:

@@ -27,6 +27,7 @@ from marea.runtime import (
     randomness,
     saving,
     sensors,
+    termination,
 )
 from marea.runtime.checks import ownership, variables
 from marea.runtime.checks.carrying import Carrier
@@ -107,6 +108,7 @@ class Generation:
         self._until = 0 if os.environ.get(protocol.LOCKSTEP) == "1" else None
         self._steering = Steering(launch, world, fields, None if world.rank else self._link)
         saving.catch_signal()
+        termination.catch()
 
     def take_over(self) -> None:
         """Fill the fields from the generation before, and return once the job is ours."""

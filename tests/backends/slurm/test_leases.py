@@ -236,6 +236,29 @@ def test_a_lease_lost_without_warning_costs_the_work_since_a_checkpoint(cluster,
     assert queue.output(job).endswith(undisturbed(300))
 
 
+def test_a_job_on_one_node_is_saved_when_its_lease_is_cancelled(cluster, queue):
+    queue.start(partition="half", max_nodes=1)
+    job = queue.submit("-n", 2, "--", *PACED, 2, *HEAT, "--steps", 300)
+    step = queue.until(job, lambda record: record["step"])["step"]
+    cluster.run(f"scancel {queue.leases()[0].id}", "root")
+    queue.until(job, requeues=1)
+    queue.write("hurry", "")
+    done = queue.wait(job)
+    assert done["state"] == "completed"
+    assert done["recoveries"][-1]["step"] >= step
+    assert queue.output(job).endswith(undisturbed(300))
+
+
+def test_a_job_on_two_nodes_is_saved_at_its_limit(queue):
+    queue.start(partition="half")
+    job = queue.submit("-n", 2, "-c", 4, "-t", 10, "--", *PACED, 2, *HEAT, "--steps", 300)
+    step = queue.until(job, lambda record: record["step"])["step"]
+    queue.run("update", job, "--time", "1s")
+    done = queue.wait(job)
+    assert done["state"] == "timeout"
+    assert done["checkpoint"]["step"] >= step
+
+
 def test_a_hundred_jobs_cause_no_more_calls_than_the_polls_and_leave_nothing(queue):
     for program in ("squeue", "sinfo", "scontrol", "sbatch"):
         queue.wrap(program, f'echo {program} >> {queue.root}/work/calls; real "$@"')

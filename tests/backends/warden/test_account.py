@@ -79,9 +79,11 @@ def test_all_that_an_honest_supervisor_says_is_believed(account, clock):
         "refusal": "`velocity` is not in the state",
         "clearances": (whole(say.Clearance("digest", {"heat.py": "1 2"}, True, "findings")),),
     }
-    own = {"version", "pid", "also_held", "end", "frozen", "date_offset"}
+    own = {"version", "pid", "also_held", "end", "frozen", "date_offset", "saving_to_stop"}
     assert set(say.Record.__struct_fields__) == {*said, *own}
-    end = whole(say.Exited(JOB, EPOCH + 10, JobState.FAILED, 3, "it exited", 5.0, 1 << 20))
+    end = whole(
+        say.Exited(JOB, EPOCH + 10, JobState.FAILED, 3, "it exited", 5.0, 1 << 20, hold=True)
+    )
     assert claim(account, **said, end=end) == replace(say.Record(1, WARDEN, on(0)), **said)
     assert account.end == replace(end, cpu_seconds=None)
     for report in (

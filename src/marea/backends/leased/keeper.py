@@ -29,6 +29,7 @@ from marea.backends.leased import wire
 from marea.backends.leased.node import NodeBackend
 from marea.backends.local.machine import find_gpus
 from marea.backends.scratch import ScratchFolder
+from marea.backends.supervisor.last_save import SHUTDOWN_SECONDS
 from marea.model.job import JobId
 from marea.model.units import Seconds
 from marea.protocol import clock
@@ -37,6 +38,7 @@ from marea.protocol.home import Home, socket_address
 log = logging.getLogger("marea")
 
 REDIAL_SECONDS = 1.0
+LOOK_SECONDS = 0.05
 LEAST_IDLE_SECONDS = 10.0
 """Other keepers need a few rounds, and the file system a moment, to say that a lease is wanted."""
 _DECODER: "msgspec.json.Decoder[wire.ToKeeper]" = msgspec.json.Decoder(wire.ToKeeper)
@@ -231,7 +233,12 @@ def main(home: str, tag: str, id: str, node: str, nodes: str | None = None) -> N
     except BaseException:
         log.exception("the keeper on %s failed", node)
     # A site that tracks processes by descent would lose sight of them once we are gone.
-    processes.send(processes.descendants(os.getpid()), signal.SIGTERM)
+    family = processes.descendants(os.getpid())
+    processes.send(family, signal.SIGTERM)
+    # When the lease's script ends, the site kills the jobs that are still saving themselves.
+    deadline = time.monotonic() + SHUTDOWN_SECONDS
+    while any(map(processes.is_alive, family)) and time.monotonic() < deadline:
+        time.sleep(LOOK_SECONDS)
     keeper.close()
     os._exit(0)
 

@@ -17,8 +17,9 @@ from marea.backends.standins import commands, options
 from marea.backends.standins.install import LAUNCHERS
 from marea.backends.supervisor import streams
 from marea.backends.supervisor.children import Context
+from marea.backends.supervisor.last_save import SAME_MOMENT_SECONDS
 from marea.backends.supervisor.launch import Launch
-from marea.backends.supervisor.starter import CannotRun
+from marea.backends.supervisor.starter import SHUTDOWN_SIGNALS, CannotRun
 from marea.model.errors import InputError
 from marea.model.job import JobState
 
@@ -95,16 +96,24 @@ async def _launch(
     launch = Launch(job, asked, _redirect(job, asked, context, stack))
     loop = asyncio.get_running_loop()
 
+    def pass_on(number: int) -> None:
+        if not job.winds_up:
+            launch.signal(number)
+
     def pass_on_signals() -> None:
         try:
             numbers = peer.recv(64)
         except ConnectionError:
             numbers = b""
-        for number in numbers if not job.ending else ():
-            launch.signal(number)
+        for number in numbers:
+            if number in SHUTDOWN_SIGNALS and launch.current and launch.current.stepping:
+                # If this is a shutdown, the supervisor is about to hear of it too.
+                loop.call_later(SAME_MOMENT_SECONDS, pass_on, number)
+            else:
+                pass_on(number)
         if not numbers:
             loop.remove_reader(peer.fileno())
-            if not job.ending:
+            if not job.winds_up:
                 launch.kill()
 
     loop.add_reader(peer.fileno(), pass_on_signals)

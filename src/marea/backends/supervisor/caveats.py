@@ -15,6 +15,8 @@ class Caveats(Struct, frozen=True, omit_defaults=True):
     """The one number of ranks to which the objection does not apply, if there is one."""
     needs_cover: bool = False
     """The program's set-up would begin its output files again, unless it is run under cover."""
+    provisional: bool = False
+    """The job ended before the program was checked, so that is done when it has resumed."""
 
 
 def write(checkpoint: Path, caveats: Caveats) -> None:

@@ -7,7 +7,7 @@ import shutil
 import time
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +22,7 @@ from marea.checks import procedure, reasons
 from marea.checks.comparison import Snapshot
 from marea.checks.findings import Goal, Unsafe, check_end, compare_setups
 from marea.checks.stage import Crash, Inconclusive
-from marea.model.job import Kind, Mechanism
+from marea.model.job import JobState, Kind, Mechanism
 from marea.model.sizes import allowed_sizes
 from marea.model.units import MIB, format_bytes
 from marea.protocol import evidence
@@ -68,6 +68,8 @@ class Checker:
         self.cannot_resume: str | None = None
         self.has_doubts = False
         """A variable has changed outside the state, which no check has seen yet."""
+        self.resumed_unchecked = False
+        """The program has resumed from a checkpoint that was written before it could be checked."""
         self.busy = False
         self.keeps_cheaply = True
         self._is_small = False
@@ -94,8 +96,9 @@ class Checker:
         """A check that a resize waits for gives way only to a job that is to stop."""
         launch, asked = self._launch, self._job.saves.asked
         if launch.checkpointer.busy or launch.resizing:
-            return launch.resizing and bool(asked and asked.stop)
-        return bool(asked or (launch.current and launch.current.due))
+            return launch.resizing and bool(launch.checkpointer.is_owed or (asked and asked.stop))
+        due = launch.checkpointer.is_owed or (launch.current and launch.current.due)
+        return bool(asked or due)
 
     def say(self, doing: str | None) -> None:
         if doing != self._job.record.checking:
@@ -107,9 +110,14 @@ class Checker:
 
         def is_ripe() -> bool:
             current = launch.current
-            free = not (launch.resizing or launch.checkpointer.busy or job.ending or job.arriving)
+            free = not (launch.resizing or launch.checkpointer.busy or job.winds_up or job.arriving)
             return bool(current and current.stepping and current.advanced and free)
 
+        if self.resumed_unchecked and not self.findings.resumes:
+            await job.changes.until(lambda: is_over() or is_ripe())
+            with suppress(Abandon):
+                if not is_over():
+                    await self.clear_checkpoints(hurry=True)
         # A rehearsal needs memory that these jobs are not expected to have to spare.
         tight = self._request.resize_by is Mechanism.RESTART or job.record.placement.gpus
         saving = job.saves.settings
@@ -131,7 +139,7 @@ class Checker:
                 await self._check(job.record.placement, ranks)
             except Abandon as failure:
                 # Nobody has asked for that size, so a set-up that fails there is not shown.
-                if job.resizable and not failure.crashed:
+                if job.resizable and not (failure.crashed or job.winds_up):
                     launch.refusals.tell(
                         failure, ranks or job.record.placement.ranks, ordered=False
                     )
@@ -280,7 +288,7 @@ class Checker:
             raise Abandon(str(crash), size_unfit=goal.resizes, refused=True) from None
         except Inconclusive:
             raise Abandon(LEFT_ITS_STEPS) from None
-        self.has_doubts = False
+        self.has_doubts = self.resumed_unchecked = False
         self.findings.balances |= uneven
         self.findings.widest = max(self.findings.widest, ranks, self._job.record.placement.ranks)
         if goal.resizes:
@@ -317,6 +325,13 @@ class Checker:
         self.refusal = self.findings.bound_to_size = self.refusal or failure.reason
         if resuming:
             self.findings.resumes, self.cannot_resume = False, failure.reason
+        if resuming and self.resumed_unchecked:
+            self._launch.checkpointer.disown_all(failure.reason)
+            self._job.stop(
+                JobState.FAILED,
+                "it had resumed before its program could be checked, and its result might be "
+                f"wrong: {failure.reason}. If it is requeued, it begins again",
+            )
         if tells:
             self._launch.refusals.tell_lasting(failure.reason)
         refusal = self.refusal if self._job.resizable else None

@@ -1,7 +1,10 @@
 """Takes the checkpoints of one launch, in the order that `marea.protocol.runtime` gives."""
 
 import asyncio
+import math
+import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +19,8 @@ from marea.backends.supervisor.transfer import LEFT_ITS_STEPS, Abandon
 from marea.checks import reasons
 from marea.checks.comparison import Snapshot
 from marea.model.job import JobState
-from marea.protocol import runtime
+from marea.model.units import Seconds
+from marea.protocol import clock, runtime
 from marea.protocol.shelf import Shelf
 from marea.protocol.supervisor import Checkpoint
 
@@ -43,12 +47,20 @@ class Checkpointer:
         self.stopper = Stopper(job, launch, self.lasting) if job.saves.by_signal else None
         self.busy = False
         """A checkpoint is under way, so a resize must wait."""
+        self.is_owed = False
+        """The time limit is near, and no checkpoint has been tried for that yet."""
+        self.tried_at: Seconds = -math.inf
+        """How much of its time the job had used when it last tried to write one."""
+        self.write_seconds: Seconds | None = None
+        """How long the program stood still for the last one."""
+        self._has_tried_last = False
         self._job = job
         self._launch = launch
         self._taken = 0
         self._rejected: tuple[Shelf, int] | None = None
         """The newest checkpoint, if it has not passed."""
-        self._last_failure: str | None = None
+        self.last_failure: str | None = None
+        """Why the latest try at a checkpoint failed, if it did."""
 
     def variables(self, others: dict[str, str]) -> dict[str, str]:
         if self.stopper:
@@ -82,13 +94,43 @@ class Checkpointer:
                 MARKS_SECONDS,
             )
 
+    async def keep_for_restart(self, generation: Generation, paused: runtime.Paused) -> Path:
+        """Turn the draft that a restart has had written into a checkpoint. Raises OSError."""
+        rollback.write(Path(paused.source), self.bookmark())
+        caveats.write(Path(paused.source), self._caveats(generation))
+        return await asyncio.to_thread(self.shelf.keep_draft, paused.step)
+
+    async def make_lasting(self, step: int) -> Path:
+        """Copy a checkpoint to disk if it is in memory, where it would end with the job."""
+        if self.shelf.folder != self.lasting.folder:
+            with suppress(OSError):
+                draft = self.lasting.new_draft()
+                await asyncio.to_thread(shutil.copytree, self.shelf.path(step), draft)
+                return await asyncio.to_thread(self.lasting.keep_draft, step)
+            self.lasting.drop_drafts()
+        return self.shelf.path(step)
+
+    def disown_all(self, objection: str) -> None:
+        """Mark every checkpoint as one from which the program must not resume."""
+        for shelf in (self.shelf, self.lasting):
+            for step in shelf.steps():
+                with suppress(OSError):
+                    caveats.write(shelf.path(step), Caveats(objection))
+        self._job.saves.resumable = None
+
+    async def save_now(self, is_over: Callable[[], bool]) -> None:
+        """Return when a checkpoint has been tried, or the program has ended."""
+        self.is_owed = True
+        self._job.changes.announce()
+        await self._job.changes.until(lambda: is_over() or not self.is_owed)
+
     async def tend(self, is_over: Callable[[], bool]) -> None:
         """Take each checkpoint as it falls due, until the program has ended."""
         job, launch = self._job, self._launch
         every = job.saves.settings.every
 
         def can_save() -> bool:
-            stepping = bool(launch.current and launch.current.stepping)
+            stepping = bool(launch.current and launch.current.stepping) and not self._has_tried_last
             return stepping and not (
                 launch.resizing or launch.checker.busy or launch.stopped or job.ending
             )
@@ -97,7 +139,8 @@ class Checkpointer:
             return job.saves.asked if job.launches == [launch] else None
 
         def wanted() -> bool:
-            return can_save() and bool(request() or (launch.current and launch.current.due))
+            due = self.is_owed or job.last_save.cause or (launch.current and launch.current.due)
+            return can_save() and bool(request() or due)
 
         if self.stopper and launch.current:
             await self.stopper.await_ready(launch.current)
@@ -110,10 +153,32 @@ class Checkpointer:
             assert launch.current is not None
             self.busy = True
             try:
-                await self._take(launch.current, request())
+                if job.last_save.cause:
+                    await self._take_last(launch.current)
+                else:
+                    await self._take(launch.current, request())
             finally:
-                self.busy = False
+                self.busy = self.is_owed = False
                 job.note_change()
+
+    async def _take_last(self, generation: Generation) -> None:
+        """Save the program and retire it, since the job is about to be stopped."""
+        job, checker = self._job, self._launch.checker
+        self._has_tried_last = self.is_owed = True
+        if self.stopper:
+            if not await self.stopper.stop(generation):
+                self.stopper.leave_note()
+            job.last_save.settle(self._launch)
+            return
+        is_saved = True
+        if checker.enabled and (checker.has_doubts or not checker.findings.resumes):
+            # The time may run out during the check, so the state is written before it as well.
+            is_saved = await self._try(generation, self.lasting, None, stop=False) is not None
+        if is_saved and await self._try(generation, self.lasting, None, stop=True) is not None:
+            await self._retire(generation)
+            job.last_save.settle(self._launch)
+        elif generation.left_before is None:
+            job.last_save.settle(self._launch)
 
     async def _take(self, generation: Generation, request: Checkpoint | None) -> None:
         saves, stop = self._job.saves, bool(request and request.stop)
@@ -125,6 +190,22 @@ class Checkpointer:
                 await self._end_job("its program was told to save itself")
             return
         shelf = self.lasting if stop else self.shelf
+        step = await self._try(generation, shelf, request, stop=stop)
+        if stop and step is not None:
+            await self._retire(generation)
+            await self._end_job(f"its state before step {step} is in {shelf.path(step)}")
+
+    async def _retire(self, generation: Generation) -> None:
+        generation.send(runtime.Retire)
+        await self._job.changes.until(lambda: generation.ended, RETIRE_SECONDS)
+        await self._launch.dispose(generation)
+
+    async def _try(
+        self, generation: Generation, shelf: Shelf, request: Checkpoint | None, *, stop: bool
+    ) -> int | None:
+        """Write a checkpoint, report the outcome, and give the step if there is one."""
+        saves = self._job.saves
+        self.tried_at = self._job.limits.seconds_used()
         try:
             for tries_left in reversed(range(TRIES)):
                 try:
@@ -143,14 +224,10 @@ class Checkpointer:
                 self._warn(reason)
             if request or generation.stepping:
                 saves.answer(request, failure=reason)
-            return
-        self._last_failure = None
+            return None
+        self.last_failure = None
         saves.answer(request, step, shelf.path(step))
-        if stop:
-            generation.send(runtime.Retire)
-            await self._job.changes.until(lambda: generation.ended, RETIRE_SECONDS)
-            await self._launch.dispose(generation)
-            await self._end_job(f"its state before step {step} is in {shelf.path(step)}")
+        return step
 
     async def _save(self, generation: Generation, shelf: Shelf, stop: bool) -> int:
         """Write a checkpoint that is known to be sound, and give its step.
@@ -218,7 +295,7 @@ class Checkpointer:
         """
         checker = self._launch.checker
         try:
-            await checker.clear_checkpoints(window)
+            await checker.clear_checkpoints(window, hurry=self.is_owed)
         except Abandon as failure:
             if failure.refused:
                 caveats.write(path, Caveats(failure.reason))
@@ -241,7 +318,9 @@ class Checkpointer:
         number, draft = -self._taken, shelf.new_draft()
         marks = generation.relay.marks if generation.relay else 0
         mark = self.can_cut_output and generation.relay is not None
-        generation.pause(number, str(draft), mark=mark, goes_on=not stop, observe=observe)
+        # A job that is stopped in any case is saved even if its program has been edited.
+        goes_on = not stop or self._has_tried_last
+        generation.pause(number, str(draft), mark=mark, goes_on=goes_on, observe=observe)
 
         def refusal() -> runtime.Refused | None:
             refused = generation.refused
@@ -260,6 +339,8 @@ class Checkpointer:
             raise Abandon.of(refused)
         if (paused := answer()) is None:
             raise Abandon(LEFT_ITS_STEPS)
+        self.write_seconds = max(0.0, clock.awake() - paused.time)
+        self.tried_at = job.limits.seconds_used()
         await self.await_output(generation, marks)
         bookmark = self.bookmark()
         job.runtimes.drain()
@@ -279,8 +360,8 @@ class Checkpointer:
 
     def _warn(self, failure: str) -> None:
         cause = failure.partition(", ")[2] if failure.startswith("at step") else failure
-        if cause != self._last_failure:
-            self._last_failure = cause
+        if cause != self.last_failure:
+            self.last_failure = cause
             streams.tell(self._launch.context.stderr, f"marea: warning: no checkpoint: {failure}\n")
 
 
@@ -289,5 +370,5 @@ def _unchecked(inspection: Snapshot | None, doubts: list[str]) -> Caveats:
     resume at its own size, if its set-up is kept from its files."""
     parts = [part for name in doubts if inspection for part in inspection.variable(name).values()]
     if inspection and all(part.timer for part in parts):
-        return Caveats(_NO_OTHER_SIZE, inspection.ranks, needs_cover=True)
+        return Caveats(_NO_OTHER_SIZE, inspection.ranks, needs_cover=True, provisional=True)
     return Caveats(_NOT_CHECKED)

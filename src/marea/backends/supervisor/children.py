@@ -5,7 +5,7 @@ import os
 import resource
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec import Struct
@@ -64,8 +64,14 @@ class Children:
         processes.adopt_orphans()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
-    def spawn(self, command: Sequence[str], context: Context, cpus: Sequence[int]) -> Child:
-        """Raises OSError if it cannot be started."""
+    def spawn(
+        self,
+        command: Sequence[str],
+        context: Context,
+        cpus: Sequence[int],
+        blocked: Collection[int] = (),
+    ) -> Child:
+        """It starts with the signals `blocked`. Raises OSError if it cannot be started."""
         mark = self._job_mark + self._started % processes.SERIALS
         self._started += 1
 
@@ -77,7 +83,7 @@ class Children:
                     resource.setrlimit(kind, limit)
 
         # Without a function to run in the child, Popen need not copy this process.
-        with _passing_on(mark, cpus):
+        with _passing_on(mark, cpus, blocked):
             process = subprocess.Popen(
                 command,
                 cwd=context.folder,
@@ -131,14 +137,16 @@ class Children:
 
 
 @contextmanager
-def _passing_on(mark: int, cpus: Sequence[int]) -> Iterator[None]:
+def _passing_on(mark: int, cpus: Sequence[int], blocked: Collection[int]) -> Iterator[None]:
     """Take on what a child must inherit."""
     own = os.sched_getaffinity(0)
     processes.bear(mark)
     with suppress(OSError):
         os.sched_setaffinity(0, cpus or own)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
     try:
         yield
     finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.sched_setaffinity(0, own)
         processes.bear(resource.RLIM_INFINITY)

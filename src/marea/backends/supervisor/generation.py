@@ -65,6 +65,8 @@ class Generation:
         self.swapped: runtime.Swapped | None = None
         self.filled = False
         self.left = False
+        self.left_before: int | None = None
+        """The step before which its loop ended, if it has said so."""
         self.due = False
         """Its program has asked for a checkpoint."""
         self.stoppable = False
@@ -179,7 +181,7 @@ class Generation:
             case runtime.Filled():
                 self.filled = True
             case runtime.Left():
-                self.left = True
+                self.left, self.left_before = True, message.step
 
     def rank_pids(self) -> list[int]:
         """Without the launcher's own processes, which most signals would kill."""

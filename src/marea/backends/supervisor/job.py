@@ -22,6 +22,7 @@ from marea.backends.standins.options import LaunchOptions
 from marea.backends.supervisor import calls, script, signalled, streams, swap
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Child, Children, Context
+from marea.backends.supervisor.last_save import LastSave
 from marea.backends.supervisor.launch import Launch
 from marea.backends.supervisor.limits import Limits, memory_limit
 from marea.backends.supervisor.output_watch import OutputWatch
@@ -30,11 +31,12 @@ from marea.backends.supervisor.resize import Resizing
 from marea.backends.supervisor.runtimes import Door, Runtimes
 from marea.backends.supervisor.saves import Saves
 from marea.backends.supervisor.servers import Servers
-from marea.backends.supervisor.starter import CannotRun, Starter, locate
+from marea.backends.supervisor.starter import SHUTDOWN_SIGNALS, CannotRun, Starter, locate
 from marea.backends.supervisor.succession import Bequest
 from marea.backends.supervisor.transfer import Abandon
 from marea.model.errors import InputError
 from marea.model.job import JobState, Kind, Mechanism
+from marea.protocol import runtime
 from marea.protocol import supervisor as protocol
 from marea.protocol.supervisor import LEASE_ENDS, Abandoned, Exited, Record, ToSupervisor
 
@@ -87,10 +89,14 @@ class Job:
         self.runtimes = Runtimes(self)
         self.saves = Saves(self)
         self.output = OutputWatch(partial(self.stop, JobState.FAILED))
+        self.last_save = LastSave(self)
+        self.was_warned = False
+        """It has been sent the signal of `--signal`."""
         warning = spec.launch.warning_signal
-        self.limits = Limits(
-            spec.request, self.stop, (warning.seconds_before, self._warn) if warning else None
+        alarm = (
+            (warning.seconds_before, lambda: self.in_background(self._warn())) if warning else None
         )
+        self.limits = Limits(spec.request, self.stop, self.last_save.at_limit, alarm)
         self._submitted = spec.launch
         self._servers = Servers(control, self._obey, lambda: self.record)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -106,10 +112,13 @@ class Job:
         self._servers.open()
         leased = bool(self.charter.placement.hosts)
         told = (JobState.FAILED, LEASE_ENDS) if leased else (JobState.PENDING, SHUTTING_DOWN)
-        loop.add_signal_handler(signal.SIGTERM, self.stop, *told)
+        for number in SHUTDOWN_SIGNALS:
+            loop.add_signal_handler(number, self.last_save.at_shutdown, *told)
         event_loop.call_on_jump(self.publish)
-        self._background(self._run_script())
+        self.in_background(self._run_script())
         await self.changes.until(lambda: self.ending)
+        for launch in self.launches:
+            launch.on_term(runtime.TERM_EXIT)
         await self.children.end_all(STOP_GRACE_SECONDS if self._verdict else LEFTOVER_GRACE_SECONDS)
         await self.changes.until(lambda: not self._tasks, STOP_GRACE_SECONDS)
         if self._scratch:
@@ -130,6 +139,12 @@ class Job:
         for note in self.saves.tidy(state):
             if self._stderr is not None:
                 streams.tell(self._stderr, f"marea: {note}\n")
+        if self.last_save.cause and state is not JobState.COMPLETED:
+            # A program exits with 0 once it is saved, and that must not pass for success.
+            self._status = self._status or 128 + signal.SIGTERM
+        if state is not JobState.COMPLETED and self._stderr is not None:
+            by_itself = state is JobState.PENDING or reason == LEASE_ENDS
+            streams.tell(self._stderr, self.saves.advice(requeued=by_itself))
         # What ran on other hosts was not measured, and a part would pass for the whole.
         whole = self.runtimes.network_address is None and not self.charter.order.will
         usage = (self.limits.cpu_seconds(), self.limits.peak_memory()) if whole else (None, None)
@@ -141,9 +156,19 @@ class Job:
     def stop(self, state: JobState, reason: str | None) -> None:
         """End the job for this cause, unless it is ending already."""
         if not self.ending:
+            # Whatever goes wrong while it is being saved, that is not why it ends.
+            if (cause := self.last_save.cause) and state is JobState.FAILED and not self.spoiled:
+                if reason and reason != cause.reason and self._stderr is not None:
+                    streams.tell(self._stderr, f"marea: warning: {reason}\n")
+                state, reason = cause.state, cause.reason
             self._verdict = state, reason
             self.ending = True
             self.changes.announce()
+
+    @property
+    def winds_up(self) -> bool:
+        """It is ending, or is being saved in order to end, so nothing new may begin in it."""
+        return self.ending or self.last_save.cause is not None
 
     @property
     def has_run_before(self) -> bool:
@@ -215,7 +240,7 @@ class Job:
 
     def _may_rerun(self) -> bool:
         """A script and its launches draw on the same retries, so the two never multiply."""
-        wanted = self.saves.settings.retries and not (self.ending or self.spoiled)
+        wanted = self.saves.settings.retries and not (self.winds_up or self.spoiled)
         return bool(wanted) and self.saves.spend_retry()
 
     async def _prepare_rerun(self, status: int, context: Context) -> Context:
@@ -243,6 +268,7 @@ class Job:
         )
         await self.changes.until(lambda: shell.status is not None)
         assert shell.status is not None
+        await self.last_save.judge_exit(shell.status)
         return shell.status
 
     def _open_context(self) -> Context:
@@ -254,7 +280,7 @@ class Job:
         variables = environment.of_job(
             order, self.record.placement, home, nodefile, self._scratch.path
         )
-        door = Door(lambda peer, pid: self._background(calls.answer(self, peer, pid)))
+        door = Door(lambda peer, pid: self.in_background(calls.answer(self, peer, pid)))
         variables[install.ADDRESS] = door.name
         if submitted.umask is not None:
             os.umask(submitted.umask)
@@ -316,9 +342,12 @@ class Job:
             f"{reason} ({self.last_complaint})" if self.last_complaint else reason,
         )
 
-    def _warn(self) -> None:
+    async def _warn(self) -> None:
         warning = self._submitted.warning_signal
         assert warning is not None
+        if warning.name != self.saves.settings.signal:
+            await self.last_save.save_before_warning(self.limits.seconds_left() / 2)
+            self.was_warned = True
         number = signal.Signals[f"SIG{warning.name}"]
         if warning.script_only and self._shell:
             processes.send([self._shell.process.pid] if self._shell.status is None else [], number)
@@ -333,6 +362,7 @@ class Job:
                 self.stop(JobState.CANCELLED, None)
             case protocol.SetTimeLimit(seconds):
                 self.limits.set_time_limit(seconds)
+                self.changes.announce()
             case protocol.Reply():
                 for launch in self.launches:
                     launch.steering.reply(request)
@@ -349,6 +379,8 @@ class Job:
         if not self.launches:
             return "its script is between launches"
         (launch,) = self.launches
+        if launch.bound_to:
+            return "it has resumed from a checkpoint that is known to be sound only at this size"
         if not launch.follows_job:
             return "its launch names its own number of ranks"
         if launch.checker.refusal:
@@ -359,14 +391,14 @@ class Job:
 
     def _begin_resize(self, request: protocol.Resize) -> None:
         busy = "another resize is under way" if self.record.also_held else None
-        if obstacle := "the job is ending" if self.ending else busy or self._blocked_by():
+        if obstacle := "the job is ending" if self.winds_up else busy or self._blocked_by():
             failure = Abandoned(self.id, request.generation, obstacle)
             self.publish(last_requested=request.generation, outcome=failure)
             return
         self.launches[0].resizing = True
         self.launches[0].steering.begin_resize(request.placement)
         self.publish(last_requested=request.generation, also_held=request.placement)
-        self._background(self._resize(self.launches[0], request))
+        self.in_background(self._resize(self.launches[0], request))
 
     async def _resize(self, launch: Launch, request: protocol.Resize) -> None:
         await self.changes.until(lambda: not (launch.checkpointer.busy or launch.checker.busy))
@@ -378,7 +410,8 @@ class Job:
             except Abandon as failure:
                 outcome = Abandoned(self.id, request.generation, failure.reason, failure.size_unfit)
                 if not (failure.doubts and tries_left):
-                    launch.refusals.tell(failure, request.placement.ranks)
+                    if not self.last_save.cause:
+                        launch.refusals.tell(failure, request.placement.ranks)
                     break
         if outcome is None:
             launch.resizing = False
@@ -400,6 +433,8 @@ class Job:
     ) -> protocol.Committed | Abandoned | None:
         """None if the job has gone to an heir. Raises `Abandon` if it goes on as it was."""
         checker = launch.checker
+        if self.winds_up:
+            raise Abandon("the job is ending")
         if request.placement.by_heir:
             await checker.clear_resize(request.placement)
             await Bequest(self, launch, request).leave()
@@ -432,7 +467,7 @@ class Job:
             self.folder.write_record(self.record, heard=self._servers.any)
         self.report(self.record)
 
-    def _background(self, work: Coroutine[Any, Any, None]) -> None:
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if error := task.exception():

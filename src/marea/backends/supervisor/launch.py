@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,7 @@ from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.recovery import Recovery
 from marea.backends.supervisor.refusals import Refusals
-from marea.backends.supervisor.starter import CannotRun, Plan, Rehearsing
+from marea.backends.supervisor.starter import SHUTDOWN_SIGNALS, CannotRun, Plan, Rehearsing
 from marea.backends.supervisor.steering import Steering
 from marea.protocol import runtime
 from marea.protocol.supervisor import Placement
@@ -35,6 +35,9 @@ _PER_GENERATION = (
     *(runtime.EVIDENCE, runtime.REHEARSAL, runtime.DRAWS),
 )
 """A job that was submitted from inside another must not inherit these."""
+DEAF_SECONDS = 30.0
+"""Python runs the runtime's handler of SIGTERM only between two instructions, so ranks that hang in
+an MPI call never obey. They are killed this long after their `srun` got the signal."""
 FIRST_LOOK_SECONDS = 0.02
 LAST_LOOK_SECONDS = 5.0
 """Ranks are searched for their MPI library at intervals that grow from the one to the other."""
@@ -50,6 +53,8 @@ class Launch:
         self.rehearsal: Generation | None = None
         self.follows_job = True
         """It has all of the job's ranks, however many those are."""
+        self.bound_to: int | None = None
+        """The number of ranks that its checkpoint needs, if the job was given another."""
         self.seats: list[seats.Seat] = []
         self.gpus: list[str] = []
         self.resizing = False
@@ -65,6 +70,7 @@ class Launch:
         self._first: Generation | None = None
         self._has_started = False
         self._job = job
+        self._on_term = job.folder.path / f"on-term.{os.urandom(6).hex()}"
         self._launcher: Launcher | None = None
         stdin = context.stdin
         self._input_offset = os.lseek(stdin, 0, os.SEEK_CUR) if streams.is_file(stdin) else None
@@ -94,6 +100,8 @@ class Launch:
             return status
         finally:
             job.launches.remove(self)
+            with suppress(OSError):
+                self._on_term.unlink()
             job.note_change()
 
     def signal(self, number: int) -> None:
@@ -106,8 +114,26 @@ class Launch:
             if not self.stopped:
                 self.current.signal_programs(number)
                 return
+            self.on_term(runtime.TERM_EXIT)
+            if number in SHUTDOWN_SIGNALS and self.current.channel:
+                asyncio.get_running_loop().call_later(DEAF_SECONDS, self._kill_if_running)
             self.current.signal_far_ranks(number)
-            processes.send(self.current.rank_pids() or self.current.child.family(), number)
+            if ranks := self.current.rank_pids():
+                processes.send(ranks, number)
+            else:
+                # A launcher on this host alone is deaf to SIGTERM, and has started nothing yet.
+                far = self.current.far_ranks
+                processes.send(self.current.child.family(), number if far else signal.SIGKILL)
+
+    def on_term(self, answer: str) -> None:
+        """Tell the ranks what to do about SIGTERM; see `runtime.ON_TERM`."""
+        with suppress(OSError):
+            self._on_term.unlink(missing_ok=True)
+            self._on_term.symlink_to(answer)
+
+    def _kill_if_running(self) -> None:
+        if self in self._job.launches:
+            self.kill()
 
     def kill(self) -> None:
         self.stopped = True
@@ -181,6 +207,7 @@ class Launch:
             cover = Path(tempfile.mkdtemp(prefix="cover.", dir=job.folder.path))
             own = [job.folder.path, self.checkpointer.shelf.folder]
             command = sandbox.command(command, cover, own, lifts=True)
+        variables[runtime.ON_TERM] = str(self._on_term)
         variables |= runtime.environment(
             job.runtimes.address, self.token, number, size, resumed=resumed
         )
@@ -252,12 +279,14 @@ class Launch:
                 stragglers.watch(self.current, job.changes, self.context.stderr),
                 self.checkpointer.tend(self._is_over),
                 self.checker.tend(self._is_over),
+                job.last_save.save_ahead(self, self._is_over),
             )
             last = self.current
             await self.dispose(last)
             job.note_change()
             if job.spoiled or not await recovery.follow(last):
                 break
+        await job.last_save.hold_back(self, last)
         if cause := last.mismatch or self.lost:
             raise CannotRun(cause, 1)
         if last.can_swap and not last.channel and last.child.status == 0:
@@ -281,7 +310,7 @@ class Launch:
 
     def _may_start(self) -> bool:
         job = self._job
-        if job.record.also_held:
+        if job.record.also_held or job.winds_up:
             return False
         # A launch from within another would wait for ever for its parent's cores.
         if not self.options.exclusive or INSIDE_A_LAUNCH in self.context.environment:
@@ -295,7 +324,7 @@ class Launch:
 
     def _choose(self, placement: Placement) -> tuple[list[seats.Seat], list[str] | None]:
         others = [launch for launch in self._job.launches if launch is not self]
-        ranks = placement.ranks if self.follows_job else self.options.ranks
+        ranks = placement.ranks if self.follows_job else self.bound_to or self.options.ranks
         chosen = seats.choose(placement, ranks, self.options, [s for o in others for s in o.seats])
         busy_gpus = [gpu for other in others for gpu in other.gpus]
         return chosen, seats.choose_gpus(placement, len(chosen), self.options, busy_gpus)

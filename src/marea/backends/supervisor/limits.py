@@ -1,6 +1,7 @@
 """A job's limits on time, memory and CPU time, and its account of the last two."""
 
 import asyncio
+import math
 import os
 import resource
 from collections.abc import Callable
@@ -50,27 +51,34 @@ class Limits:
         self,
         request: Request,
         stop: Callable[[JobState, str], None],
+        time_is_up: Callable[[str], None],
         warning: tuple[Seconds, Callable[[], None]] | None,
     ) -> None:
         """`warning` is what to call, and how long before the time limit."""
         self.memory: Bytes | None = None
+        self.last_memory: Bytes = 0
+        """What the job's processes used at the latest sample."""
+        self._time_is_up = time_is_up
         self._cpu_time = request.cpu_time_limit
         self._stop = stop
         self._warning = warning
         self._loop = asyncio.get_running_loop()
         self._started = clock.awake()
-        self._time_limit: Seconds | None = None
+        self.time_limit: Seconds | None = None
         self._paused_since: Seconds | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._peak: Bytes = 0
         self._loop.call_later(FIRST_SAMPLE_SECONDS, self._sample, FIRST_SAMPLE_SECONDS)
 
     def set_time_limit(self, seconds: Seconds | None) -> None:
-        self._time_limit = seconds or None
+        self.time_limit = seconds or None
         self._check_time()
 
     def seconds_used(self) -> Seconds:
         return clock.awake() - self._started
+
+    def seconds_left(self) -> Seconds:
+        return math.inf if self.time_limit is None else self.time_limit - self.seconds_used()
 
     def start_at(self, seconds_used: Seconds) -> None:
         """For a job that comes from another supervisor."""
@@ -101,12 +109,12 @@ class Limits:
     def _check_time(self) -> None:
         if self._alarm:
             self._alarm.cancel()
-        if self._time_limit is None or self._paused_since is not None:
+        if self.time_limit is None or self._paused_since is not None:
             return
-        left = self._started + self._time_limit - clock.awake()
+        left = self._started + self.time_limit - clock.awake()
         if left <= 0:
-            limit = format_duration(self._time_limit)
-            self._stop(JobState.TIMEOUT, f"it reached its time limit of {limit}")
+            limit = format_duration(self.time_limit)
+            self._time_is_up(f"it reached its time limit of {limit}")
             return
         if self._warning and self._warning[0] < left:
             left -= self._warning[0]
@@ -129,12 +137,12 @@ class Limits:
                     f"it used {format_bytes(used)} of memory, over its limit of "
                     f"{format_bytes(self.memory)}; ask for more with --mem",
                 )
-        self._peak = max(self._peak, used)
+        self._peak, self.last_memory = max(self._peak, used), used
         if self._cpu_time:
             live = sum(map(processes.cpu_seconds, pids))
             if self.cpu_seconds() + live > self._cpu_time:
                 limit = format_duration(self._cpu_time)
-                self._stop(JobState.TIMEOUT, f"it reached its CPU-time limit of {limit}")
+                self._time_is_up(f"it reached its CPU-time limit of {limit}")
         limited = self.memory is not None or self._cpu_time
         wait = min(2 * waited, LIMITED_SAMPLE_SECONDS if limited else UNLIMITED_SAMPLE_SECONDS)
         self._loop.call_later(wait, self._sample, wait)

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 KILLED = (signal.SIGKILL, 128 + signal.SIGKILL)
 """How MPICH, and how Open MPI or a shell, report a rank that was killed."""
+FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 1.0, 60.0
+"""A set-up may fail for want of something that comes back, such as a licence server. The wait
+before the next try doubles from the one to the other."""
 
 
 class Recovery:
@@ -67,7 +70,7 @@ class Recovery:
         job, launch, saves = self._job, self._launch, self._job.saves
         if self._checkpointer.stopper and not (job.ending or launch.stopped):
             await self._checkpointer.stopper.judge(last)
-        if job.ending or launch.stopped or last.mismatch:
+        if job.winds_up or launch.stopped or last.mismatch:
             return False
         if last.told_to_stop and not launch.lost:
             # It obeyed too late for its resize, and its work is not done.
@@ -96,7 +99,8 @@ class Recovery:
         return True
 
     def _is_protected(self, last: Generation) -> bool:
-        if self._checkpointer.newest():
+        # After `--signal`, a failing exit may be the program's answer to it.
+        if self._checkpointer.newest() and not self._job.was_warned:
             return True
         # A script's other launches, which know nothing of checkpoints, fail as they would anywhere.
         ours = last.channel or self._checkpointer.stopper or not self._job.script
@@ -109,7 +113,7 @@ class Recovery:
 
     async def _resume(self, cause: str) -> bool:
         """False if there is no whole checkpoint."""
-        job, launch = self._job, self._launch
+        job, launch, wait = self._job, self._launch, FIRST_WAIT_SECONDS
         while newest := self._checkpointer.newest():
             shelf, step = newest
             mark = rollback.read(shelf.path(step))
@@ -117,9 +121,17 @@ class Recovery:
             ours &= shelf.writer(step) in (shelf.key, None)
             ranks = job.record.placement.ranks if launch.follows_job else launch.options.ranks
             noted = caveats.read(shelf.path(step))
+            ranks = launch.bound_to or ranks
+            if ours and launch.checker.enabled and noted.sound_on not in (0, ranks):
+                # Fewer or shared cores cost less than all the work so far.
+                ranks = launch.bound_to = noted.sound_on
+                launch.follows_job = False
+                self._tell([f"the program stays on {plural(ranks, 'rank')}: {noted.objection}"])
             if noted.objection and noted.sound_on != ranks and launch.checker.enabled:
                 cause = self._pass_over(shelf, step, cause, noted.objection, ours=ours)
                 continue
+            launch.checker.resumed_unchecked = noted.provisional and launch.checker.enabled
+            job.saves.resumable = step, shelf.path(step)
             launch.checker.findings.needs_cover |= noted.needs_cover
             new = launch.incoming = await launch.start(
                 job.record.generation, job.record.placement, resumed=True
@@ -148,6 +160,9 @@ class Recovery:
                 # The script must get its TERM before it hears that this launch has ended.
                 await asyncio.sleep(0)
             cause = self._after_failure(new, shelf, step, cause, printed)
+            if not new.refused:
+                await job.changes.until(lambda: job.ending or launch.stopped, wait)
+                wait = min(2 * wait, LONGEST_WAIT_SECONDS)
         return False
 
     def _pass_over(self, shelf: Shelf, step: int, cause: str, objection: str, *, ours: bool) -> str:

@@ -3,7 +3,10 @@
 import asyncio
 import shutil
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from marea.backends.supervisor import rollback, streams
 from marea.backends.supervisor.generation import Generation
@@ -38,6 +41,8 @@ class Resizing(Transfer):
             return await self._handover()
         finally:
             self._job.limits.resume()
+            if self._checkpoint.is_symlink():
+                self._checkpoint.unlink()
             shutil.rmtree(self._checkpoint, ignore_errors=True)
 
     async def _handover(self) -> Committed:
@@ -61,14 +66,55 @@ class Resizing(Transfer):
         return await self._conclude(new, paused, committed, preparation)
 
     async def _restart(self) -> Committed:
-        old = self._old
+        """Once the old generation has retired, the state is only on disk. So it is kept as one of
+        the job's checkpoints until another generation is stepping, whatever happens meanwhile."""
+        old, checkpointer = self._old, self._launch.checkpointer
         await self._launch.checker.clear_resize(self._request.placement)
+        keeps_checkpoints = self._job.saves.expected or checkpointer.newest()
         try:
-            paused = await self._pause(str(self._checkpoint))
-            await self._vet(paused)
+            paused, kept = await self._write_state()
         except Abandon:
             old.send(runtime.Continue)
             raise
+        try:
+            return await self._relaunch(paused)
+        finally:
+            current = self._launch.current
+            has_gone_on = current and current is not old and current.entered
+            if kept and not has_gone_on:
+                kept = await checkpointer.make_lasting(paused.step)
+            if kept and (keeps_checkpoints or not has_gone_on):
+                self._job.saves.answer(None, paused.step, kept)
+            elif kept:
+                await asyncio.to_thread(checkpointer.shelf.withdraw, paused.step)
+
+    async def _write_state(self) -> tuple[runtime.Paused, Path | None]:
+        """Pause the program, and give the path of its checkpoint.
+
+        There is none if the job cannot write in its working folder. Its state then goes by way of
+        the supervisor's own folder, and serves only this resize.
+        """
+        checkpointer = self._launch.checkpointer
+        try:
+            draft = checkpointer.shelf.new_draft()
+        except OSError:
+            paused = await self._pause(str(self._checkpoint))
+            await self._vet(paused)
+            return paused, None
+        try:
+            paused = await self._pause(str(draft), kept=True)
+            await self._vet(paused)
+            kept = await checkpointer.keep_for_restart(self._old, paused)
+            # Under a checkpoint's own name, the runtime would cut back files as after a crash.
+            self._checkpoint.symlink_to(kept)
+        except OSError as error:
+            raise Abandon(f"its state could not be kept: {error}") from None
+        finally:
+            checkpointer.shelf.drop_drafts()
+        return replace(paused, source=str(self._checkpoint)), kept
+
+    async def _relaunch(self, paused: runtime.Paused) -> Committed:
+        old = self._old
         self._old_is_needed = False
         old.send(runtime.Retire)
         await self._see_off(old)
@@ -86,11 +132,14 @@ class Resizing(Transfer):
     async def _fall_back(self, paused: runtime.Paused) -> None:
         """Read the checkpoint at the old size."""
         try:
+            if self._job.winds_up:
+                raise Abandon("the job is ending")
             again = await self._prepare(self._old.number, self._job.record.placement)
             await self._fill(again, paused)
         except Abandon as failure:
             await self._discard(failure)
-            self._launch.refusals.tell(failure, self._old.size)
+            if not self._job.winds_up:
+                self._launch.refusals.tell(failure, self._old.size)
             self._launch.lost = (
                 f"a resize failed, and so did the old size after it: {failure.reason}"
             )

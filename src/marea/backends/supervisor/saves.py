@@ -35,6 +35,8 @@ class Saves:
         self.asked: Checkpoint | None = None
         self.retries = DEFAULT_RETRIES if settings.retries is None else settings.retries
         self.retries_used = 0
+        self.resumable: tuple[int, Path] | None = None
+        """The step and the path of the latest checkpoint that the job is known to go on from."""
         self.expected = bool(settings.every or settings.retries)
         """Its user counts on it to survive a fault, even one before its first checkpoint."""
         self._memory = job.charter.memory_folder if settings.in_memory else None
@@ -123,6 +125,8 @@ class Saves:
             self._answered = request.number
         if request is self.asked:
             self.asked = None
+        if step is not None and path is not None:
+            self.resumable = step, path
         place = None if path is None else _text(str(path))
         failure = failure and _text(failure)
         self._job.publish(
@@ -152,6 +156,24 @@ class Saves:
         order = self._job.charter.order
         return job_label(order.job, *(order.array or (None, None)))
 
+    def advice(self, *, requeued: bool) -> str:
+        """A line for the user of a job that has ended unfinished: what is saved, and how to go on.
+
+        A job that is `requeued` goes on by itself, unless it was submitted with `--no-requeue`.
+        """
+        order = self._job.charter.order
+        if self.resumable is None or not self.resumable[1].is_dir():
+            return ""
+        step, path = self.resumable
+        saved = f"marea: its state before step {step} is saved in {path}"
+        if order.spec.requeue and requeued:
+            return f"{saved}, and it will go on from there\n"
+        if order.spec.requeue:
+            way = f"run `marea requeue {self._label}`"
+        else:
+            way = f"submit it again with --checkpoint-to {self.folder}"
+        return f"{saved}; to go on from there, {way}\n"
+
     def spend_retry(self) -> bool:
         if self.retries_used >= self.retries:
             return False
@@ -160,6 +182,8 @@ class Saves:
 
     def record_recovery(self, step: int | None, reason: str) -> None:
         job = self._job
+        if step is None:
+            self.resumable = None
         recovered = Recovered(job.id, time.time(), step, _text(reason))
         job.publish(recoveries=(*job.record.recoveries, recovered))
 

@@ -4,8 +4,9 @@ import errno
 import os
 import re
 import shutil
+import signal
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +31,21 @@ VERSION_SECONDS = 20.0
 _PYTHON = re.compile(r"(^|/)python[\d.]*$|\.py$")
 _TASKSET = shutil.which("taskset") or shutil.which("taskset", path=os.defpath)
 _LABEL = {Family.MPICH: ["-prepend-pattern", "%r: "], Family.OPEN_MPI: ["--tag-output"], None: []}
+
+
+SHUTDOWN_SIGNALS = signal.SIGTERM, signal.SIGHUP
+"""At a shutdown every process gets these. A launcher would answer by killing its ranks before they
+are saved, so it runs with them blocked, and ends when its ranks do."""
+
+
+def _unblocker() -> list[str]:
+    """The words before a rank's command that undo this, if `env` is of coreutils 8.31 or later."""
+    env = shutil.which("env", path=os.defpath)
+    knows = env and b"default-signal" in launchers.executable_head(env)
+    return [env, "--default-signal=TERM,HUP"] if env and knows else []
+
+
+_UNBLOCK = _unblocker()
 
 
 class CannotRun(InputError):
@@ -122,6 +138,7 @@ class Starter:
             **launchers.settings(oversubscribed=shared, overlapping=plan.resizable),
             **context.environment,
         }
+        blocked: Collection[int] = ()
         if launcher is None:
             command = list(plan.command)
             variables |= ranks.rank_variables(plan.placement, plan.seats)[0]
@@ -131,8 +148,12 @@ class Starter:
             script = roll.with_suffix(f"{roll.suffix}.sh")
             # A program that saves itself is to know of no supervisor, on any node.
             unknown = {runtime.ADDRESS} - variables.keys()
+            own = plan.command
+            # Ranks on other hosts are ended through their launcher, so that must hear SIGTERM.
+            if launcher.family and not plan.door and "=" not in own[0] and _UNBLOCK:
+                blocked, own = SHUTDOWN_SIGNALS, [*_UNBLOCK, *own]
             text = ranks.script(
-                plan.command,
+                own,
                 hidden,
                 plan.placement,
                 plan.seats,
@@ -158,7 +179,7 @@ class Starter:
         if relay:
             context = replace(context, stdout=relay.stdout, stderr=relay.stderr)
         cpus = [] if plan.door else ranks.cpus_of(plan.placement, plan.seats)
-        child = self.spawn(command, replace(context, environment=variables), cpus)
+        child = self.spawn(command, replace(context, environment=variables), cpus, blocked)
         generation = Generation(plan.number, len(plan.seats), child, launcher, roll, relay)
         if far := hosts.elsewhere(plan.placement, plan.seats):
             generation.far_ranks = sum(seat.node in far for seat in plan.seats)
@@ -178,9 +199,15 @@ class Starter:
         for command in hosts.signalling(plan.placement, plan.seats, roll, number, to_stop):
             self.spawn(command, quiet, ())
 
-    def spawn(self, command: Sequence[str], context: Context, cpus: Sequence[int]) -> Child:
+    def spawn(
+        self,
+        command: Sequence[str],
+        context: Context,
+        cpus: Sequence[int],
+        blocked: Collection[int] = (),
+    ) -> Child:
         try:
-            return self._children.spawn(command, context, cpus)
+            return self._children.spawn(command, context, cpus, blocked)
         except FileNotFoundError:
             locate(command[0], context)
             raise CannotRun(
@@ -189,7 +216,7 @@ class Starter:
         except OSError as error:
             if error.errno == errno.ENOEXEC:
                 return self.spawn(
-                    ["/bin/sh", locate(command[0], context), *command[1:]], context, cpus
+                    ["/bin/sh", locate(command[0], context), *command[1:]], context, cpus, blocked
                 )
             raise CannotRun(f"cannot run {command[0]}: {error.strerror}", 126) from None
 

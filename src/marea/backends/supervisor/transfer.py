@@ -111,10 +111,13 @@ class Transfer:
         await self._until(lambda: relay.marks >= ready.marks, MARKS_SECONDS)
         return new
 
-    async def _pause(self, checkpoint: str | None, *, observe: bool = False) -> runtime.Paused:
+    async def _pause(
+        self, checkpoint: str | None, *, observe: bool = False, kept: bool = False
+    ) -> runtime.Paused:
+        """If the checkpoint is to be `kept`, wait until the output has caught up with the state."""
         old, number = self._old, self._number
         checkpointer, marks = self._launch.checkpointer, old.relay.marks if old.relay else 0
-        guarded = self._job.saves.expected and checkpointer.can_cut_output
+        guarded = (kept or self._job.saves.expected) and checkpointer.can_cut_output
         mark = guarded and old.relay is not None
         old.pause(number, checkpoint, mark=mark, goes_on=False, observe=observe)
         seconds = self._step_seconds(1) + (self._transfer_seconds if checkpoint else 0)
@@ -176,6 +179,9 @@ class Transfer:
     def _obstacle_in_old(self) -> Abandon | None:
         old = self._old
         if self._job.ending or self._launch.stopped:
+            return Abandon("the job is ending")
+        # A resize or an early check gives way to the job's last checkpoint.
+        if self._job.last_save.cause and not self._launch.checkpointer.busy:
             return Abandon("the job is ending")
         if self._old_is_needed:
             if old.refused and old.refused.resize == self._number:

@@ -60,6 +60,10 @@ class Account:
         self._saves_asked = 0
         self._clearance_changes = 0
 
+    @property
+    def is_saving(self) -> bool:
+        return self._claimed.saving_to_stop
+
     def seconds_left(self) -> Seconds:
         """Of its limit. A pause cannot be seen from here, so a whole resize counts as one."""
         if not self.time_limit:

@@ -31,12 +31,14 @@ from marea.backends.folder import Charter, JobFolder
 from marea.backends.segments import Segments
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.job import STOP_GRACE_SECONDS
+from marea.backends.supervisor.last_save import OVERTIME_SECONDS
 from marea.backends.supervisor.limits import memory_limit
 from marea.backends.supervisor.servers import Servers
+from marea.backends.supervisor.starter import SHUTDOWN_SIGNALS
 from marea.backends.warden import owner
 from marea.backends.warden.account import Account
 from marea.model.job import JobState
-from marea.model.units import MIB, Bytes, format_bytes, format_duration
+from marea.model.units import MIB, Bytes, Seconds, format_bytes, format_duration
 from marea.protocol import clock
 from marea.protocol import supervisor as protocol
 from marea.protocol.shelf import KEPT
@@ -45,7 +47,8 @@ from marea.protocol.supervisor import Exited, FromSupervisor, Record, ToSupervis
 Supervise: TypeAlias = Callable[[Charter, JobFolder, socket.socket], NoReturn]
 
 OVERDUE_SECONDS = STOP_GRACE_SECONDS + 3
-"""After a cancellation or a time limit, what a supervisor has in which to end the job itself."""
+"""After a cancellation or a time limit, what a supervisor has in which to end the job itself. At a
+limit, one that says it is saving the job has `OVERTIME_SECONDS` more."""
 QUIET_SECONDS = 0.05
 """Between two of the reports that a job can make at will."""
 KILL_SECONDS = 0.05
@@ -138,7 +141,8 @@ class Warden:
             self._supervisor = Channel(self._peer, _CLAIMS.decode, self._hear, lambda: None)
         self._servers.open()
         loop.add_signal_handler(signal.SIGCHLD, self._reap)
-        loop.add_signal_handler(signal.SIGTERM, self._signal_supervisor, signal.SIGTERM)
+        for number in SHUTDOWN_SIGNALS:
+            loop.add_signal_handler(number, self._signal_supervisor, number)
         event_loop.call_on_jump(self._publish)
         self._reap()
         while self._pid and not (self.account.end or self._is_overdue()):
@@ -154,7 +158,7 @@ class Warden:
     async def _wait(self) -> None:
         """Until something happens, or is due."""
         now, limit, cancel_due = clock.awake(), self.account.time_limit, self._cancel_due
-        due = [cancel_due - now, self.account.seconds_left() + OVERDUE_SECONDS]
+        due = [cancel_due - now, self._seconds_until_overdue()]
         if unsaid := self.account.record != self._published:
             due.append(self._quiet_until[Record] - now)
         await self._changes.until(
@@ -169,10 +173,14 @@ class Warden:
         if self.account.record != self._published and self._may_send(Record):
             self._publish()
 
+    def _seconds_until_overdue(self) -> Seconds:
+        overtime = OVERTIME_SECONDS if self.account.is_saving else 0
+        return self.account.seconds_left() + overtime + OVERDUE_SECONDS
+
     def _is_overdue(self) -> bool:
         if clock.awake() >= self._cancel_due:
             self._verdict = JobState.CANCELLED, None
-        elif self.account.seconds_left() <= -OVERDUE_SECONDS:
+        elif self._seconds_until_overdue() <= 0:
             limit = format_duration(self.account.time_limit or 0)
             self._verdict = JobState.TIMEOUT, f"it reached its time limit of {limit}"
         return self._verdict is not None

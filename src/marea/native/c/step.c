@@ -94,6 +94,7 @@ static void end_setup(const marea_field *fields, int count, struct mra_layout *l
     if (launch->address && !mra_agree())
         mra_refuse_pauses();
     mra_read_wishes();
+    mra_catch_termination();
     if (launch->shelf)
         mra_check_shelf();
     if (!mra_agree())

@@ -26,6 +26,9 @@ int64_t mra_arrive(const struct mra_layout *layout);
 /* Fills the rest, and returns once the job is ours. True if `*limit` is an earlier run's. */
 bool mra_take_over(const marea_field *fields, int count, int64_t *limit);
 
+/* termination.c. Not collective. A program that has a handler of its own keeps it. */
+void mra_catch_termination(void);
+
 /* pause.c */
 bool mra_capture(const struct mra_boundary *at, struct mra_manifest *manifest);
 /* Rank 0 brings the order. It returns to go on, or ends the program. */
