@@ -69,6 +69,7 @@ class LiveQueue:
         self.home = Home(root / "home")
         self.folder = root / "work"
         self.folder.mkdir()
+        self.python = sys.executable
         self.cluster_file = root / "cluster.toml"
         self.env = os.environ | {
             "MAREA_HOME": str(self.home.folder),
@@ -92,7 +93,7 @@ class LiveQueue:
     def run(self, *words, expect=0, input="", env=None):
         """Run `marea WORDS`, and check its exit code unless `expect` is None."""
         done = subprocess.run(
-            [sys.executable, "-m", "marea", *map(str, words)],
+            [self.python, "-m", "marea", *map(str, words)],
             cwd=self.folder,
             env=self.env | (env or {}),
             input=input,
@@ -110,7 +111,7 @@ class LiveQueue:
         """As `run`, in the background."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [sys.executable, "-m", "marea", *map(str, words)],
+            [self.python, "-m", "marea", *map(str, words)],
             **{"cwd": self.folder, "env": self.env, "text": True, **pipes, **popen},
         )
 

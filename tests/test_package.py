@@ -3,23 +3,15 @@
 import json
 import os
 import re
-import subprocess
 import sys
-import sysconfig
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from tests.installing import ROOT, Environment, run
+
 pytestmark = pytest.mark.slow
-
-ROOT = Path(__file__).parents[1]
-
-
-def run(*words, **how):
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **how)
-    assert done.returncode == 0, done
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -39,18 +31,10 @@ def test_the_wheel_carries_every_file_of_the_package_and_the_examples(wheel):
 
 
 def test_installed_from_the_wheel_it_runs_the_demo_and_hands_out_the_examples(wheel, tmp_path):
-    """The dependencies are borrowed from this environment, so that no network is needed."""
     home = tmp_path / "environment"
-    run(sys.executable, "-m", "venv", "--without-pip", home)
-    python, marea = home / "bin" / "python", home / "bin" / "marea"
-    pip = sys.executable, "-m", "pip", "--python", python
-    run(*pip, "install", "--no-deps", "--no-index", "--no-compile", wheel)
-    packages = next(home.glob("lib/python*/site-packages"))
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    for folder in ("bin", "lib"):
-        for part in Path(sys.prefix, folder).iterdir():
-            if part.name.startswith(("mpi", "hydra", "libmpi")):
-                (home / folder / part.name).symlink_to(part)
+    environment = Environment(home)
+    environment.install(wheel, "--no-compile")
+    python, marea, packages = environment.python, environment.bin / "marea", environment.packages
     away = {"cwd": tmp_path, "env": {"PATH": os.defpath, "TMPDIR": str(tmp_path)}}
     assert run(python, "-c", "import marea; print(marea.__file__)", **away).startswith(str(home))
 
