@@ -28,7 +28,7 @@ def test_every_field_of_a_job_is_known_to_be_for_all_eyes_or_to_be_hidden():
         peak_memory memory_byte_seconds gpu_seconds license_seconds energy_joules energy_source
         energy_detail gigahertz resizes allocations requests finish_by contract seconds_left
         sent_bytes_per_step resize_count failed_resize_count earlier_allocations trust
-        has_output
+        has_output frozen_seconds
     """
     hidden = """
         reason comment command script workdir output error failed_resizes checkpoint recoveries
