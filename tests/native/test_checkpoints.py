@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from marea.protocol import folder_lock
+from marea.protocol import folder_lock, receipts
 from marea.protocol import runtime as protocol
 from tests.bystanders import assert_untouched, scatter
 from tests.native.test_guards import assert_ends_well, assert_files_are_whole, result_of
@@ -25,7 +25,7 @@ def alone(wheel, cases, tmp_path):
 
 
 def listed(shelf):
-    return sorted(set(os.listdir(shelf)) - {folder_lock.RECORD})
+    return sorted(set(os.listdir(shelf)) - {folder_lock.RECORD, receipts.file_in(shelf).name})
 
 
 def flip(path, offset):

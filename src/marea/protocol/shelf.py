@@ -15,8 +15,9 @@ checkpoint or, while there is none, `.marea-appended`. An entry is a size (-1 if
 a space and the path, between their CRC-32 in eight hex digits and a NUL. One that fails its
 checksum cuts no file.
 
-Other jobs may have appended to such a file too, so whatever is cut from it is first copied to a
-folder of *cuts*, which marea never removes.
+Other jobs may have appended to such a file too, so it is cut only as far as the job's `receipts`
+allow. What is cut on the strength of a mere claim is first copied to a folder of *cuts*, which
+marea never removes.
 """
 
 import os
@@ -28,6 +29,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+
+from marea.protocol import receipts
+from marea.protocol.receipts import Author
 
 KEPT = 2
 """The newest, and one to fall back on."""
@@ -127,26 +131,34 @@ class Shelf:
         return notes
 
     def cut_back(self, path: str, size: int) -> list[str]:
-        """Cut a file that was opened for appending, and say where its end is kept."""
-        if (excess := os.path.getsize(path) - size) <= 0:
+        """Cut a file that was opened for appending, unless others have added to it since."""
+        if (end := os.path.getsize(path)) <= size:
             return []
+        uncut = f"warning: {path} is not cut back, and may repeat lines from byte {size} on, "
+        notes = []
         try:
-            self.cuts.mkdir(mode=0o700, parents=True, exist_ok=True)
-            prefix = f"{os.path.basename(path)[:50]}."
-            descriptor, kept = tempfile.mkstemp(prefix=prefix, dir=self.cuts)
-            with open(descriptor, "wb") as copy, open(path, "rb") as file:
-                file.seek(size)
-                shutil.copyfileobj(file, copy)
+            author = receipts.author(self.folder, path, size, end)
+            if author is Author.PRESUMABLY_THIS_JOB:
+                notes.append(
+                    f"the last {end - size} bytes of {path} were cut off, since the job will write "
+                    "its own again; in case some were another job's, they are kept in "
+                    f"{self._keep_end(path, size)}"
+                )
         except OSError as error:
-            return [
-                f"warning: {path} is not cut back, and may repeat lines from byte {size} on, "
-                f"because its end cannot be kept in {self.cuts}: {error.strerror}"
-            ]
+            return [f"{uncut}because its end cannot be read, or kept in {self.cuts}: {error}"]
+        if author is Author.OTHERS_TOO or os.path.getsize(path) != end:
+            return [f"{uncut}because another program has added to it too"]
         os.truncate(path, size)
-        return [
-            f"the last {excess} bytes of {path} were cut off, since the job will write its own "
-            f"again; in case some were another job's, they are kept in {kept}"
-        ]
+        return notes
+
+    def _keep_end(self, path: str, size: int) -> str:
+        """Copy what follows `size` to a new file among the cuts, and give that file's path."""
+        self.cuts.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, kept = tempfile.mkstemp(prefix=f"{os.path.basename(path)[:50]}.", dir=self.cuts)
+        with open(descriptor, "wb") as copy, open(path, "rb") as file:
+            file.seek(size)
+            shutil.copyfileobj(file, copy)
+        return kept
 
     def new_draft(self) -> Path:
         """Where to write the next one, whose step is not known yet. Raises OSError."""
@@ -212,7 +224,7 @@ class Shelf:
         for name in self._names():
             if _CHECKPOINT.fullmatch(name) or _DAMAGED.fullmatch(name):
                 _remove(self.folder / name)
-            elif name == _JOURNAL:
+            elif name == _JOURNAL or name.startswith(receipts.PREFIX):
                 with suppress(OSError):
                     (self.folder / name).unlink()
 

@@ -7,7 +7,9 @@ import stat
 import sys
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 
+from marea.protocol import receipts
 from marea.protocol.runtime import MARK
 from marea.runtime.watch import is_users
 
@@ -45,6 +47,7 @@ def files_open() -> list[str]:
                 and status.st_nlink
                 and fcntl.fcntl(int(name), fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
                 and not _belongs_to_mpi(path := os.readlink(f"/proc/self/fd/{name}"))
+                and not _holds_receipts(path)
             ):
                 paths.append(path)
     return paths
@@ -64,6 +67,10 @@ def opened_by_setup() -> list[str]:
         and path not in redirected
         and not (path.startswith(temporary) and "/" not in path.removeprefix(temporary))
     ]
+
+
+def _holds_receipts(path: str) -> bool:
+    return os.path.basename(path) == receipts.file_in(Path()).name
 
 
 def _belongs_to_mpi(path: str) -> bool:

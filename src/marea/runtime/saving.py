@@ -18,6 +18,7 @@ from marea.runtime.inputs import Edited
 from marea.runtime.launch import learn_shelf
 from marea.runtime.layout import Array
 from marea.runtime.manifest import Manifest
+from marea.runtime.outputs import appending
 from marea.runtime.refusal import Refusal
 
 if TYPE_CHECKING:
@@ -104,6 +105,8 @@ def capture(
 
 def save(world: "World", manifest: Manifest, arrays: list[Array], folder: Path) -> None:
     learn_shelf(folder)
+    if manifest.files and any(each.appended for each in manifest.files.outputs.values()):
+        appending.keep()
     try:
         files = world.each(lambda: stored.write_rank(folder, world.rank, arrays))
         world.first(lambda: stored.publish(folder, stored.Index(manifest, files)))

@@ -13,7 +13,7 @@ from tests.runtime.stage import kill
 pytestmark = pytest.mark.slow
 
 
-def test_after_a_crash_no_line_comes_twice_and_what_was_cut_is_kept(stage, monkeypatch):
+def test_after_a_crash_no_line_comes_twice(stage, monkeypatch):
     (shelf := stage.folder / "shelf").mkdir()
     monkeypatch.setenv(protocol.SHELF, str(shelf))
     words = write(stage, **EVERY_WAY)
@@ -23,15 +23,11 @@ def test_after_a_crash_no_line_comes_twice_and_what_was_cut_is_kept(stage, monke
     old.tell(protocol.Continue(old.number))
     crashed = stage.pause(old).step
     kill(old.process)
-    with open(stage.folder / "job" / "table", "a") as table:
-        table.write("another job's line\n")
     new = resume(stage, paused, 2, words)
     new.expect(protocol.Entered)
     pass_step(stage, new, crashed)
     finish(stage, new)
-    [kept] = shelf.glob("cut/table.*")
-    assert kept.read_text().endswith("another job's line\n")
-    assert f"they are kept in {kept}" in new.printed()
+    assert "warning" not in new.printed()
 
 
 @pytest.mark.parametrize("mechanism", ["handover", "restart"])
@@ -79,7 +75,6 @@ for step in marea.State().steps(9):
         assert run.returncode == code
     assert (tmp_path / "log").read_text().split() == ["header", *"012345678"]
     assert (tmp_path / "late").read_text().split() == [*"5678"]
-    assert [kept.read_text() for kept in tmp_path.glob("saved/cut/late.*")] == ["5\n6\n"]
 
 
 def test_what_a_forked_worker_appends_is_not_repeated_after_a_crash(tmp_path):

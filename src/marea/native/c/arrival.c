@@ -2,6 +2,7 @@
 #include "steps.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <unistd.h>
 
 /* After refusing, so that the supervisor reads the reason before it sees the exit. */
@@ -89,7 +90,8 @@ bool mra_take_over(const marea_field *fields, int count, int64_t *limit)
         mra_undo_appends(source.manifest.folder);
     if (warning[0])
         mra_say("warning: %s", warning);
-    mra_resume_outputs(&source.manifest.outputs);
+    const char *name = source.place[0] == '/' ? strrchr(source.place, '/') + 1 : "";
+    mra_resume_outputs(&source.manifest.outputs, strstr(name, "step-") != NULL);
     if (!new_run)
         *limit = source.manifest.limit;
     mra_close_source(&source);

@@ -10,9 +10,11 @@
 struct mra_file {
     char path[PATH_MAX];
     int64_t size;
-    /* Of code, what an edit changes. Of an output, whether it is open. */
+    /* Of code, what an edit changes. Of an output, the flags below. */
     int64_t stamp;
 };
+
+enum { MRA_OPEN = 1, MRA_APPENDED = 2 };
 
 struct mra_files {
     struct mra_file *each;
@@ -33,6 +35,8 @@ struct mra_opening {
     /* Where to write in truth, and whether to keep what is there. */
     char path[PATH_MAX];
     bool keep;
+    /* The file's real path, if the opener must have its writes pass through mra_append. */
+    const char *followed;
     /* For the opener to set: makes its handle write to the end of the real file instead. */
     bool (*redirect)(intptr_t handle, int descriptor, const char *path);
     intptr_t handle;
@@ -46,8 +50,24 @@ bool mra_relocate(struct mra_files *files, const char *before);
 bool mra_is_output(const struct stat *file);
 /* Collective. Rank 0 alone gets the list, with the sizes after a flush. */
 struct mra_files mra_list_outputs(void);
-/* Collective. Ends the set-up, and takes the outputs of the generation before, if there was one. */
-void mra_resume_outputs(struct mra_files *before);
+/* Collective. Ends the set-up, and takes the outputs of the generation before, if there was one.
+ * After a checkpoint the job may have gone on writing, but after a resize it has not. */
+void mra_resume_outputs(struct mra_files *before, bool from_checkpoint);
+
+/* receipts.c */
+/* False if the job has no folder for checkpoints, and so keeps no receipts. */
+bool mra_open_receipt_book(void);
+bool mra_is_receipt_book(const struct stat *file);
+/* Calls `put`, which is write(2), and keeps a receipt for what it has written. */
+ssize_t mra_append(const char *path, int descriptor, const void *data, size_t bytes,
+                   ssize_t (*put)(int, const void *, size_t));
+/* Says that all of the file is this job's, although there are no receipts for its bytes. */
+void mra_claim(const char *path);
+enum mra_author { MRA_THIS_JOB, MRA_PRESUMABLY_THIS_JOB, MRA_OTHERS_TOO };
+/* Who wrote the bytes of a file from `start` to `end`. */
+enum mra_author mra_author(const char *path, int64_t start, int64_t end);
+/* In fortran/writes.c. Keeps receipts for the unit that has just been opened on `path`. */
+void mra_follow_unit(const char *path);
 
 /* streams.c */
 /* Set by the Fortran module. It flushes a file's unit or, without a path, the standard units. */

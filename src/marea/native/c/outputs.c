@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/sendfile.h>
 #include <unistd.h>
 
 static struct output {
@@ -19,6 +18,8 @@ static struct output {
     char *path;
     /* A file that one step opens afresh and closes is simply written again. */
     bool continued;
+    /* It was last opened for appending, so other jobs may be adding to it too. */
+    bool appended;
     /* Of a resumed set-up, which may have asked to begin the file again. */
     int scratch;
     bool begun_again;
@@ -71,13 +72,15 @@ struct mra_opening *mra_prepare_opening(const char *given, bool appending)
     }
     struct output *output = output_for(mra_absolute(given));
     struct mra_file *saved = find(&inherited, output->path);
-    bool awaited = saved && saved->stamp;
+    bool awaited = saved && saved->stamp & MRA_OPEN;
     if (saved)
-        saved->stamp = false;
+        saved->stamp &= ~MRA_OPEN;
     if (appending && !output->continued && (stepping || !marea_resumed()))
         mra_note_append(output->path);
     output->continued = !stepping || appending || awaited;
+    output->appended = appending;
     output->opening.keep = appending || awaited;
+    output->opening.followed = appending ? output->path : NULL;
     snprintf(output->opening.path, PATH_MAX, "%s", output->path);
     if (!stepping && marea_resumed()) {
         if (output->scratch < 0 && (output->scratch = memfd_create("marea", MFD_CLOEXEC)) < 0)
@@ -129,7 +132,7 @@ bool mra_is_output(const struct stat *file)
     return false;
 }
 
-static void append(struct mra_files *files, const char *path, bool open)
+static void append(struct mra_files *files, const char *path, int64_t flags)
 {
     struct mra_file *file = find(files, path);
     if (!file) {
@@ -137,7 +140,7 @@ static void append(struct mra_files *files, const char *path, bool open)
         file = memset(&files->each[files->count - 1], 0, sizeof *file);
         snprintf(file->path, PATH_MAX, "%s", path);
     }
-    file->stamp |= open;
+    file->stamp |= flags;
 }
 
 static struct mra_files gather(struct mra_files mine)
@@ -167,7 +170,7 @@ struct mra_files mra_list_outputs(void)
         if (writer >= 0)
             fsync(writer);
         if (writer >= 0 || each->continued)
-            append(&files, each->path, writer >= 0);
+            append(&files, each->path, (writer >= 0) * MRA_OPEN | each->appended * MRA_APPENDED);
     }
     files = gather(files);
     for (int64_t index = 0; mra_world.rank == 0 && index < inherited.count; index++)
@@ -180,28 +183,34 @@ struct mra_files mra_list_outputs(void)
 }
 
 /* What was written after the state was saved is about to be written again. */
-static void cut_back(const struct mra_file *file)
+static void cut_back(const struct mra_file *file, bool from_checkpoint)
 {
     struct stat status;
     long long size = stat(file->path, &status) == 0 ? status.st_size : 0;
     if (size < file->size)
         mra_say("warning: %s had %lld bytes when the state was saved, but has %lld", file->path,
                 (long long)file->size, size);
-    if (size > file->size && truncate(file->path, file->size) != 0)
+    /* A file that was closed can have grown only by appending, and anyone may have done that. */
+    if (file->stamp != MRA_OPEN) {
+        if (from_checkpoint)
+            mra_cut_appended(file->path, file->size);
+    } else if (size > file->size && truncate(file->path, file->size) != 0) {
         mra_abort("cannot go on with %s: %m", file->path);
+    }
 }
 
 static bool copy_scratch(const struct output *output)
 {
-    ssize_t sent;
-    off_t offset = 0;
-    int file = open(output->path, O_WRONLY | O_CREAT | (output->begun_again ? O_TRUNC : 0), 0666);
+    char buffer[1 << 14];
+    ssize_t got;
+    int flags = O_WRONLY | O_CREAT | (output->begun_again ? O_TRUNC : O_APPEND);
+    int file = open(output->path, flags, 0666);
     if (file < 0)
         return false;
-    lseek(file, 0, SEEK_END);
-    while ((sent = sendfile(file, output->scratch, &offset, 1 << 30)) > 0)
-        continue;
-    return close(file) == 0 && sent == 0;
+    for (off_t at = 0; (got = pread(output->scratch, buffer, sizeof buffer, at)) > 0; at += got)
+        if ((got = mra_append(output->path, file, buffer, (size_t)got, write)) < 0)
+            break;
+    return close(file) == 0 && got == 0;
 }
 
 static void leave_scratch(struct output *output)
@@ -210,7 +219,7 @@ static void leave_scratch(struct output *output)
     struct mra_file *saved = find(&inherited, output->path);
     int writer = mra_writer_of(opening->path, output->scratch);
     if (saved)
-        saved->stamp = false;
+        saved->stamp &= ~MRA_OPEN;
     else if (!output->begun_again)
         mra_note_append(output->path);
     if ((!saved && !copy_scratch(output)) ||
@@ -220,7 +229,7 @@ static void leave_scratch(struct output *output)
     output->scratch = -1;
 }
 
-void mra_resume_outputs(struct mra_files *before)
+void mra_resume_outputs(struct mra_files *before, bool from_checkpoint)
 {
     stepping = true;
     if (!before)
@@ -228,7 +237,7 @@ void mra_resume_outputs(struct mra_files *before)
     inherited = *before;
     *before = (struct mra_files){0};
     for (int64_t index = 0; mra_world.rank == 0 && index < inherited.count; index++)
-        cut_back(&inherited.each[index]);
+        cut_back(&inherited.each[index], from_checkpoint);
     /* No rank writes before rank 0 is done. */
     mra_agree();
     mra_flush_streams();

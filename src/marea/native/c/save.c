@@ -131,6 +131,10 @@ static void learn_shelf(const char *destination)
 bool mra_save(struct mra_manifest *manifest, const char *folder)
 {
     learn_shelf(folder);
+    /* Even an empty book shows that this job keeps receipts. */
+    for (int64_t index = 0; index < manifest->outputs.count; index++)
+        if (manifest->outputs.each[index].stamp != MRA_OPEN)
+            mra_open_receipt_book();
     char draft[PATH_MAX + 16];
     snprintf(draft, sizeof draft, "%s.partial", folder);
     if ((mkdir(draft, 0700) != 0 && errno != EEXIST) || !write_rank(&manifest->layout, draft))

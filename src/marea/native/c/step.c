@@ -139,7 +139,7 @@ static void enter(struct mra_boundary *at)
 {
     loop.own_limit = at->limit;
     if (!marea_resumed())
-        mra_resume_outputs(NULL);
+        mra_resume_outputs(NULL, false);
     if (!marea_resumed() || !mra_take_over(at->fields, at->count, &at->limit))
         check_same_steps(at);
     loop.first_limit = at->limit;

@@ -71,6 +71,10 @@ const char *mra_hold_folder(const char *folder);
 /* journal.c. Not collective. Only a new run, from a checkpoint that was made in the folder `before`,
  * undoes appends; within one job the supervisor does. */
 void mra_note_append(const char *path);
+/* The folder of this run's checkpoints, in the queue or outside it; or NULL. */
+const char *mra_shelf(void);
+/* Cuts a file that was opened for appending, unless others have added to it since. */
+void mra_cut_appended(const char *path, int64_t size);
 void mra_undo_appends(const char *before);
 /* Adds the journal of a checkpoint that has been set aside to that of the newest. */
 void mra_keep_appends(const char *damaged);

@@ -98,7 +98,8 @@ static bool is_visible(const struct writer *each, const void *unused)
     if (session && session[0] && strcmp(session, temporary ? temporary : "/tmp") != 0 &&
         lies_in(each->path, session))
         return false;
-    return each->status.st_nlink > 0 && !lies_in(each->path, "/dev/shm");
+    return each->status.st_nlink > 0 && !mra_is_receipt_book(&each->status) &&
+           !lies_in(each->path, "/dev/shm");
 }
 
 bool mra_any_file_open(void)

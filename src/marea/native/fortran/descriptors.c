@@ -194,8 +194,19 @@ static bool redirect(intptr_t unit, int descriptor, const char *path)
     return mra_fortran_reopen((int)unit, path, (int)strlen(path));
 }
 
+static bool redirect_and_follow(intptr_t unit, int descriptor, const char *path)
+{
+    bool done = redirect(unit, descriptor, path);
+    if (done)
+        mra_follow_unit(path);
+    return done;
+}
+
 void mra_fortran_opened(struct mra_opening *opening, int unit)
 {
-    opening->redirect = redirect;
+    /* A resumed set-up writes to a scratch file, until its unit is redirected. */
+    if (opening->followed && strcmp(opening->followed, opening->path) == 0)
+        mra_follow_unit(opening->followed);
+    opening->redirect = opening->followed ? redirect_and_follow : redirect;
     opening->handle = unit;
 }

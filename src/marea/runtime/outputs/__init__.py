@@ -7,6 +7,7 @@ the program is given a *stand-in*, a file in memory, in place of the real one.
 Begin with `opening`, which takes the place of the built-in `open`. `ledger` knows what is open and
 what earlier generations wrote, and `resuming` turns the stand-ins into the real files. `printed`
 does the same for standard output, and `hdf5` for h5py. `muting` is for an old generation.
+`appending` notes which bytes of a shared file are this job's.
 """
 
 import atexit

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from marea.protocol.runtime import REHEARSAL
 from marea.runtime.launch import checkpoint_shelf
+from marea.runtime.outputs import appending
 
 if TYPE_CHECKING:
     from marea.runtime.manifest import Output
@@ -104,6 +105,7 @@ def note_append(path: str) -> None:
     if path not in Ledger.journaled and not is_rehearsal() and (shelf := checkpoint_shelf()):
         Ledger.journaled.add(path)
         shelf.note_append(path)
+        appending.keep()
 
 
 def flush_buffers() -> None:

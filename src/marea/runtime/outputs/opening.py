@@ -11,7 +11,7 @@ from types import FrameType
 from typing import IO, Any, NamedTuple, cast
 
 from marea.runtime import watch
-from marea.runtime.outputs import ledger, printed
+from marea.runtime.outputs import appending, ledger, printed
 from marea.runtime.outputs.ledger import Ledger, Opening
 from marea.runtime.outputs.stand_ins import STAND_INS, stand_in_for
 from marea.runtime.watch import Phase, Seen
@@ -103,6 +103,8 @@ def _open(call: _Call, caller: FrameType | None) -> IO[Any]:
         if flags & os.O_APPEND:  # A forked worker never hears of a new checkpoint.
             Ledger.journaled.discard(path)
             ledger.note_append(path)
+            appending.follow(handle := call.really(), path)
+            return handle
         return call.really()
     if not flags:
         written = STAND_INS.get(path)
@@ -137,7 +139,10 @@ def _open_output(call: _Call, path: str, flags: int, caller: FrameType | None) -
         handle = call.really()
         if not ledger.is_jobs_own(path):
             Ledger.sizes_before.setdefault(path, ledger.size_of(path))
+    if flags & os.O_EXCL and path not in STAND_INS:
+        appending.claim(path)
     if flags & os.O_APPEND:
+        appending.follow(handle, path)
         use = ledger.use_of(path)
         use.appended, use.rewritten = True, False
         use.grows |= Seen.phase is Phase.STEPS

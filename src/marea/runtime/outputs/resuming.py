@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 
 from marea.runtime import watch
-from marea.runtime.outputs import hdf5, ledger, printed, stand_ins
+from marea.runtime.outputs import appending, hdf5, ledger, printed, stand_ins
 from marea.runtime.outputs.ledger import Ledger, Opening
 from marea.runtime.outputs.opening import position_in
 from marea.runtime.outputs.stand_ins import STAND_INS, StandIn
@@ -100,6 +100,8 @@ def adopt(paths: list[str]) -> list[str]:
                     path = named if os.path.realpath(named) == real else real
                     known[real] = Ledger.handles[handle] = Opening(path)
                     ledger.use_of(path).appended = "a" in handle.mode
+                    if "a" in handle.mode:
+                        appending.follow(handle, path)
                     Ledger.sizes_before[path] = 0
                     Seen.written.add(path)
     return [path for path in paths if path not in known or known[path].by_library]
@@ -139,6 +141,8 @@ def _settle(stand_in: StandIn) -> None:
         if not empties:
             ledger.note_append(path)
         with open(path, "wb" if empties else "ab") as real:
+            if not empties:
+                appending.follow(real, path)
             real.writelines(stand_in.chunks())
             position = real.tell()
     if len(Seen.written) < watch.MAX_FILES:
