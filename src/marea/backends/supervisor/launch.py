@@ -228,8 +228,9 @@ class Launch:
         first, self._has_started = not self._has_started, True
         # A launcher passes output on when it likes, so only marks tell how far that has come.
         # In a file that others append to, only the relay's count tells which bytes are this job's.
-        is_tracked = bool(launcher) or streams.is_shared(context.stdout)
+        is_tracked = bool(launcher) or streams.is_shared(context.stdout) or job.saves.expected
         if first and not resumed and not (is_tracked and self.checkpointer.can_cut_output):
+            streams.note_direct_writer(context.stdout)
             return job.starter.start(plan, launcher, context, None)
         relay = streams.Relay(context, job.changes, job.output.note_failure)
         if not resumed or self.checkpointer.stopper:

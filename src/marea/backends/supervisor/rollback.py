@@ -1,6 +1,6 @@
 """Takes back what a program printed after its last checkpoint, which it is about to print again.
 
-A file that other jobs may append to is cut only if this supervisor wrote all that would be cut.
+Other jobs may append to the file too, so it is cut only if this supervisor wrote all that would go.
 """
 
 import os
@@ -84,9 +84,12 @@ def cut_back(stdout: int, mark: Bookmark) -> bytes:
 
 def may_hold_others_lines(stdout: int, mark: Bookmark) -> bool:
     """Whether some of what the file has gained since `mark` cannot be shown to be this job's."""
-    if not (mark.output and streams.is_shared(stdout)):
+    is_own_mark = mark.supervisor == _supervisor()
+    is_known = is_own_mark and streams.is_counted(stdout)
+    # Where nobody has counted, a file that the job has begun anew is taken for its own.
+    if not (mark.output and (is_known or streams.is_shared(stdout))):
         return False
-    own = streams.bytes_written(stdout) - mark.written if mark.supervisor == _supervisor() else 0
+    own = streams.bytes_written(stdout) - mark.written if is_own_mark else 0
     return os.fstat(stdout).st_size - mark.size > own
 
 

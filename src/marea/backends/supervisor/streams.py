@@ -25,6 +25,8 @@ _shared: dict[tuple[int, int], bool] = {}
 """For each output file that this supervisor has opened: whether other jobs may write to it too."""
 _written: Counter[tuple[int, int]] = Counter()
 """How many bytes this supervisor has written to each file. Both go by device and inode."""
+_written_directly: set[tuple[int, int]] = set()
+"""The files to which a launch has written without a relay, so that the count is too low."""
 
 
 def open_input(path: str) -> int:
@@ -76,6 +78,15 @@ def is_shared(descriptor: int) -> bool:
     """Whether others may be appending to the file, as with `--open-mode append` or `>> log`."""
     appends = bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
     return _shared.get(_identity(descriptor), appends)
+
+
+def note_direct_writer(descriptor: int) -> None:
+    _written_directly.add(_identity(descriptor))
+
+
+def is_counted(descriptor: int) -> bool:
+    """Whether all that this supervisor's launches have printed there is in `bytes_written`."""
+    return _identity(descriptor) not in _written_directly
 
 
 def write(descriptor: int, data: bytes | memoryview) -> int:
