@@ -171,3 +171,9 @@ def test_the_log_of_a_server_that_dies_is_kept(start, tmp_path):
     err = process.stderr.read()
     assert process.wait() == 1
     assert Path(re.search(r"; see (.*)", err)[1]).is_file()
+
+
+def test_its_jobs_have_a_scratch_folder_that_goes_with_them(run):
+    status, out, err = run(["wrap = 'cd $SLURM_TMPDIR/. && pwd'"], "--json")
+    assert status == 0, err
+    assert not Path(json.loads(out)["job_results"][0]["last_line"]).exists()

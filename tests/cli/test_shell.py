@@ -39,6 +39,8 @@ def test_a_shell_has_the_terminal_and_the_jobs_ranks(queue):
     terminal.expect("ready> ")
     terminal.type("echo job=$SLURM_JOB_ID $(stty size) $(srun echo rank </dev/null)\n")
     terminal.expect("job=1 31 97 rank rank")
+    terminal.type('test -w "$SLURM_TMPDIR" && echo scratch=$((1+1))\n')
+    terminal.expect("scratch=2")
     terminal.type("sh -c 'echo asleep=$((1+1)); exec sleep 1000'\n")
     terminal.expect("asleep=2")
     terminal.type("\x03")

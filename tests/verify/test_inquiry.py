@@ -1,9 +1,11 @@
 """The mistakes that people make when they port a program, and what `verify` says of each."""
 
+import shutil
 import textwrap
 
 import pytest
 
+from marea.verify.workspace import Program, Workspace
 from tests.verify.running import verify
 
 pytestmark = pytest.mark.slow
@@ -94,6 +96,43 @@ def test_no_run_changes_a_real_file_inside_the_folder_or_outside(tmp_path):
     assert "files (log.txt)" in check(work, body, expect=0)
     assert [file.read_text() for file in files] == ["precious"] * 2
     assert {path.name for path in tmp_path.rglob("*.*")} == {"log.txt", "program.py", "results.txt"}
+
+
+def test_no_run_reaches_a_real_file_by_a_relative_path_or_a_link(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    (results := tmp_path / "results").mkdir()
+    names = "argument", "relative", "linked", "in-linked-folder", "linked-later", "gone", "moved"
+    for name in names:
+        (results / name).write_text("precious")
+    (work / "link").symlink_to(results / "linked")
+    (work / "folder").symlink_to("../results")
+    body = f"""
+        import os, sys
+        for step in marea.State(u=marea.Block(u)).steps(8):
+            pass
+        os.symlink({str(results / "linked-later")!r}, "later")
+        for path in sys.argv[1], "link", "folder/in-linked-folder", "later":
+            open(path, "w").write("toy")
+        os.remove("later")
+        os.chdir({str(work)!r})
+        os.system("echo toy > ../results/relative; rm ../results/gone; mv folder/moved .")
+    """
+    (work / "program.py").write_text(HEAD + textwrap.dedent(body))
+    verify(work, "-n", "1", "--", "python", "program.py", "../results/argument", expect=0)
+    assert {path.name: path.read_text() for path in results.iterdir()} == dict.fromkeys(
+        names, "precious"
+    )
+
+
+def test_undoing_a_setup_writes_through_no_link_that_it_has_made(tmp_path):
+    for name in "origin/out", "real":
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "data").write_text(name)
+    program = Program(["true"], tmp_path / "origin", sandboxed=True)
+    with Workspace(program, tmp_path / "trial", 1) as workspace, workspace.covered():
+        shutil.rmtree(workspace.folder / "out")
+        (workspace.folder / "out").symlink_to(tmp_path / "real")
+    assert (tmp_path / "real/data").read_text() == "real"
 
 
 def test_a_setup_that_begins_the_output_again_is_covered_as_in_the_queue(tmp_path):

@@ -5,6 +5,7 @@ succeeds exactly while a supervisor lives or is about to, and no job is launched
 """
 
 import os
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,14 @@ LEAST_REPORTED_FREEZE_SECONDS = 3.0
 
 RECORD_BYTES = 12 << 10
 """Room for a record, apart from its placements."""
+
+_MARKS = frozenset(["charter.json", "record.json", "first"])
+"""A job's folder has one of these from its first file on."""
+
+
+def is_attempt_name(name: str) -> bool:
+    """The folders of a job's attempt are called `JOB.ATTEMPT`."""
+    return bool(re.fullmatch(r"[0-9]+\.[0-9]+", name))
 
 
 class Charter(Struct, frozen=True):
@@ -86,6 +95,17 @@ class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.record_path = path / "record.json"
+
+    @property
+    def is_mareas(self) -> bool:
+        """Whether it is named for a job's attempt, and has a job's files or none at all."""
+        if not is_attempt_name(self.path.name) or self.path.is_symlink():
+            return False
+        try:
+            names = os.listdir(self.path)
+        except OSError:
+            return False
+        return not names or not _MARKS.isdisjoint(names)
 
     @property
     def launched(self) -> bool:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,14 @@ MAX_SOCKET_PATH = 107
 SHARED_HOME = Path("/var/lib/marea")
 
 STOPPED = "the queue is stopped, so no job starts or is resized; `marea server start` starts it"
+
+_OWN_NAMES = re.compile(
+    r"jobs|scratch|bin|leases|shared|stopped|claim\.[0-9]+|(server|standby)\.sock"
+    r"|(server|supervisors)\.log(\.1)?"
+)
+"""What a server makes in its home, and later overwrites, empties or removes."""
+_MARKS = ("server.lock", "start.lock", "queue.db", "queue.db-seal", "bin/.marea-stand-ins")
+"""Any of these shows that a folder is a home already. The first is made before all else."""
 
 
 class Home:
@@ -86,12 +95,26 @@ class Home:
                     f"{self.folder} belongs to user {uid}, and root runs no server on another's "
                     "files; do this as that user, or set MAREA_HOME to a new folder"
                 )
+            self._adopt()
             return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
         except OSError as error:
             raise InputError(
                 f"cannot keep the queue in {self.folder}: {error.strerror}; "
                 "set MAREA_HOME to a folder that you can write"
             ) from None
+
+    def _adopt(self) -> None:
+        """Make the folder a home, unless the server would take the user's files for its own."""
+        if os.path.lexists(self.server_lock):
+            return
+        # The listing comes first, since another command may be adopting the folder just now.
+        taken = sorted(filter(_OWN_NAMES.fullmatch, os.listdir(self.folder)))
+        if taken and not any(os.path.lexists(self.folder / mark) for mark in _MARKS):
+            raise InputError(
+                f"cannot keep the queue in {self.folder}: the server needs the name `{taken[0]}` "
+                "there, and what has that name is not marea's; set MAREA_HOME to a new folder"
+            )
+        os.close(os.open(self.server_lock, os.O_RDWR | os.O_CREAT, 0o600))
 
     def lock_holder(self) -> str | None:
         """The server that holds this home, in its own words, if one does."""

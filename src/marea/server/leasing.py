@@ -260,7 +260,7 @@ class Leasing:
 
     async def _tidy(self) -> None:
         """A lease's folder goes when the book forgets it, long after its jobs' ends are stored."""
-        for folder in self.folders.root.glob(f"{TAG_PREFIX}*"):
+        for folder in self.folders.root.glob(f"{self.book.prefix}*"):
             if folder.name not in self.book.leases:
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 

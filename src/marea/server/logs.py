@@ -41,9 +41,11 @@ def trim(path: Path) -> None:
     with suppress(OSError):
         if path.stat().st_size <= MAX_LOG_BYTES:
             return
-        with path.open("r+b") as log:
+        # What a link leads to may be a log that others write to as well.
+        with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as log:
             log.seek(-MAX_LOG_BYTES, os.SEEK_END)
             end = log.read().partition(b"\n")[2]
             log.truncate(0)
-        with open(os.open(f"{path}.1", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as old:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+        with open(os.open(f"{path}.1", flags, 0o600), "wb") as old:
             old.write(end)

@@ -40,7 +40,8 @@ def share(home: Home, store: Store) -> None:
     store.set_note(NOTE, True)
     if not home.shared:
         for path in home.folder.glob("*"):
-            path.chmod(path.stat().st_mode & 0o700)
+            if not path.is_symlink():
+                path.chmod(path.stat().st_mode & 0o700)
         os.close(home.open_private(home.shared_mark))
     home.folder.chmod(0o711)
 

@@ -85,7 +85,9 @@ class Workspace:
         yield
         for tree, kept in trees.items():
             for name in scratch.sizes(kept):
-                if _stamp(tree / name) != _stamp(kept / name):
+                # The block may have put a link to a real folder in the place of a copied one.
+                is_inside = (tree / name).parent.resolve().is_relative_to(tree.resolve())
+                if is_inside and _stamp(tree / name) != _stamp(kept / name):
                     (tree / name).parent.mkdir(parents=True, exist_ok=True)
                     os.replace(kept / name, tree / name)
             shutil.rmtree(kept, ignore_errors=True)

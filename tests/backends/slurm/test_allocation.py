@@ -1,4 +1,4 @@
-"""`marea run` inside a job of Slurm's."""
+"""`marea run` inside a job of Slurm's, and what a job finds on Slurm's nodes."""
 
 import json
 
@@ -36,3 +36,17 @@ def test_run_in_an_sbatch_script_schedules_over_that_allocation(cluster, queue, 
     assert json.loads((queue.folder / "summary.json").read_text())["jobs"] == 2
     assert (queue.folder / "heat.out").read_text() == undisturbed(20)
     assert sorted((queue.folder / "hosts.out").read_text().split()) == ["cn2"] * 2 + ["cn5"] * 2
+
+
+def test_a_job_has_a_scratch_folder_on_each_leased_node_until_it_ends(cluster, queue):
+    queue.start()
+    line = 'touch "$SLURM_TMPDIR/$(hostname)" && echo "$(hostname) $SLURM_TMPDIR"'
+    job = queue.submit("-n", 2, "-c", 4, "--", "sh", "-c", line)
+    assert queue.wait(job)["state"] == "completed", queue.output(job)
+    folders = dict(row.split() for row in queue.output(job).splitlines())
+    assert (len(folders), len(set(folders.values()))) == (2, 1)
+
+    def is_gone(host):
+        return cluster.run(f"test -e {folders[host]}", host=host, check=False).returncode
+
+    until(lambda: all(map(is_gone, folders)), "the scratch folders are removed")

@@ -20,7 +20,7 @@ from marea.backends.base import Exited, Listener, Order, Report
 from marea.backends.boot import this_boot
 from marea.backends.cgroups import Cgroup
 from marea.backends.channel import Channel
-from marea.backends.folder import Charter, JobFolder
+from marea.backends.folder import Charter, JobFolder, is_attempt_name
 from marea.backends.local.devices import Devices
 from marea.backends.local.followed import Followed
 from marea.backends.local.machine import find_gpus
@@ -83,7 +83,7 @@ class LocalBackend:
             self._running[job.order.job] = job
             self._load(job)
         for path in (self._home / "scratch").iterdir():
-            if not (self._home / "jobs" / path.name).exists():
+            if is_attempt_name(path.name) and not (self._home / "jobs" / path.name).exists():
                 with suppress(FileNotFoundError):
                     self._nursery.sweep(path, path.lstat().st_uid)
         # Each running job takes one socket. Jobs keep the usual limit, which the nursery has.
@@ -190,7 +190,7 @@ class LocalBackend:
         for path in set((self._home / "jobs").iterdir()) - wanted:
             if peer := JobFolder(path).connect():
                 peer.close()
-            else:
+            elif JobFolder(path).is_mareas:
                 with suppress(OSError, msgspec.DecodeError, InputError):
                     self._sweep_scratch(JobFolder(path).read_charter())
                 shutil.rmtree(path, ignore_errors=True)
