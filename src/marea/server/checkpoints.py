@@ -28,7 +28,16 @@ def order(queue: "Queue", job: Job) -> None:
     assert job.run.saving
     saving = job.run.saving
     stop = saving.stop_because is not None
-    queue.after_commit(partial(queue.backend.checkpoint, job.id, saving.number, stop))
+
+    def send() -> None:
+        try:
+            queue.backend.checkpoint(job.id, saving.number, stop)
+        except Exception as error:  # Whoever asked is waiting for an answer.
+            queue.faults.note("ordering a checkpoint", error)
+            failure = f"the server could not order it ({queue.faults.describe(error)})"
+            queue.on_report(Saved(job.id, saving.number, queue.now(), failure=failure))
+
+    queue.after_commit(send)
 
 
 async def take(queue: "Queue", job: Job, stop: bool) -> str | None:

@@ -47,7 +47,7 @@ async def hold(
     queue: Queue, names: Iterable[str], held: bool, caller: Caller, check: Check = _any
 ) -> Outcome:
     def change(job: Job) -> None:
-        _must_be_active(job)
+        _must_be_readable(queue, job)
         check(job)
         if job.run:
             raise InputError(f"job {job.label} is running, and only a waiting job can be held")
@@ -104,7 +104,7 @@ def queue_again(queue: Queue, job: Job) -> None:
 
 async def update(queue: Queue, request: Update, check: Check = _any) -> Outcome:
     def change(job: Job) -> None:
-        _must_be_active(job)
+        _must_be_readable(queue, job)
         check(job)
         spec = _updated(job, request, time_limit(queue, job))
         if request.time_limit or request.more_time or request.partitions:
@@ -212,6 +212,12 @@ async def _for_each(
 def _must_be_active(job: Job) -> None:
     if job.ended is not None:
         raise InputError(f"job {job.label} has already ended, as {job.state}")
+
+
+def _must_be_readable(queue: Queue, job: Job) -> None:
+    _must_be_active(job)
+    if error := queue.faults.unreadable.get(job.id):
+        raise InputError(f"job {job.label} can only be cancelled, because {error}")
 
 
 def _given(**fields: object) -> dict[str, object]:

@@ -21,7 +21,7 @@ from marea.server.seal import Seal, read_seal, seal_of, write_seal
 RESERVE_BYTES = 8 * MIB
 """Set aside for the write-ahead log, which is merged at half of this. So commits outlast space."""
 CHECKED_BYTES = 8 * MIB
-"""A store up to this size is read whole at each start; damage to a larger one shows in use."""
+"""The structure of a store up to this size is checked at each start. Other damage shows in use."""
 _MERGE_AT_PAGES = 1000
 _DISK_TROUBLES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
 _COUNT = "SELECT commits FROM progress"
@@ -59,8 +59,11 @@ def log_of(store: Path) -> Path:
     return store.with_name(f"{store.name}-wal")
 
 
-def examine(path: Path, newest: int, *, whole: bool) -> int:
-    """How many commits the file and its log hold. Neither is changed."""
+def examine(path: Path, newest: int, *, whole: bool, rows: bool = True) -> int:
+    """How many commits the file and its log hold. Neither is changed.
+
+    With `whole`, all of the file's structure is checked and, with `rows` too, each row's checksum.
+    """
     with _reading(path) as db:
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > newest:
@@ -74,7 +77,7 @@ def examine(path: Path, newest: int, *, whole: bool) -> int:
             raise Damaged(path, "it is cut short")
         if version == 0 and not db.execute("SELECT * FROM sqlite_master").fetchall():
             return 0
-        if whole and (fault := _first_fault(db)):
+        if whole and (fault := _first_fault(db, rows)):
             raise Damaged(path, fault)
         return sum(commits for (commits,) in db.execute(_COUNT))
 
@@ -91,7 +94,8 @@ def vouch(path: Path, migrations: Sequence[str]) -> int:
     # Beside a rollback journal it was cut off while being made, which only a writer can undo.
     if not seal.commits and path.with_name(f"{path.name}-journal").exists():
         return 0
-    commits = examine(path, len(migrations), whole=size <= CHECKED_BYTES)
+    # One bad row need not stop the queue, so it is dealt with when it is read.
+    commits = examine(path, len(migrations), whole=size <= CHECKED_BYTES, rows=False)
     _check_tables(path, migrations)
     if commits < seal.commits:
         raise Damaged(
@@ -220,12 +224,12 @@ def _schema(db: sqlite3.Connection) -> set[tuple[str, ...]]:
     return {tuple(" ".join(map(str, row)).split()) for row in db.execute(_SCHEMA)}
 
 
-def _first_fault(db: sqlite3.Connection) -> str | None:
+def _first_fault(db: sqlite3.Connection, rows: bool) -> str | None:
     """Indexes vouch for the columns that they repeat, and checksums for the bodies."""
     fault: str = db.execute("PRAGMA integrity_check(1)").fetchone()[0]
     if fault != "ok":
         return fault.rpartition("\n")[2]
-    for (table,) in db.execute(_WITH_BODIES).fetchall():
+    for (table,) in db.execute(_WITH_BODIES).fetchall() if rows else ():
         for row, body in db.execute(f"SELECT rowid, body FROM {table}"):
             if checked(body) is None:
                 return f"row {row} of its {table} cannot be read (it fails its checksum)"

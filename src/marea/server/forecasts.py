@@ -146,12 +146,13 @@ class Forecasts:
     def _make(self) -> Steps[None]:
         queue, changes = self._queue, self.changes
         outlooks = (yield from queue.scheduler.consult(self._forecast())) or {}
-        if not (outlooks and queue.scheduler.ready):  # The engine may not know of every job.
+        if queue.faults.aside or not (outlooks and queue.scheduler.ready):
+            # The engine may not know of every job.
             waiting = (job.id for job in queue.active.values() if not job.run)
             outlooks |= {job: _UNKNOWN for job in waiting if job not in outlooks}
         unusual = queue.disk.full or queue.standby or queue.faults.aside or queue.faults.halted
         for job in outlooks if queue.leasing or unusual else ():
-            if job in queue.engine.jobs:
+            if job in queue.active:
                 outlooks[job] = self.amend(job, outlooks[job])
             yield
         if changes > self._covered:

@@ -9,9 +9,10 @@ was committed. No other error ends it; see `containment`.
 import asyncio
 import logging
 import math
+import pwd
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -76,7 +77,7 @@ class Queue:
         self.disk = Disk(store)
         self.backend = backend
         self.leasing = leasing
-        self.roster = Roster(store.active())
+        self.roster = Roster(store.active(partial(self._in_place_of_unreadable, shared)))
         self.active = self.roster.active
         """Waiting and running. `save` enters a job here, and takes it out."""
         self.drained: dict[str, str | None] = store.note("drained", dict[str, str | None]) or {}
@@ -222,8 +223,9 @@ class Queue:
         self.roster.note(job)
         self.endings[state] += 1
         self.tell(Ended(job.id, state, when))
-        self.faults.aside.pop(job.id, None)
-        self.searches.stop(job.id)
+        self.faults.forget(job.id)
+        with self.faults.contained("stopping a search"):
+            self.searches.stop(job.id)
         with self.faults.contained("the energy accounts"):
             self.metering.settle(job)
         self.save(job)
@@ -283,10 +285,13 @@ class Queue:
         try:
             yield
         except Exception as error:
-            self.faults.note(activity, error)
-            if job.ended is None and job.id not in self.faults.aside and not is_fatal(error):
-                self.faults.set_aside([job.id], error)
-                self.scheduler.outdate()
+            self.set_aside(job, activity, error)
+
+    def set_aside(self, job: Job, activity: str, error: Exception) -> None:
+        self.faults.note(activity, error)
+        if job.ended is None and job.id not in self.faults.aside and not is_fatal(error):
+            self.faults.set_aside([job.id], error)
+            self.scheduler.outdate()
 
     def take_back(self, job: Job) -> None:
         """If the job is set aside, let the scheduler try it again."""
@@ -307,6 +312,17 @@ class Queue:
         except Unreadable as error:
             self.faults.note(f"reading the stored {key}", error)
             return None
+
+    def _in_place_of_unreadable(self, shared: bool, job: Job, error: Unreadable) -> Job:
+        """A waiting job whose row cannot be read stays in the queue, where it can be cancelled."""
+        if shared:
+            with suppress(KeyError):
+                job.spec = replace(job.spec, uid=pwd.getpwnam(job.spec.user).pw_uid)
+        job.spec_id = self.store.add_spec(job.spec)
+        self.faults.log(f"reading job {job.id}", error)
+        self.faults.set_aside([job.id], error)
+        self.faults.unreadable[job.id] = self.faults.aside[job.id]
+        return job
 
     def fail(self, error: BaseException) -> None:
         """End the server. This is only for a store that can no longer be trusted."""
@@ -361,10 +377,16 @@ class Queue:
             with self.faults.contained("the energy accounts"):
                 self.metering.before_actions(now)
         for action in actions:
-            activity = f"carrying out {type(action).__name__}"
-            job = self.active.get(getattr(action, "job", 0))
-            with self.concerning(job, activity) if job else self.faults.contained(activity):
+            try:
                 self._enter(action, now)
+            except Exception as error:
+                activity = f"carrying out {type(action).__name__}"
+                if isinstance(action, Sleep | Wake):
+                    self.stop_sleeping(error)
+                elif job := self.active.get(getattr(action, "job", 0)):
+                    self.set_aside(job, activity, error)
+                else:
+                    self.faults.note(activity, error)
 
     def _enter(self, action: Action, now: Seconds) -> None:
         if isinstance(action, Start):
@@ -381,12 +403,9 @@ class Queue:
         elif isinstance(action, Reseat | Stay):
             self.rescheduling.carry_out(action)
         elif isinstance(action, Sleep | Wake):
-            try:
-                self.switches.order(action)
-            except Exception as error:
-                self.stop_sleeping(error)
+            self.switches.order(action)
         elif isinstance(action, Search):
-            self._effects.append(partial(self.searches.start, action))
+            self._order_for(self.active[action.job], "a search", self.searches.start, action)
         elif self.leasing:
             self._effects.append(partial(self.leasing.carry_out, action))
 
@@ -462,13 +481,20 @@ class Queue:
     def _order_resize(self, job: Job) -> None:
         assert job.run
         assert job.run.resizing
-        generation, to = job.run.generation, job.run.resizing
+        to = job.run.resizing
+        arguments = job.id, job.run.generation, to.allocation, to.mechanism
+        self._order_for(job, "ordering a resize", self.backend.resize, *arguments)
 
-        def order() -> None:
-            with self.concerning(job, "ordering a resize"):
-                self.backend.resize(job.id, generation, to.allocation, to.mechanism)
+    def _order_for(
+        self, job: Job, activity: str, effect: Callable[..., None], *arguments: object
+    ) -> None:
+        """Do this after the commit. The engine waits for its answer, so a failure is the job's."""
 
-        self._effects.append(order)
+        def carry_out() -> None:
+            with self.concerning(job, activity):
+                effect(*arguments)
+
+        self._effects.append(carry_out)
 
     def _save_learning(self) -> None:
         now = self.now()

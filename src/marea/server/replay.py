@@ -51,7 +51,8 @@ def rebuild_engine(
         for term in terms
         for other in term.jobs
     } - active.keys()
-    ended, endings = store.states(awaited), store.endings(awaited)
+    endings = store.endings(awaited)
+    ended = store.states(endings)  # A job that is set aside is not in `active`, but has not ended.
     freed: dict[tuple[int, tuple[Dependency, ...]], Seconds] = {}
 
     def since(job: Job) -> Seconds:

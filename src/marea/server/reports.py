@@ -55,6 +55,9 @@ def on_report(queue: Queue, report: Report) -> None:
         return
     if isinstance(report, Exited):
         _end_plainly(queue, job, run, report)
+    elif isinstance(report, Saved):  # Whoever asked for it is waiting for an answer.
+        run.saving, run.unsaved = None, "the server met an error; see `marea server status`"
+        queue.save(job)
 
 
 def _handle(queue: Queue, job: Job, run: Run, report: Report) -> None:

@@ -6,7 +6,8 @@ Each begins with its checksum.
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -127,8 +128,25 @@ class Store:
         launch = structs.replace(job.spec.launch, environment=environment, script=script)
         return structs.replace(job.spec, launch=launch)
 
-    def active(self) -> list[Job]:
-        return self._jobs("WHERE ended IS NULL ORDER BY id")
+    def active(self, stand_in: Callable[[Job, Unreadable], Job] | None = None) -> list[Job]:
+        """`stand_in` is given all that is known of a waiting job that cannot be read, and returns
+        what takes its place. A running job must be readable, since it holds unknown resources."""
+        try:
+            return self._jobs("WHERE ended IS NULL ORDER BY id")
+        except Unreadable:
+            if stand_in is None:
+                raise
+        jobs, columns = [], "id, array_id, array_index, state, user, name"
+        rows = self._db.execute(f"SELECT {columns} FROM jobs WHERE ended IS NULL ORDER BY id")
+        for number, array, index, state, user, name in rows:
+            try:
+                jobs += self._jobs("WHERE id = ?", number)
+            except Unreadable as error:
+                if state != JobState.PENDING.value:
+                    raise
+                spec = JobSpec(user=user, name=name, requeue=False)
+                jobs.append(stand_in(Job(number, 0, 0, time.time(), spec, array, index), error))
+        return jobs
 
     def job(self, job: JobId) -> Job | None:
         return next(iter(self._jobs("WHERE id = ?", job)), None)

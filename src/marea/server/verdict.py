@@ -73,6 +73,8 @@ def _after_error(queue: Queue, job: Job) -> Explanation:
     """For a job of which the engine can say nothing."""
     if not (error := queue.faults.aside.get(job.id)):
         words = "An error keeps the scheduler from explaining it; see `marea server status`."
+    elif job.id in queue.faults.unreadable:
+        words = f"It cannot run, because {error}. Cancel it and submit it again."
     elif job.run:
         words = (
             f"It runs on, but keeps its size and its place, because the server met an error on it "

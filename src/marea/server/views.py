@@ -49,7 +49,7 @@ def time_limit(queue: Queue, job: Job) -> Seconds | None:
     """A waiting job that asked for none has its partition's."""
     if job.run:
         return job.run.time_limit or None
-    waiting = None if job.id in queue.faults.aside else queue.engine.jobs.get(job.id)
+    waiting = queue.engine.jobs.get(job.id)
     return (waiting.cohort.demand if waiting else job.spec.request).time_limit or None
 
 

@@ -42,7 +42,7 @@ MAX_FORKS = 3
 GREETING_SECONDS = 2.0
 """How long a starting server waits for live records, before it goes by those on disk."""
 ROOM_SECONDS = 1.0
-"""Between two tries to make a job's folder on a full disk."""
+"""Between two tries to make a job's folder on a full disk, or to open one that would not open."""
 _DECODER: "msgspec.json.Decoder[FromSupervisor]" = msgspec.json.Decoder(FromSupervisor)
 
 
@@ -103,7 +103,11 @@ class LocalBackend:
             return
         self.forget(order.job)
         job = self._running[order.job] = Followed(order, self._folder(order))
-        self._launch(job)
+        try:
+            self._launch(job)
+        except Exception:
+            self._running.pop(order.job, None)  # so that a later attempt is not passed over
+            raise
 
     def resize(
         self, job: JobId, generation: int, allocation: Allocation, mechanism: Mechanism
@@ -188,7 +192,11 @@ class LocalBackend:
 
     def _remove_folders_but(self, wanted: set[Path]) -> None:
         for path in set((self._home / "jobs").iterdir()) - wanted:
-            if peer := JobFolder(path).connect():
+            try:
+                peer = JobFolder(path).connect()
+            except OSError:
+                continue  # It cannot be told whether a supervisor still uses it.
+            if peer:
                 peer.close()
             elif JobFolder(path).is_mareas:
                 with suppress(OSError, msgspec.DecodeError, InputError):
@@ -240,11 +248,11 @@ class LocalBackend:
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 job.forks = 0
-                self._chore(self._await_room(job))
+                self._chore(self._follow_later(job))
             else:
                 self._fail(job, f"cannot start its supervisor: {error}")
 
-    async def _await_room(self, job: Followed) -> None:
+    async def _follow_later(self, job: Followed) -> None:
         await asyncio.sleep(ROOM_SECONDS)
         self._follow(job)
 
@@ -278,7 +286,14 @@ class LocalBackend:
 
     def _follow(self, job: Followed) -> None:
         """Listen to the job's supervisor or, if it has none, settle what became of the job."""
-        if self._running.get(job.order.job) is not job or self._connect(job):
+        try:
+            if self._running.get(job.order.job) is not job or self._connect(job):
+                return
+        except OSError as error:  # The job may well be running, so it keeps what it holds.
+            if job.cancelled:
+                self._fail(job, f"its supervisor cannot be reached, and may still run: {error}")
+            else:
+                self._chore(self._follow_later(job))
             return
         readable = self._load(job)
         if job.record and job.record.end:

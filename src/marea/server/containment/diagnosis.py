@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from marea.model.job import JobId, JobSpec, Request
+from marea.model.job import JobId, JobSpec, Kind, Request
 from marea.scheduling.choices import Learner, Rule, name_of
-from marea.server.containment.fallbacks import INDISPENSABLE, SIMPLEST, stand_in
+from marea.server.containment.fallbacks import INDISPENSABLE, SIMPLEST, as_scheduled
 from marea.server.containment.faults import Faults, Part
 from marea.server.containment.watchdog import Stalled
 from marea.server.job import Job
@@ -73,7 +73,7 @@ class Diagnosis(Struct):
         jobs = self._all_jobs()
         if self.own_policy and self.works(jobs, [self.own_policy]):
             return Remedy([self.own_policy])
-        if self.works(_ordinary_jobs(), ()) and (culprit := self._culprit()):
+        if self.works(self._ordinary_jobs(), ()) and (culprit := self._culprit()):
             return Remedy(jobs=self._like(culprit))
         everything = [*filter(None, [self.own_policy]), *self._parts_on()]
         for parts in (*([part] for part in self._parts_on()), everything):
@@ -85,7 +85,7 @@ class Diagnosis(Struct):
         """A job that fails alone, or else the first with which the jobs before it fail."""
         if (suspect := self._suspect()) and not self.works([suspect], ()):
             return suspect
-        stand_ins = [stand_in(job) for job in self.active.values() if job.id in self.faults.aside]
+        stand_ins = [job for job in self._all_jobs() if job.id in self.faults.aside]
         jobs = [job for job in self.active.values() if job.id not in self.faults.aside]
         jobs.sort(key=lambda job: (job.run is None, job.id))
 
@@ -113,9 +113,13 @@ class Diagnosis(Struct):
         return [part for part in self.parts if part not in self.faults.off]
 
     def _all_jobs(self) -> list[Job]:
-        return [
-            stand_in(job) if job.id in self.faults.aside else job for job in self.active.values()
-        ]
+        return as_scheduled(self.active.values(), self.faults.aside)
+
+    def _ordinary_jobs(self) -> list[Job]:
+        """If the engine fails on these too, no real job is to blame."""
+        requests = Request(time_limit=60), Request(1, 2, time_limit=120, kind=Kind.MALLEABLE)
+        numbered = enumerate(requests, max(self.active, default=0) + 1)
+        return [Job(number, 0, 0, 0.0, JobSpec(request)) for number, request in numbered]
 
 
 def dispensable(rules: Sequence[Rule], learners: Sequence[Learner]) -> list[Part]:
@@ -142,8 +146,3 @@ def _jobs_in_hand(error: BaseException) -> Iterator[JobId]:
         for number in (getattr(held.get("job"), "id", None), named):
             if isinstance(number, int):
                 yield number
-
-
-def _ordinary_jobs() -> list[Job]:
-    """If the engine fails on these too, no real job is to blame."""
-    return [Job(number, 0, 0, 0.0, JobSpec(Request(time_limit=60.0 * number))) for number in (1, 2)]

@@ -1,12 +1,12 @@
 """How the engine does without a part that is switched off, or a job that is set aside."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import asdict, replace
 
 from marea.model.allocation import Allocation, Share
 from marea.model.cluster import Cluster, SchedulerSettings
-from marea.model.job import JobSpec, Request
+from marea.model.job import JobId, JobSpec, Request
 from marea.policies.registry import Preset, plugged_in
 from marea.scheduling.backfill import NoBackfill
 from marea.scheduling.choices import Policy
@@ -58,20 +58,25 @@ def bare_engine(cluster: Cluster) -> Engine:
     return Engine(cluster, Policy(ByArrival(), NoBackfill(), Fixed(), Pack()))
 
 
-def stand_in(job: Job) -> Job:
-    """What the engine is told of a job that is set aside: a held job, or one of a fixed size.
+def as_scheduled(jobs: Iterable[Job], aside: Collection[JobId]) -> list[Job]:
+    """The jobs of which the engine is told.
 
-    It has the job's id, so that others still depend on it, and holds all that the job holds.
+    A waiting job that is set aside is left out. One that runs has a stand-in, which holds the same
+    resources, but is of a fixed size and asks for nothing else.
     """
-    user, run = job.spec.user, job.run
-    plain = Job(job.id, job.spec_id, job.launch_id, job.submitted, JobSpec(user=user, hold=True))
-    if run:
-        licenses = job.spec.request.licenses
-        request = Request(time_limit=run.time_limit or 0, licenses=licenses)
-        plain.spec = JobSpec(request, user=user, account=job.spec.account)
-        held = _union(run.allocation + (run.resizing.allocation if run.resizing else ()))
-        plain.run = Run(run.started, run.partition, run.time_limit, held, paused=run.paused)
-    return plain
+    return [
+        _stand_in(job, job.run) if job.run and job.id in aside else job
+        for job in jobs
+        if job.run or job.id not in aside
+    ]
+
+
+def _stand_in(job: Job, run: Run) -> Job:
+    request = Request(time_limit=run.time_limit or 0, licenses=job.spec.request.licenses)
+    spec = JobSpec(request, user=job.spec.user, account=job.spec.account)
+    held = _union(run.allocation + (run.resizing.allocation if run.resizing else ()))
+    fixed = Run(run.started, run.partition, run.time_limit, held, paused=run.paused)
+    return Job(job.id, job.spec_id, job.launch_id, job.submitted, spec, run=fixed)
 
 
 def _union(shares: Allocation) -> Allocation:

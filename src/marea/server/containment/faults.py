@@ -55,6 +55,8 @@ class Faults:
         self.aside: dict[JobId, str] = {}
         """The jobs that are set aside, each with its error. One that waits is held, and one that
         runs keeps its size and its place."""
+        self.unreadable: dict[JobId, str] = {}
+        """Those of them whose stored record cannot be read. Trying them again is of no use."""
         self.halted: str | None = None
         """The error because of which nothing at all is scheduled."""
         self._failed: dict[str, str] = {}
@@ -65,6 +67,11 @@ class Faults:
         self.halted = None
         for record in (self.off, self.aside, self._failed, self._logged):
             record.clear()
+        self.aside.update(self.unreadable)
+
+    def forget(self, job: JobId) -> None:
+        self.aside.pop(job, None)
+        self.unreadable.pop(job, None)
 
     def describe(self, error: BaseException) -> str:
         """On a shared server everyone sees this, so a message that may quote a job is left out."""

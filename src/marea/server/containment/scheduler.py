@@ -23,7 +23,7 @@ from marea.scheduling.fair_share import FairShare
 from marea.scheduling.forecast import Steps
 from marea.server.containment import watchdog as limits
 from marea.server.containment.diagnosis import Diagnosis, Remedy, dispensable
-from marea.server.containment.fallbacks import bare_engine, own_policy, reduced, stand_in
+from marea.server.containment.fallbacks import as_scheduled, bare_engine, own_policy, reduced
 from marea.server.containment.faults import Faults, Part, is_fatal
 from marea.server.containment.watchdog import FAULTS, watchdog
 from marea.server.job import Job
@@ -76,8 +76,8 @@ class Scheduler:
         """The engine was told of every job, and of all that was learnt."""
         self.outdated = False
         """The engine must be replaced before it schedules again."""
-        self._error: tuple[BaseException, bool] | None = None
-        """The error that awaits its remedy, and whether it is a repeat."""
+        self._error: tuple[str, BaseException, bool] | None = None
+        """The error that awaits its remedy: in what it arose, itself, and if it is a repeat."""
         self._futile = 0
         self._rest: asyncio.TimerHandle | None = None
         self._learning: bytes | None = None
@@ -140,29 +140,31 @@ class Scheduler:
                 self._treat(*self._error)
             self._own = own_policy(self.cluster)
             try:
-                self.engine = self._watched(self._build, self._jobs(), (), self._leases)
+                jobs = as_scheduled(self._active.values(), self._faults.aside)
+                self.engine = self._watched(self._build, jobs, (), self._leases)
                 self._whole = True
             except FAULTS as error:
                 if is_fatal(error):
                     raise
+                self._failed("building the scheduler", error)
                 if self._rest:
-                    self._faults.log("building the scheduler", error)
                     self.engine = bare_engine(self._configured)
                     break
-                self._error = error, self._faults.log("building the scheduler", error)
         self.outdated = False
         self.engine.dispatch.actions[:0] = given
 
     def handle(self, event: events.Event, now: Seconds) -> None:
         """Raises InputError if the engine refuses the event, and nothing else."""
-        if getattr(event, "job", None) in self._faults.aside and self._stands_in(event):
+        if getattr(event, "job", None) in self._faults.aside:
+            if isinstance(event, events.Ended | events.Resized | events.ResizeFailed):
+                self.outdate()  # The next engine finds its resources free, and its dependants due.
             return
         try:
             self._watched(self.engine.handle, event, now)
         except InputError:
             raise
         except FAULTS as error:
-            self.failed(f"the scheduler's handling of {type(event).__name__}", error)
+            self._failed(f"the scheduler's handling of {type(event).__name__}", error)
 
     def schedule(self, make_pass: Callable[[Engine], list[Action]]) -> list[Action]:
         if not self.ready:
@@ -170,7 +172,7 @@ class Scheduler:
         try:
             actions = self._watched(make_pass, self.engine)
         except FAULTS as error:
-            self.failed("a scheduling pass", error)
+            self._failed("a scheduling pass", error)
             return []
         if self._faults.halted:
             log.info("the scheduler works again")
@@ -201,11 +203,11 @@ class Scheduler:
                 self._failed_to_answer("saving what the policy has learnt", error)
         return self._learning
 
-    def failed(self, activity: str, error: BaseException) -> None:
+    def _failed(self, activity: str, error: BaseException) -> None:
         """The engine has raised. Later errors of the same engine may follow from this one."""
         is_repeat = self._faults.log(activity, error)
         if not (self._error or self._rest):
-            self._error = error, is_repeat
+            self._error = activity, error, is_repeat
             self.outdate()
 
     def _failed_to_answer(self, activity: str, error: BaseException) -> None:
@@ -217,19 +219,14 @@ class Scheduler:
         else:
             self._faults.note(activity, error)
 
-    def _stands_in(self, event: events.Event) -> bool:
-        """Whether this event about a job that is set aside means nothing to its stand-in."""
-        if isinstance(event, events.Resized | events.ResizeFailed):
-            self.outdate()  # It holds less now.
-        return not isinstance(event, events.Ended)
-
-    def _treat(self, error: BaseException, is_repeat: bool) -> None:
+    def _treat(self, activity: str, error: BaseException, is_repeat: bool) -> None:
         self._error = remedy = None
         with self._faults.contained("looking for the cause of an error"):
             remedy = self._diagnosis(error, is_repeat).remedy()
         if remedy:
             self._apply(remedy, error)
             return
+        self._faults.note(activity, error)
         self._futile += 1
         if (tries := self._futile - MAX_FUTILE) >= 0:
             if not self._faults.halted:
@@ -262,10 +259,6 @@ class Scheduler:
         except FAULTS:
             return False
         return True
-
-    def _jobs(self) -> list[Job]:
-        aside = self._faults.aside
-        return [stand_in(job) if job.id in aside else job for job in self._active.values()]
 
     def _build(self, jobs: Sequence[Job], without: Sequence[Part], leases: Rule | None) -> Engine:
         off = {*self._faults.off, *without}
