@@ -162,12 +162,11 @@ ALL = [
 ]
 
 UNREACHED = {
-    *("event Sensed", "event Unbalanced", "action Reseat", "action Stay", "action Suspend"),
-    *("Rescheduling.carry_out", "Rescheduling.note", "Switches._set_frequency", "request Stop"),
-    *("Clearances.remember", "Clearances.forget", "event Unsaved", "ByGain.welcome"),
-    *("ByGain.why_not_started", "ByGain.why_not_larger", "FirstK.why_held", "Multifactor.explain"),
+    *("event Sensed", "event Unbalanced", "event Unsaved", "event Profiled", "request Stop"),
+    *("action Reseat", "action Stay", "action Suspend"),
+    *(target.name for target in (*targets.CHOICES, *targets.DRIVERS)),
 }
-"""The scenario does not call these. Each is guarded by the same code as others of its kind."""
+"""The scenario need not call these. Each is guarded by the same code as others of its kind."""
 
 
 @pytest.mark.slow

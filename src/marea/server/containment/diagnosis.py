@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from marea.model.job import JobId, JobSpec, Kind, Request
 from marea.scheduling.choices import Learner, Rule, name_of
+from marea.scheduling.planning.rule import Planning
 from marea.server.containment.fallbacks import INDISPENSABLE, SIMPLEST, as_scheduled
 from marea.server.containment.faults import Faults, Part
 from marea.server.containment.watchdog import Stalled
@@ -57,17 +58,26 @@ class Diagnosis(Struct):
         if stalled and (choices := [part for part in self._parts_on() if part.kind == "choice"]):
             return Remedy(choices)
         suspect = self._suspect()
+        if Part("rule", Planning.name) in self._parts_in_hand() and not (
+            suspect and suspect.spec.application
+        ):
+            # The engine has this rule only for as long as it has had a job with an application.
+            planned = [job.id for job in self._all_jobs() if job.spec.application]
+            return Remedy(jobs=planned) if planned else None
         return Remedy(jobs=self._like(suspect)) if suspect else None
 
     def from_traceback(self) -> Remedy | None:
         """Switch off the rule, the learner or the user's own policy in which the error arose."""
         frames = [frame for frame, _ in traceback.walk_tb(self.error.__traceback__)]
-        for frame in frames:
-            part = _as_part(frame.f_locals.get("self"))
-            if part and part.name not in INDISPENSABLE and part not in self.faults.off:
+        for part in self._parts_in_hand():
+            if part.name not in INDISPENSABLE and part not in self.faults.off:
                 return Remedy([part])
         packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames}
         return Remedy([self.own_policy]) if self.own_policy and packages - _NOT_A_USERS else None
+
+    def _parts_in_hand(self) -> list[Part]:
+        frames = traceback.walk_tb(self.error.__traceback__)
+        return [part for frame, _ in frames if (part := _as_part(frame.f_locals.get("self")))]
 
     def _by_experiment(self) -> Remedy | None:
         jobs = self._all_jobs()
@@ -118,7 +128,7 @@ class Diagnosis(Struct):
     def _ordinary_jobs(self) -> list[Job]:
         """If the engine fails on these too, no real job is to blame."""
         requests = Request(time_limit=60), Request(1, 2, time_limit=120, kind=Kind.MALLEABLE)
-        numbered = enumerate(requests, max(self.active, default=0) + 1)
+        numbered = enumerate(requests, -len(requests))  # No real job has a negative id.
         return [Job(number, 0, 0, 0.0, JobSpec(request)) for number, request in numbered]
 
 
