@@ -1,7 +1,7 @@
 """The fingerprints of a state's fields."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from marea.runtime.boxes import Box
 from marea.runtime.checks import objects
 from marea.runtime.checks.tally import Tally, within
 from marea.runtime.fields import Fields
+from marea.runtime.graph.views import Regions
 from marea.runtime.layout import ArrayLayout, Layout, Placement
 
 NAMED_PARTS = 200
@@ -21,31 +22,28 @@ def of_plain(fields: Fields) -> list[Fingerprint]:
     """What a plain object holds of a distributed field is left out, since it differs by rank."""
     values = fields.values
     spread = [values[name] for name in fields.layouts if name in values]
-    seen = {id(value) for value in spread}
-    arrays = [value for value in spread if isinstance(value, np.ndarray)]
+    spread_ids = {id(value) for value in spread}
+    seen = set(spread_ids)
+    regions = Regions({id(value): value for value in spread if isinstance(value, np.ndarray)})
     marks = []
     for name in sorted(values.keys() - fields.layouts.keys()):
         waiting, room = deque([(f"state.{name}", values[name])]), NAMED_PARTS
         while waiting:
             path, value = waiting.popleft()
             if not isinstance(value, objects.ATOMS):
-                if id(value) in seen or objects.holds_no_data(value) or is_view(value, arrays):
+                if id(value) in seen or objects.holds_no_data(value) or _is_view(value, regions):
                     continue
                 if (parts := objects.named_parts(value)) and (room := room - len(parts)) >= 0:
                     seen.add(id(value))
                     waiting.extend((path + suffix, part) for suffix, part in parts)
                     continue
-            marks.append(objects.fingerprint(path, Role.PLAIN, value, map(id, spread)))
+            marks.append(objects.fingerprint(path, Role.PLAIN, value, spread_ids))
     return marks
 
 
-def is_view(value: object, arrays: Iterable[np.ndarray[Any, Any]]) -> bool:
-    """Whether an array lies wholly within the memory of one of `arrays`."""
-    if not isinstance(value, np.ndarray) or not value.size:
-        return False
-    low, high = np.lib.array_utils.byte_bounds(value)
-    bounds = (np.lib.array_utils.byte_bounds(array) for array in arrays)
-    return any(start <= low and high <= stop for start, stop in bounds)
+def _is_view(value: object, regions: Regions[Any]) -> bool:
+    """Whether a value is an array that lies wholly within the memory of one of the `regions`."""
+    return isinstance(value, np.ndarray) and value.size > 0 and regions.encloses(value)
 
 
 def of_distributed(
@@ -83,15 +81,15 @@ def _add_value(
                 _add_owned(tally, part, number)
         case "Chunks":
             for key, chunk in value.items():
-                objects.add(tally, chunk, within(0, objects.key_of(key)), set())
+                objects.add(tally, chunk, within(0, objects.key_of(key)))
         case "Root":
             if fields.world.rank == 0:
-                objects.add(tally, value, 0, set())
+                objects.add(tally, value, 0)
         case "Sum":
             _add_summand(tally, value)
         case _:
             # Nothing says how its parts add up, nor that a same-size split leaves each in place.
-            objects.add(tally, value, 0, set())
+            objects.add(tally, value, 0)
             tally.digest, tally.sketch = 0, tally.total
             return Role.PRIVATE
     return Role.SPREAD
@@ -103,7 +101,7 @@ def _add_summand(tally: Tally, part: Any) -> None:
             tally.add_number(float(count), objects.key_of(key))
     elif isinstance(part, list):
         for item in part:
-            objects.add(tally, item, 0, set())
+            objects.add(tally, item, 0)
     elif (array := np.asarray(part)).dtype.kind in "biufc":
         tally.add_array(array)
     else:

@@ -7,7 +7,7 @@ import io
 import random
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -143,7 +143,7 @@ def _attributes(value: Any) -> Parts:
     return [(f".{name}", it) for name, it in found.items() if not str(name).startswith("__")]
 
 
-def fingerprint(name: str, role: Role, value: object, skipped: Iterable[int] = ()) -> Fingerprint:
+def fingerprint(name: str, role: Role, value: object, skipped: Container[int] = ()) -> Fingerprint:
     """Of the whole value, less the objects whose ids are `skipped`."""
     tally = Tally()
     if isinstance(value, int | float | np.integer | np.floating):
@@ -152,21 +152,21 @@ def fingerprint(name: str, role: Role, value: object, skipped: Iterable[int] = (
             tally.add_number(float(value), None)
             tally.single = isinstance(value, np.float16 | np.float32)
             return tally.fingerprint(name, role, exact=exact, shown=str(value))
-    add(tally, value, 0, set(skipped))
+    add(tally, value, 0, skipped)
     shown = repr(value)[:SHOWN_CHARACTERS] if isinstance(value, str | range | None) else ""
     shown = GENERATOR if generator_state(value) is not None else shown
     shown = PLACE_UNKNOWN if tally.is_incomplete else shown
     return tally.fingerprint(name, role, shown=shown.encode(errors="replace").decode())
 
 
-def add(tally: Tally, value: object, place: int, seen: set[int]) -> None:
-    """Add all that can be reached from `value`. An object that is met again is passed over."""
-    stack, alive = [(value, place)], []
+def add(tally: Tally, value: object, place: int, skipped: Container[int] = ()) -> None:
+    """Add each object that can be reached from `value` once, unless its id is among `skipped`."""
+    stack, alive, seen = [(value, place)], [], set()
     while stack:
         value, place = stack.pop()
         if isinstance(value, ATOMS):
             _add_atom(tally, value, place)
-        elif id(value) not in seen and not holds_no_data(value):
+        elif id(value) not in seen and id(value) not in skipped and not holds_no_data(value):
             if type(value) is not tuple:
                 seen.add(id(value))
                 alive.append(value)  # Its id must not be given to another object meanwhile.
@@ -201,7 +201,7 @@ def _take_apart(tally: Tally, value: Any, place: int) -> Iterator[tuple[int, obj
     kind = type(value)
     if (state := generator_state(value)) is not None:
         inner = Tally()
-        add(inner, state, 0, set())
+        add(inner, state, 0)
         tally.add_text(f"{inner.digest} {inner.sketch}", place)
     elif (array := _numbers_in(value)) is not None:
         tally.add_text(repr(array.shape), place)

@@ -22,8 +22,8 @@ import numpy as np
 from msgspec import Struct
 
 from marea.runtime.checks import liveness, objects, ownership
-from marea.runtime.checks.field_marks import is_view
 from marea.runtime.fields import Fields
+from marea.runtime.graph.views import lies_within
 from marea.runtime.watch import Seen
 
 NAMED_VARIABLES = 20_000
@@ -157,7 +157,7 @@ class Search:
         if not isinstance(value, np.ndarray):
             return ""
         near = self._arrays.get(_base_of(value), ())
-        return next((field for field, array in near if is_view(value, [array])), "")
+        return next((field for field, array in near if lies_within(value, array)), "")
 
 
 def _temporary_files(value: object) -> frozenset[str] | None:

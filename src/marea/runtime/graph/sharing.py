@@ -42,7 +42,9 @@ def check(
     memos = {name: _objects(value) for name, value in pieced.items()}
     for name, value in pieced.items():
         own = memos[name]
-        suspects = [own[key][1] for ids in (taken, links.ids, owners) for key in own.keys() & ids]
+        # Between two views of keys, `&` goes through the shorter.
+        others = taken.keys(), links.ids, owners.keys()
+        suspects = [own[key][1] for ids in others for key in own.keys() & ids]
         suspects += [each for _, each in own.values() if type(each) is np.ndarray]
         for inner in filter(_may_change, suspects):
             other = None

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +12,9 @@ from marea.runtime import memory
 from marea.runtime.layout import Array
 
 Key = TypeVar("Key")
+
+_FEW = 8
+"""This many arrays are compared with another one by one."""
 
 
 class Geometry(NamedTuple):
@@ -54,20 +57,89 @@ def view(host: Array, where: Geometry) -> Array:
     return np.ndarray(where.shape, where.dtype, as_raw(whole), offset, where.strides)
 
 
+def lies_within(array: Array, host: Array) -> bool:
+    """Whether an array has cells, and begins and ends within the addresses of another."""
+    (low, high), (first, last) = byte_bounds(array), byte_bounds(host)
+    return array.size > 0 and first <= low and high <= last
+
+
 class Regions(Generic[Key]):
     """Some arrays, sorted by address, so that those which share memory with another are found."""
 
     def __init__(self, arrays: Mapping[Key, Array]) -> None:
         bounded = [(*byte_bounds(array), key, array) for key, array in arrays.items() if array.size]
         self._regions = sorted(bounded, key=lambda region: region[0])
-        self._lows = [region[0] for region in self._regions]
-        self._reach = list(itertools.accumulate((region[1] for region in self._regions), max))
+        self._by_address = _Spans([region[:2] for region in self._regions])
+        self._by_column: dict[int, _Columns] = {}
+
+    def encloses(self, array: Array) -> bool:
+        """Whether an array begins and ends within the addresses of a single one of them."""
+        return self._by_address.encloses(*byte_bounds(array))
 
     def sharing(self, array: Array) -> Iterator[Key]:
         if not self._regions:
             return
-        low, high = byte_bounds(array)
-        for index in range(bisect.bisect(self._reach, low), bisect.bisect_left(self._lows, high)):
+        near: Sequence[int] = (span := self._by_address.near(*byte_bounds(array)))
+        # The columns of one matrix all lie in one range of addresses.
+        if len(span) > _FEW and (period := _period(array)):
+            if period not in self._by_column:
+                self._by_column[period] = _Columns([each[3] for each in self._regions], period)
+            near = self._by_column[period].near(array, span)
+        for index in near:
             *_, key, other = self._regions[index]
             if np.shares_memory(array, other):
                 yield key
+
+
+class _Spans:
+    """Ranges of numbers, which are given in the order of their starts."""
+
+    def __init__(self, spans: Sequence[tuple[int, int]]) -> None:
+        self._starts = [start for start, _ in spans]
+        self._reach = list(itertools.accumulate((stop for _, stop in spans), max))
+
+    def encloses(self, start: int, stop: int) -> bool:
+        before = bisect.bisect(self._starts, start)
+        return before > 0 and self._reach[before - 1] >= stop
+
+    def near(self, start: int, stop: int) -> range:
+        """The indices of all that overlap this range, and perhaps of some that do not."""
+        return range(bisect.bisect(self._reach, start), bisect.bisect_left(self._starts, stop))
+
+
+class _Columns:
+    """Memory seen as rows of `period` bytes, and some arrays sorted by the columns they take."""
+
+    def __init__(self, arrays: Sequence[Array], period: int) -> None:
+        self._period = period
+        taken = [(self._span(array), index) for index, array in enumerate(arrays)]
+        narrow = sorted((span, index) for span, index in taken if span)
+        self._spans = _Spans([span for span, _ in narrow])
+        self._narrow = [index for _, index in narrow]
+        self._wide = [index for span, index in taken if not span]
+
+    def near(self, array: Array, among: range) -> Sequence[int]:
+        """The indices, of those `among`, of the arrays that may have a column of this one's."""
+        if not (span := self._span(array)):
+            return among
+        first, last = (bisect.bisect_left(self._wide, end) for end in (among.start, among.stop))
+        narrow = (self._narrow[place] for place in self._spans.near(*span))
+        return sorted([*self._wide[first:last], *(index for index in narrow if index in among)])
+
+    def _span(self, array: Array) -> tuple[int, int] | None:
+        """None if its cells do not stay within one stretch of each row."""
+        axes = zip(array.shape, array.strides, strict=True)
+        width = sum((size - 1) * abs(stride) for size, stride in axes if stride % self._period)
+        start = byte_bounds(array)[0] % self._period
+        stop = start + width + array.itemsize
+        return (start, stop) if stop <= self._period else None
+
+
+def _period(array: Array) -> int:
+    """The shortest stride that leaves gaps between the cells, or 0 if none does."""
+    filled = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride > filled:
+            return stride
+        filled += (size - 1) * stride
+    return 0
