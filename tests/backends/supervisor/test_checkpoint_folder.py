@@ -152,9 +152,22 @@ def test_the_launches_of_a_loop_keep_their_own_checkpoints(attempt):
 def test_a_checkpoint_that_no_launch_resumed_from_is_named_and_kept(attempt):
     place = attempt()
     path = save(shelf_of(place, srun(place, "solve").name), 5)
-    srun(place := attempt(1), "other")
+    place = attempt(1)
+    assert "begins from the start" in srun(place, "other").note
     assert place.close(completed=True) == [f"no launch resumed from {path.parent}, so it is kept"]
     assert path.exists()
+
+
+def test_a_job_is_told_when_another_command_saved_what_it_resumes_from(attempt):
+    def begin(submitted, *command):
+        place = attempt(submitted=submitted, named="kept")
+        line = describe(command, Context("/", {}, None, 0, 1, 2), ScriptRun("", None, 0))
+        note = place.launches.match_command(line).note
+        save(shelf_of(place), submitted)
+        return note
+
+    assert begin(1, "solve", "1") is begin(2, "solve", "1") is None
+    assert "another command, `solve 1`" in begin(3, "solve", "2")
 
 
 def test_a_launch_of_the_first_release_is_known_by_its_folder(attempt, tmp_path):

@@ -95,7 +95,7 @@ class Launch:
             launch.had_company |= len(job.launches) > 1
         try:
             status = await self._run_generations()
-            if status == 0 and job.script and not (job.ending or self.stopped):
+            if status == 0 and job.script and not (job.winds_up or self.stopped):
                 job.saves.place.launches.finish(self.checkpointer.match.name)
             return status
         finally:

@@ -23,6 +23,8 @@ from marea.backends.supervisor.launch_lines import Line, unexplained
 from marea.protocol.shelf import Shelf
 
 NAME = ".marea-launches"
+_COMMAND = 0
+"""The number of the entry for a job that is a command. Those of a script begin at 1."""
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
@@ -74,7 +76,7 @@ class LaunchLog:
         self.rewind()
 
     def rewind(self) -> None:
-        self._earlier = dict(self._entries)
+        self._earlier = {each.number: each for each in self._entries.values() if each.name}
 
     def write_all(self) -> None:
         """The job has only now got its folder."""
@@ -97,12 +99,21 @@ class LaunchLog:
             return Match(closest.name, doubt=doubt)
         if closest is None:
             name = self._add(line)
-            return Match(name, self._pass_over_unlogged(name))
+            return Match(name, self._pass_over_others(name))
         # A launch that had finished does all its work again, since its results may have gone to a
         # temporary folder. It keeps its place in the log, so that equal lines stay in order.
         del self._earlier[closest.number]
         note = self._pass_over(each.name for each in alike if each is closest or not each.finished)
         return Match(self._add(line, None if _distance(closest, line) else closest.number), note)
+
+    def match_command(self, line: Line) -> Match:
+        """A job that is a command has one launch, which goes on from whatever is in its folder."""
+        before = self._entries.get(_COMMAND)
+        self._record(Entry(_COMMAND, "", line))
+        if before and before.line.words[1:] != line.words[1:] and (checkpoint := self._newest("")):
+            saver = shlex.join(before.line.words[1:])
+            return Match("", f"warning: {checkpoint} was saved by another command, `{saver}`")
+        return Match("")
 
     def finish(self, name: str) -> None:
         self._record(replace(self._entries[self._numbers[name]], finished=True))
@@ -127,7 +138,7 @@ class LaunchLog:
             if (name := f"launch-{key}-{self._counts[key]}") not in self._numbers:
                 break
         self._record(
-            Entry(next(reversed(self._entries), 0) + 1 if number is None else number, name, line)
+            Entry(max(self._entries, default=0) + 1 if number is None else number, name, line)
         )
         return name
 
@@ -139,13 +150,13 @@ class LaunchLog:
             )
         return None
 
-    def _pass_over_unlogged(self, name: str) -> str | None:
-        """Nothing tells which program those checkpoints are of, so this warns only once."""
+    def _pass_over_others(self, name: str) -> str | None:
+        """Those checkpoints are most likely another program's, so this warns only once."""
         if name in self._unlogged:
             self._unlogged.remove(name)
         elif not self._has_warned:
             self._has_warned = True
-            return self._pass_over(sorted(self._unlogged))
+            return self._pass_over(sorted(self.never_resumed()))
         return None
 
     def _record(self, entry: Entry) -> None:

@@ -70,10 +70,9 @@ class Saves:
     def identify(self, command: Sequence[str], context: Context) -> Match:
         """Which of the job's earlier launches a new one continues, if any."""
         job = self._job
-        if not job.script:
-            return Match("")
-        script = ScriptRun(job.script, job.script_pid, self._script_began)
-        return self.place.launches.match(describe(command, context, script))
+        line = describe(command, context, ScriptRun(job.script, job.script_pid, self._script_began))
+        launches = self.place.launches
+        return launches.match(line) if job.script else launches.match_command(line)
 
     def rewind_script(self) -> None:
         """The script is to run again from its top, and its launches then find their own folders."""
