@@ -237,9 +237,13 @@ def test_a_lease_lost_without_warning_costs_the_work_since_a_checkpoint(cluster,
 
 
 def test_a_job_on_one_node_is_saved_when_its_lease_is_cancelled(cluster, queue):
+    """This cluster leaves only 5 s from TERM to KILL, so the program is checked beforehand."""
     queue.start(partition="half", max_nodes=1)
-    job = queue.submit("-n", 2, "--", *PACED, 2, *HEAT, "--steps", 300)
-    step = queue.until(job, lambda record: record["step"])["step"]
+    job = queue.submit("-n", 2, "--", *PACED, 0.5, *HEAT, "--steps", 300)
+    queue.until(job, lambda record: record["step"])
+    queue.run("checkpoint", job)
+    first = queue.show(job)["checkpoint"]["step"]
+    step = queue.until(job, lambda record: record["step"] > first)["step"]
     cluster.run(f"scancel {queue.leases()[0].id}", "root")
     queue.until(job, requeues=1)
     queue.write("hurry", "")

@@ -11,8 +11,13 @@ from msgspec.structs import replace
 
 from marea.backends import processes
 from marea.backends.base import Exited, Recovered, Saved
-from marea.backends.supervisor.last_save import QUICK_SECONDS, expected_seconds, is_due_ahead
-from marea.model.job import Checkpoints, JobState, Mechanism, Request, WarningSignal
+from marea.backends.supervisor.last_save import (
+    QUICK_SECONDS,
+    expected_seconds,
+    is_due_ahead,
+    is_worth_checking,
+)
+from marea.model.job import Checkpoints, JobState, Kind, Mechanism, Request, WarningSignal
 from tests.backends import walks
 from tests.backends.harness import MALLEABLE, cores
 
@@ -70,6 +75,12 @@ def test_a_program_that_has_not_been_checked_needs_the_time_for_that_too():
     checked, unchecked = (expected_seconds(60, 10, 5, is_checked=each) for each in (True, False))
     assert checked == 70
     assert unchecked > checked + 2 * 60 + 5
+
+
+def test_only_a_long_job_that_is_slow_to_check_is_checked_in_case_of_a_shutdown():
+    assert is_worth_checking(used=3600, needed=90)
+    assert not is_worth_checking(used=600, needed=90)
+    assert not is_worth_checking(used=3600, needed=QUICK_SECONDS)
 
 
 @slow
@@ -148,7 +159,7 @@ def test_a_job_with_long_steps_is_saved_ahead_of_its_limit_and_goes_on(site):
     program = """
         import marea, time
         for step in marea.State(n=0).steps():
-            time.sleep(4 if step == 0 else 0.05)
+            time.sleep(2 if step == 0 else 0.05)
     """
     site.write("slow.py", program)
     job = site.start("python", "slow.py", time_limit=35)
@@ -266,3 +277,53 @@ def go_on_to_the_end(site, job):
     assert site.wait(Recovered, job).step == steps[-1]
     assert steps == list(range(len(steps)))
     assert lines[-1] == ["right"]
+
+
+UNCHECKED = """
+    import ctypes, os, time, marea
+    from mpi4py import MPI
+    while "MAREA_REHEARSAL" in os.environ and os.path.exists("slow-check"):
+        time.sleep(0.01)
+    draw = ctypes.CDLL(None).rand if os.path.exists("hidden-state") else int
+    state = marea.State(total=0)
+    for step in state.steps():
+        state.total += draw()
+        if MPI.COMM_WORLD.rank == 0:
+            print(step, MPI.COMM_WORLD.size, flush=True)
+        time.sleep(0.01)
+"""
+
+
+def kill_during_the_last_check(site):
+    """A shutdown whose time runs out after the state is written, but before it is checked."""
+    site.write("unchecked.py", UNCHECKED)
+    site.write("slow-check")
+    job = site.start("python", "unchecked.py", request=Request(1, 2, kind=Kind.MOLDABLE))
+    site.until(lambda: "5 1" in site.output(job))
+    supervisor = site.supervisor(job)
+    os.kill(supervisor, signal.SIGTERM)
+    site.until(lambda: list(site.folder.glob("*.checkpoints/step-*")))
+    processes.send([supervisor, *processes.descendants(supervisor)], signal.SIGKILL)
+    site.wait(Exited, job)
+    os.remove(site.folder / "slow-check")
+    return job
+
+
+@slow
+def test_a_job_that_was_killed_before_its_check_resumes_at_its_old_size(site):
+    job = kill_during_the_last_check(site)
+    requeue(site, job, ranks=2)
+    step = site.wait(Recovered, job).step
+    site.until(lambda: f"\n{step + 3} 1\n" in site.output(job))
+    assert "the program stays on 1 rank" in site.output(job)
+
+
+@slow
+def test_a_job_that_fails_that_check_after_it_has_resumed_gives_no_result(site):
+    site.write("hidden-state")
+    job = kill_during_the_last_check(site)
+    requeue(site, job)
+    end = site.wait(Exited, job)
+    assert end.state is JobState.FAILED
+    assert "it had resumed before its program could be checked" in end.reason
+    assert "is saved" not in site.output(job)

@@ -122,8 +122,10 @@ class Checker:
         tight = self._request.resize_by is Mechanism.RESTART or job.record.placement.gpus
         saving = job.saves.settings
         is_needed = job.resizable or saving.every or saving.signal or saving.folder
-        if not (self.enabled and is_needed and launch.follows_job) or tight:
+        if not (self.enabled and launch.follows_job) or tight:
             return
+        if not is_needed:
+            await job.last_save.await_need_of_check(launch, is_over)
         await job.changes.until(lambda: is_over() or is_ripe())
         pace = launch.current and launch.current.advanced
         if is_over() or not pace or self._has_passed() or self.refusal:
@@ -134,7 +136,7 @@ class Checker:
             ranks = self._neighbour()
             try:
                 if not job.resizable:
-                    await self.clear_checkpoints()
+                    await self.clear_checkpoints(hurry=not is_needed)
                     return
                 await self._check(job.record.placement, ranks)
             except Abandon as failure:

@@ -32,8 +32,11 @@ MARGIN_FACTOR = 2
 """A slower one begins when this many times its expected duration is left."""
 ASSUMED_BYTES_PER_SECOND = 100e6
 """A job's memory is taken to reach the disk at this rate, until a checkpoint has been timed."""
-CHECK_STEPS, CHECK_SETUPS = 4, 3
+CHECK_STEPS, CHECK_SETUPS = 8, 3
 """The checks of a program take about this many of its steps and of its set-ups."""
+CHECK_AFTER_FACTOR = 20
+"""A program that is slow to check is checked once it has run this many times as long as that takes.
+A short job is thus spared the cost, and a long one is ready for a shutdown."""
 SAME_MOMENT_SECONDS = 1.0
 """At a shutdown, a script or its `srun` may get SIGTERM this much earlier than the supervisor."""
 LEAST_LOOK_SECONDS = 0.2
@@ -60,7 +63,14 @@ def is_due_ahead(left: Seconds, needed: Seconds, left_at_last_save: Seconds) -> 
     return QUICK_SECONDS < needed < left_at_last_save and left <= MARGIN_FACTOR * needed
 
 
+def is_worth_checking(used: Seconds, needed: Seconds) -> bool:
+    """Whether to check a program now, since a shutdown might not leave the time that is needed."""
+    return needed > QUICK_SECONDS and used >= CHECK_AFTER_FACTOR * needed
+
+
 class LastSave:
+    """The state of a job's last checkpoint, from the limit or the signal until the job stops."""
+
     def __init__(self, job: "Job") -> None:
         self.cause: Cause | None = None
         """It is set once the job is being saved in order to be stopped."""
@@ -134,6 +144,13 @@ class LastSave:
             await await_change(job.limits.time_limit)
             if is_due():
                 await checkpointer.save_now(is_over)
+
+    async def await_need_of_check(self, launch: "Launch", is_over: Callable[[], bool]) -> None:
+        """Return when a program that has asked for no checkpoint should be checked all the same."""
+        while not await self._job.changes.until(is_over, QUICK_SECONDS):
+            used = self._job.limits.seconds_used()
+            if _can_be_saved(launch) and is_worth_checking(used, self._seconds_needed(launch)):
+                return
 
     async def save_before_warning(self, seconds: Seconds) -> None:
         """The signal of `--signal` may end a program, so wait this long for a checkpoint first."""
