@@ -3,7 +3,9 @@
 import math
 import os
 import signal
+import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from msgspec.structs import replace
 
 from marea.backends import processes
 from marea.backends.base import Exited, Recovered, Saved
+from marea.backends.supervisor import starter
 from marea.backends.supervisor.last_save import (
     QUICK_SECONDS,
     expected_seconds,
@@ -139,6 +142,14 @@ def test_a_cancelled_job_is_ended_by_sigterm_and_is_not_saved(site):
 def test_the_ranks_of_any_program_start_with_no_signal_blocked(site):
     _, output = site.run("grep", "SigBlk", "/proc/self/status", ranks=2)
     assert [int(line.split()[1], 16) for line in output.splitlines()] == [0, 0]
+
+
+def test_an_old_env_is_not_needed_to_unblock_them(monkeypatch):
+    monkeypatch.setattr(starter, "_ENV_UNBLOCKS", False)
+    look = ["grep", "-E", "Sig(Blk|Ign)", "/proc/self/status"]
+    block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, starter.SHUTDOWN_SIGNALS)
+    seen = subprocess.check_output(starter.unblocked(look), preexec_fn=block)
+    assert seen == subprocess.check_output(look)
 
 
 @slow

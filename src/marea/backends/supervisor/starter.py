@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import sys
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -38,14 +39,23 @@ SHUTDOWN_SIGNALS = signal.SIGTERM, signal.SIGHUP
 are saved, so it runs with them blocked, and ends when its ranks do."""
 
 
-def _unblocker() -> list[str]:
-    """The words before a rank's command that undo this, if `env` is of coreutils 8.31 or later."""
-    env = shutil.which("env", path=os.defpath)
-    knows = env and b"default-signal" in launchers.executable_head(env)
-    return [env, "--default-signal=TERM,HUP"] if env and knows else []
+_UNBLOCK_IN_PYTHON = (
+    "import os, signal, sys; signal.pthread_sigmask(signal.SIG_SETMASK, ()); "
+    "[signal.signal(each, signal.SIG_DFL) for each in (signal.SIGPIPE, signal.SIGXFSZ)]; "
+    "os.execvp(sys.argv[1], sys.argv[1:])"
+)
+_ENV = shutil.which("env", path=os.defpath)
+_ENV_UNBLOCKS = bool(_ENV and b"default-signal" in launchers.executable_head(_ENV))
 
 
-_UNBLOCK = _unblocker()
+def unblocked(command: Sequence[str]) -> list[str]:
+    """A command that runs this one with those signals unblocked again.
+
+    `env` is quicker than Python, but can do it only since coreutils 8.31.
+    """
+    if _ENV and _ENV_UNBLOCKS and "=" not in command[0]:
+        return [_ENV, "--default-signal=TERM,HUP", *command]
+    return [sys.executable, "-IS", "-c", _UNBLOCK_IN_PYTHON, *command]
 
 
 class CannotRun(InputError):
@@ -150,8 +160,8 @@ class Starter:
             unknown = {runtime.ADDRESS} - variables.keys()
             own = plan.command
             # Ranks on other hosts are ended through their launcher, so that must hear SIGTERM.
-            if launcher.family and not plan.door and "=" not in own[0] and _UNBLOCK:
-                blocked, own = SHUTDOWN_SIGNALS, [*_UNBLOCK, *own]
+            if launcher.family and not plan.door:
+                blocked, own = SHUTDOWN_SIGNALS, unblocked(own)
             text = ranks.script(
                 own,
                 hidden,
