@@ -64,7 +64,7 @@ def test_an_infinite_limit_is_none(read, limit):
         ('{"jobs": []}', "no job to replay"),
         ('{"nodes": []}', 'has no "jobs"'),
         ('{"jobs": [{"job_state": "PENDING"}]}', "squeue"),
-        ('{"jobs": [' + "[" * 100_000, "nested far deeper"),
+        ('{"jobs": [' + "[" * 10_000_000, "nested far deeper"),
     ],
     ids=range(7),
 )

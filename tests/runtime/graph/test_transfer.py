@@ -3,7 +3,6 @@
 import copy
 import ctypes
 import functools
-import itertools
 import random
 import threading
 import tracemalloc
@@ -394,10 +393,10 @@ def test_the_value_of_rank_0_keeps_what_it_shares_with_plain_fields():
 
 def test_what_cannot_be_filled_is_replaced_if_the_program_has_no_name_for_it():
     ((fields, _),) = resize(
-        lambda *_: ({"ids": Bag(next=itertools.count()), "n": itertools.count()}, None),
+        lambda *_: ({"ids": Bag(next=enumerate("ab")), "n": enumerate("ab")}, None),
         lambda fields, _: (next(fields["ids"].next), next(fields["n"])),
     )
-    assert next(fields["ids"].next) == next(fields["n"]) == 1
+    assert next(fields["ids"].next) == next(fields["n"]) == (1, "b")
 
 
 @pytest.mark.parametrize(
@@ -420,7 +419,7 @@ def test_what_cannot_be_filled_is_replaced_if_the_program_has_no_name_for_it():
 )
 def test_what_cannot_survive_is_refused_by_its_path(change, words):
     def set_up(rank, _):
-        it = Bag(ids=itertools.count(), log=[], u=np.zeros(6)[1:-1], chunks={rank: []})
+        it = Bag(ids=enumerate("ab"), log=[], u=np.zeros(6)[1:-1], chunks={rank: []})
         it.key = lambda: rank
         return {"it": it, "u": Block(it.u), "chunks": Chunks(it.chunks)}, (it, it.ids)
 

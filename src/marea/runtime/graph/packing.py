@@ -94,7 +94,9 @@ class Packer(pickle.Pickler):
         table, parts = arrays.tabulate(self._arrays, self._public_arrays, self._origins)
         header = Header(*self._names, self._origins.tree, table, self._named())
         pickled = pickle.dumps(header, protocol=5)
-        return Packed(pickled, self._buffer.getbuffer(), parts, self._digests, self._linked)
+        # `getvalue` copies nothing here, and a live `getbuffer` would keep the buffer from closing.
+        stream = memoryview(self._buffer.getvalue())
+        return Packed(pickled, stream, parts, self._digests, self._linked)
 
     def _named(self) -> list[int]:
         """The compiled objects with more references than the fields account for."""
@@ -242,5 +244,12 @@ def _can_begin_empty(value: Any) -> bool:
 
 
 _SIMPLE = Kind.CONTAINER, Kind.ORDINARY
-_OWN_REFERENCES = 2
-"""The variable that holds an object while its references are counted, and the argument."""
+
+
+def _count_own_references() -> int:
+    value = object()
+    return sys.getrefcount(value)
+
+
+_OWN_REFERENCES = _count_own_references()
+"""The variable that holds an object while it is counted, and before Python 3.14 the argument."""
