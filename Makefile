@@ -1,8 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CONDA ?= $(firstword $(shell for name in micromamba mamba conda; do command -v $$name; done; true))
 BENCHMARKS ?= $(filter-out figures,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
-.PHONY: demo test quick lint benchmarks
+# These two libraries come out for a new Python months after it does.
+NEED_H5PY_OR_HTCONDOR := \
+	--ignore tests/examples/test_physics.py \
+	--ignore tests/verify/test_differences.py \
+	--ignore tests/formats/test_application_file.py \
+	--ignore tests/formats/test_condor_status.py \
+	--ignore tests/selection/test_requirements.py \
+	--deselect tests/selection/test_searches.py::test_rank_decides
+
+# A resize, jobs on a shared server, a launcher that is a script, and searches in a child process.
+LIVE_ON_CONDA := \
+	tests/server/test_resizing.py::test_a_job_is_shrunk_to_start_a_waiting_one_and_grown_again \
+	tests/server/test_sharing.py::test_a_job_that_kills_its_supervisor_forges_nothing_and_leaves_nothing \
+	tests/server/test_sharing.py::test_an_mpi_job_makes_way_for_another_user_and_outlives_the_server \
+	tests/backends/supervisor/test_calls.py::test_another_mpiexec_in_front_is_used_as_the_launcher_and_sees_no_slurm \
+	tests/planner/test_child.py
+
+.PHONY: demo test quick conda lint benchmarks
 
 demo: .venv/installed  ## one workload under easy and under elastic, side by side
 	$(BIN)/marea demo
@@ -12,6 +30,10 @@ test: .venv/installed-dev  ## every test; three files at a time, since the live 
 
 quick: .venv/installed-dev  ## the tests that start no job and read no large log
 	$(BIN)/pytest -n 2 -m "not slow"
+
+conda: .venv-conda/installed  ## the quick tests and a few live ones, on conda-forge's newest Python
+	.venv-conda/bin/python -m pytest -n 2 -m "not slow" $(NEED_H5PY_OR_HTCONDOR) $(PYTEST_FLAGS)
+	.venv-conda/bin/python -m pytest -n 2 --dist loadfile $(LIVE_ON_CONDA) $(PYTEST_FLAGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -30,4 +52,13 @@ benchmarks: .venv/installed-dev  ## every figure in docs/figures.md; takes hours
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[mpich,dev]"
+	touch $@
+
+.venv-conda/installed: pyproject.toml
+	$(if $(CONDA),,$(error `make conda` needs micromamba, mamba or conda on PATH))
+	rm -rf .venv-conda
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.venv-conda \
+		--override-channels --channel conda-forge python pip
+	.venv-conda/bin/python -m pip install --quiet --no-compile --editable ".[mpich]" \
+		hypothesis pandas pytest pytest-timeout pytest-xdist
 	touch $@
