@@ -535,3 +535,18 @@ def test_any_mix_of_jobs_is_served_within_the_caps_and_leaves_no_lease(seed):
             break
     site.wait(3 * MINUTE)
     assert (site.engine.jobs, site.listed) == ({}, {})
+
+
+@pytest.mark.parametrize("step", [-500, 48 * HOUR])
+def test_a_change_of_the_date_neither_ages_a_lease_nor_hides_its_end(step):
+    site = Site()
+    site.submit(spec(1))
+    lease = site.grant("n1")
+    site.wait(MINUTE)
+    spent, left = site.book.spent(site.now), lease.expires - site.now
+    site.rule.redate(step)
+    now = site.now + step
+    assert (site.book.spent(now), lease.expires - now) == pytest.approx((spent, left))
+    ended = {lease.tag: Sighting(lease.id, LeaseState.ENDED)}
+    list(site.rule.clerk.surveyed(Survey(now, ended), now))
+    assert lease.state is LeaseState.ENDED

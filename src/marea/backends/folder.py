@@ -4,11 +4,12 @@ The back end makes the control socket and hands it, listening, to the supervisor
 succeeds exactly while a supervisor lives or is about to, and no job is launched twice.
 """
 
+import asyncio
 import os
 import re
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,6 +25,9 @@ from marea.protocol.checksums import json_is_sound, json_with_checksum
 from marea.protocol.supervisor import VERSION, Frozen, Placement, Record, redated
 
 T = TypeVar("T")
+
+PULSE_SECONDS = 60.0
+"""A running job's record is touched this often, so that the time of a power cut is known."""
 
 LEAST_REPORTED_FREEZE_SECONDS = 3.0
 """An overloaded machine can hold a process up for less than this, and the job is billed for it."""
@@ -138,6 +142,12 @@ class JobFolder:
                 raise
             # They may not fit in the room that was set aside, and can be earned again.
             self._write("record.json", replace(record, clearances=()), draft, sync)
+
+    def keep_pulse(self) -> None:
+        """Touch the record now, and regularly for as long as the event loop runs."""
+        with suppress(OSError):
+            os.utime(self.record_path)
+        asyncio.get_running_loop().call_later(PULSE_SECONDS, self.keep_pulse)
 
     def listen(self) -> socket.socket:
         (self.path / "control").unlink(missing_ok=True)

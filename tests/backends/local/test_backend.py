@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -88,6 +89,20 @@ def test_a_job_whose_fate_is_unknown_is_not_launched_again(site, damage):
     end = site.open().wait(Exited, 1)
     state = JobState.PENDING if damage == "reboot" else JobState.FAILED
     assert (end.state, end.exit_code, site.output(1)) == (state, None, "ran\n")
+
+
+def test_a_job_ends_at_its_last_sign_of_life_before_a_power_cut(site):
+    job = start_gated(site)
+    site.close()
+    for pid in (site.supervisor(job), *site.processes(job)):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    folder, power_cut = site.job_folder(job), int(psutil.boot_time()) - 86400
+    site.write("go")
+    site.until(lambda: not (folder.connect() or site.processes(job)))
+    folder.write_charter(replace(folder.read_charter(), boot="earlier"))
+    os.utime(folder.record_path, (power_cut, power_cut))
+    assert site.open().wait(Exited, job).time == power_cut
 
 
 def test_a_record_from_a_newer_marea_is_refused(site):

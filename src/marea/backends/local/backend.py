@@ -306,7 +306,7 @@ class LocalBackend:
         elif began_in != self._boot:
             reason = "the machine restarted while it ran"
             self._end(
-                job, Exited(job.order.job, psutil.boot_time(), JobState.PENDING, None, reason)
+                job, Exited(job.order.job, _time_of_power_cut(job), JobState.PENDING, None, reason)
             )
         elif job.record or not readable:
             self._chore(self._bury(job))
@@ -370,3 +370,12 @@ class LocalBackend:
     def _report(self, report: Report) -> None:
         """Never from within one of the listener's own calls."""
         asyncio.get_running_loop().call_soon(self._listener, report)
+
+
+def _time_of_power_cut(job: Followed) -> Seconds:
+    """The job's last sign of life, so that it is not billed while its machine was off."""
+    # The supervisors of 0.1.0 keep no pulse, and their records have no `date_offset`.
+    if job.record and job.record.date_offset is not None:
+        with suppress(OSError):
+            return min(job.folder.record_path.stat().st_mtime, psutil.boot_time())
+    return psutil.boot_time()

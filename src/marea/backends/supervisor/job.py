@@ -115,6 +115,7 @@ class Job:
         for number in SHUTDOWN_SIGNALS:
             loop.add_signal_handler(number, self.last_save.at_shutdown, *told)
         event_loop.call_on_jump(self.publish)
+        self.folder.keep_pulse()
         self.in_background(self._run_script())
         await self.changes.until(lambda: self.ending)
         for launch in self.launches:
@@ -212,7 +213,7 @@ class Job:
     async def _run_script(self) -> None:
         try:
             # Once this is written, no server launches the job again.
-            self.folder.write_record(self.record, first=True)
+            self.folder.write_record(self.charter.stamp(self.record), first=True)
             context = self._open_context()
             self.saves.prepare()
             self._update_memory_limit()

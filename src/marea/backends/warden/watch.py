@@ -68,7 +68,7 @@ def watch(
 ) -> NoReturn:
     warden = Warden(charter, folder, control)
     # Once this is written, no server launches the job again.
-    folder.write_record(warden.account.record, first=True)
+    folder.write_record(charter.stamp(warden.account.record), first=True)
     warden.launch(supervise)
     event_loop.new_event_loop().run_until_complete(warden.run())
     os._exit(0)
@@ -144,6 +144,7 @@ class Warden:
         for number in SHUTDOWN_SIGNALS:
             loop.add_signal_handler(number, self._signal_supervisor, number)
         event_loop.call_on_jump(self._publish)
+        self._folder.keep_pulse()
         self._reap()
         while self._pid and not (self.account.end or self._is_overdue()):
             await self._wait()
