@@ -85,7 +85,7 @@ def test_a_loan_is_called_in_for_a_job_that_has_power_only_on_its_cores():
     assert bench.where(job) == {"a1": 2}
 
 
-@pytest.mark.parametrize(("cap", "may"), [(45, False), (65, True)])
+@pytest.mark.parametrize(("cap", "may"), [(45, False), (65, False), (105, True)])
 def test_a_job_moves_to_dearer_nodes_only_if_the_plan_has_their_power(cap, may):
     bench = cheap_and_dear(cap)
     job = bench.engine.jobs[bench.stepping((3, 4), 10_000)]

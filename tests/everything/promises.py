@@ -79,6 +79,7 @@ def check_grant(world, job, allocation, gigahertz, mechanism=None):
             assert share.node not in world.drained, "a job is put on a drained node"
     request = job.spec.request
     ranks = count_ranks(allocation)
+    assert all(share.cores >= share.ranks for share in allocation), "ranks share a core"
     assert ranks in allowed_sizes(request.min_ranks, request.max_ranks, request.sizes)
     if not (job.run and world.reloaded):
         _check_request(world, request, allocation)

@@ -77,7 +77,8 @@ def _is_so(world, job, reason):
         case "power cap":
             return cap and (admitted or len(cap.steps) > 1 or world.down)
         case "loan recall":
-            return any(one.run.resizing or _sets_up(one) for one in promises.running(world))
+            moves = any(one.spot for one in world.engine.plan.promised)
+            return moves or any(j.run.resizing or _sets_up(j) for j in promises.running(world))
         case "priority":
             return len(world.jobs) > 1
         case "resources":
@@ -140,7 +141,9 @@ def _lacks_room(world, job):
     return ranks is None or not plainly_fits(world, job, ranks, world.nodes)
 
 
-_CAUSE = re.compile("too few are free|There is room for it now, but|but not its power")
+_CAUSE = re.compile(
+    "too few are free|There is room for it now, but|but not its power|stopped come before it"
+)
 
 _CLAIMS = {
     r"It runs on (\d+) rank": lambda world, job, ranks: job.run.ranks == int(ranks),

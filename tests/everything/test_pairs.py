@@ -8,7 +8,9 @@ from marea.model.allocation import Share
 from marea.model.application import Analytic, Application
 from marea.model.cluster import Cluster, Node, Partition, UserLimits
 from marea.model.errors import InputError
+from marea.model.job import Kind
 from marea.scheduling import events
+from marea.scheduling.actions import Answer
 from marea.simulation import replay
 from tests.contracts.bench import Watched
 from tests.energy.sites import HOUR, PowerBench, simulate, site
@@ -148,3 +150,37 @@ def test_the_rules_that_a_replay_leaves_out_would_have_done_nothing(seed, monkey
     without = outcome()
     monkeypatch.setattr(replay, "can_act_unbidden", lambda *_: True)
     assert outcome() == without
+
+
+def test_an_adopted_job_stays_in_the_partition_where_it_started():
+    partitions = Partition("whole", ("n1",), exclusive=True), Partition("cores", ("n1",), True)
+    bench = Bench(Cluster(nodes(1, 8), partitions), "elastic")
+    job = spec((2, 8), malleable=True, partitions=("whole", "cores"))
+    adopt(bench, job, Share("n1", 2, 2), partition="cores")
+    bench.send(events.Resizable(1))
+    (share,) = bench.resizing[1].allocation
+    assert share.cores == share.ranks > 2
+
+
+def test_an_exclusive_job_waits_for_gpus_that_a_reload_moved_to_its_node():
+    bench = Bench(Cluster((Node("n1", 1), Node("n2", 1, gpus=(("", 1),)))))
+    adopt(bench, spec(gpus_per_node=1), Share("n1", 1, 1, None, (("", 1),)))
+    assert not bench.ranks(bench.submit(exclusive=True))
+
+
+def test_a_request_for_ranks_is_forgotten_when_its_job_is_requeued():
+    bench = Bench(2, "elastic")
+    bench.submit(1)
+    job = bench.stepping((1, 2), kind=Kind.EVOLVING)
+    bench.tell(events.Requested(job, 2))
+    bench.tell(events.Ended(job, None))
+    del bench.starts[job]
+    bench.send(events.Submitted(job, bench.specs[job], known=True))
+    assert not [action for action in bench.log if isinstance(action, Answer)]
+
+
+def test_a_move_is_refused_if_the_cap_has_no_power_for_both_places():
+    bench = Watched(site(2, cap=400))
+    job = bench.stepping(1)
+    with pytest.raises(InputError, match="needs room and power"):
+        bench.send(MoveAsked(job, ()))

@@ -73,22 +73,20 @@ def test_a_running_job_that_the_cluster_would_now_refuse_still_gives_up_its_loan
     assert [(type(action), action.job, action.ranks) for action in actions] == [(Resize, 1, 2)]
 
 
-def test_a_job_on_a_node_that_is_no_longer_listed_shrinks_only_once_there_is_room(rebuild):
+def test_a_job_on_a_node_that_is_no_longer_listed_is_counted_on_another(rebuild):
     running = job(1, JobSpec(Request(2, 4, HOUR, Kind.MALLEABLE)), ranks=4)
     running.run.resizable = True
     rivals = [job(number, JobSpec(Request(4, 4, HOUR))) for number in (2, 3)]
     engine = rebuild(Cluster((Node("a", 4), Node("b", 4))), [running, *rivals], 10.0)
-    assert [type(action) for action in engine.schedule(10.0)] == [Start, Start]
+    assert [(type(action), action.job) for action in engine.schedule(10.0)] == [(Start, 2)]
     assert engine.jobs[1].base.ranks == 2
     engine.handle(Narrowed(1, 2, 2), 11.0)
-    assert engine.schedule(11.0) == []
-    engine.handle(Ended(2, JobState.COMPLETED), 12.0)
-    assert [(action.job, action.ranks) for action in engine.schedule(12.0)] == [(1, 2)]
+    assert [(action.job, action.ranks) for action in engine.schedule(11.0)] == [(1, 2)]
 
 
 def test_a_move_off_a_renamed_machine_is_refused_in_words(rebuild):
     running = job(1, JobSpec(Request(2, 4, HOUR, Kind.MALLEABLE)), ranks=4)
     running.run.resizable = True
     engine = rebuild(Cluster((Node("renamed", 4),)), [running], 10.0)
-    with pytest.raises(InputError, match="needs room for 2 ranks"):
+    with pytest.raises(InputError, match="is on renamed already"):
         engine.handle(MoveAsked(1, ("renamed",), None), 10.0)

@@ -24,6 +24,7 @@ class Evacuation(Rule):
 
     def __init__(self, cluster: Cluster, weather: Weather) -> None:
         self._cluster, self._weather = cluster, weather
+        self._needs = ["room", "power"] if cluster.energy.power_cap else ["room"]
 
     def hear(self, notice: Notice, plan: Plan, now: Seconds) -> None:
         if not (isinstance(notice, MoveAsked) and (job := plan.jobs.get(notice.job))):
@@ -54,9 +55,10 @@ class Evacuation(Rule):
         state = job.elastic
         if state and not state.next and (drained := self._drained(job, plan)):
             verb = "is" if len(drained) == 1 else "are"
+            no_room = f"the nodes in service have no {' or '.join(self._needs)} for it yet"
             yield (
                 f"It is still on {listed(drained)}, which {verb} being drained, because "
-                f"{self._obstacle(job, plan) or 'the nodes in service have no room for it yet'}."
+                f"{self._obstacle(job, plan) or no_room}."
             )
 
     @staticmethod
@@ -99,10 +101,11 @@ class Evacuation(Rule):
                     f"requirements rule out; see `marea show {job.id}`"
                 )
             cure, fewest = "see `marea nodes`", plan.sizes_to_move(job)[0]
+            needs = " and ".join(self._needs)
             if self._cluster.leasing:
                 cure = f"to have others leased for it, `marea drain {','.join(own)}`"
             raise InputError(
-                f"job {job.id} needs room for {plural(fewest, 'rank')}, which it cannot "
+                f"job {job.id} needs {needs} for {plural(fewest, 'rank')}, which it cannot "
                 f"have now on {listed(named) or 'any other nodes'}; {cure}"
             )
         return targets

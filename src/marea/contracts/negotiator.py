@@ -95,6 +95,8 @@ class Negotiator(Rule):
             first = "jobs that were stopped earlier must resume first"
             refusal = first if self._owed else self._permit(job, plan).refusal
             yield f"No job is stopped for it, because {refusal or 'it is too far down the line'}."
+        elif plan.is_queued(job) and (owed := [one for one in self._owed if one != job.id]):
+            yield f"Jobs that were stopped come before it in line: {listed(owed)}."
         if stops := self._monitor.stops.get(job.id):
             yield f"It has been pre-empted {plural(stops, 'time')}, of at most {MOST_STOPS}."
 

@@ -43,10 +43,7 @@ def idle(plan: Plan) -> list[str]:
 
 def can_move(plan: Plan, job: Job, names: Collection[str]) -> bool:
     """Whether the job's smallest size fits on these nodes, once loans there are called in."""
-    assert job.base
-    ledger = books(plan)
-    free = only(ledger, ledger.free + ledger.table.unfold(job.base)[1], names)
-    return ledger.place(job, job.base.shape, plan.sizes_to_move(job)[0], free) is not None
+    return plan.ledger.relocate(job, list(names), plan.sizes_to_move(job)[0]) is not None
 
 
 def fits_without(plan: Plan, job: Job, others: Iterable[Job]) -> bool:

@@ -307,8 +307,19 @@ class PowerLedger(NodeLedger):
 
     def relocate(self, job: Job, onto: Sequence[str] | None, ranks: int) -> Spot | None:
         base = super().relocate(job, onto, ranks)
-        power = base and self.power_plan()
-        return None if base and power and not power.holds_on(job, base) else base
+        if not (base and (power := self.power_plan())):
+            return base
+        return base if power.holds_on(job, base) and self._can_hold_both(job, base) else None
+
+    def _can_hold_both(self, job: Job, base: Spot) -> bool:
+        """Whether there is the power for a move now, during which a job holds both places."""
+        if not job.spot:
+            return True
+        old, new = (self.table.unfold(one)[1][CORES] for one in (job.spot, base))
+        states, added = self.states, (new - old).clip(0)
+        woken = (states.idle - states.asleep) @ ((states.state == ASLEEP) & (added > 0))
+        more = float(added @ self.level_of(job).core_watts + woken)
+        return not more or self.planned_watts() + more <= self.limit() + SLACK
 
     def nodes_to_grow(self, job: Job, ranks: int) -> Ints:
         """Those that it would have at this size, were all nodes up."""

@@ -12,6 +12,7 @@ from marea.model.errors import InputError
 from marea.model.job import JobState, Kind
 from marea.model.units import Seconds
 from marea.scheduling import events
+from marea.scheduling.demand import Demand, Shape
 from marea.scheduling.job import Cohort, Job
 
 if TYPE_CHECKING:
@@ -24,13 +25,15 @@ def adopt(engine: "Engine", event: events.Adopted, now: Seconds) -> None:
         cohort = engine.cohorts.of(spec, spec.request, event.array)
     except InputError:
         cohort = _tolerated_cohort(engine, event) or engine.cohorts.stray(spec, event.array)
-    demand = cohort.demand
-    job = Job(event.job, spec, cohort, demand.sizes, demand.cores, event.submitted)
+    demand = replace(cohort.demand, shapes=(_running_shape(engine, cohort.demand, event),))
+    if event.time_limit is not None and not event.gigahertz:  # else it is stretched already
+        demand.time_limit = event.time_limit or None
+    job = Job(
+        event.job, spec, replace(cohort, demand=demand), demand.sizes, demand.cores, event.submitted
+    )
     engine.jobs[job.id], engine.changed = job, True
     job.started, job.paused = event.started, event.paused
     job.gigahertz, job.trust = event.gigahertz, event.trust
-    if event.time_limit is not None and not event.gigahertz:  # else it is stretched already
-        job.cohort = replace(cohort, demand=replace(demand, time_limit=event.time_limit or None))
     if spec.application:
         engine.planning.adopt(job)
     engine.quotas.count_queued(job, +1)
@@ -67,6 +70,24 @@ def land(engine: "Engine", job: Job, succeeded: bool, now: Seconds) -> None:
     engine.ledger.take(job, spot, due)
     engine.dispatch.bill(job, now)
     engine.changed = True
+
+
+def _running_shape(engine: "Engine", demand: Demand, event: events.Adopted) -> Shape:
+    """The job's shape in the partition where it runs.
+
+    A reload may have made that partition exclusive, or a node larger. A job that does not hold
+    whole nodes must then pay a core for each further rank, as any other job does.
+    """
+    first, index = event.allocation[0].node, engine.catalogue.index
+    shape = max(
+        demand.shapes,
+        key=lambda one: (first in one.partition.nodes, one.partition.name == event.partition),
+    )
+    known = [share for share in event.allocation if share.node in index]
+    whole = all(share.cores >= engine.cluster.nodes[index[share.node]].cores for share in known)
+    if shape.exclusive and not (whole and len(known) == len(event.allocation)):
+        return replace(shape, exclusive=False, spots={})
+    return shape
 
 
 def _renamed(allocation: Allocation, names: Mapping[str, str]) -> Allocation:

@@ -49,6 +49,8 @@ class Adopted(Struct):
     kept_at: int = 0
     """The fewest ranks that its user has asked for, by narrowing it."""
     trust: Trust = Trust.KNOWN
+    partition: str | None = None
+    """The one in which it was started."""
 
 
 class Ended(Struct, gc=False):

@@ -74,6 +74,8 @@ def _explain(engine: "Engine", job: Job, now: Seconds, forecast: Forecast | None
             sentences.append(f"It starts as soon as {returned}.")
         elif outlook.reason == "loan recall" and (unready := _unready_borrowers(engine)):
             sentences.append(f"It waits for {_jobs(unready)} to reach `steps()` and then shrink.")
+        elif outlook.reason == "loan recall" and (movers := _movers(engine)):
+            sentences.append(f"It waits for {_jobs(movers)} to move to other nodes.")
     else:
         sentences = list(_queued(engine, forecast, now))
         sentences += engine.policy.order.explain(job, engine.plan)
@@ -220,6 +222,8 @@ def _running(engine: "Engine", forecast: Forecast | None, job: Job, now: Seconds
         yield "It cannot be resized now, because its program is not in `steps()`."
         if loan <= 0 and not job.creditworthy and engine.policy.resizing.lends:
             yield "It holds no loan, because its program has not been checked yet."
+    elif state.confined is not None:
+        yield "It is to move as soon as the nodes that it was promised are ready for it."
     elif state.enlargement:
         yield f"Its request for {plural(state.enlargement.sizes[-1], 'more rank')} waits its turn."
         yield from _queued(engine, forecast, now) if forecast else ()
@@ -264,6 +268,11 @@ def _unready_borrowers(engine: "Engine") -> list[Job]:
         for job in engine.plan.borrowers.values()
         if job.elastic and not job.elastic.ready and job.ranks > job.elastic.floor
     ]
+
+
+def _movers(engine: "Engine") -> list[Job]:
+    """The running jobs that have been promised another place, and have not left the old one."""
+    return [job for job in engine.plan.promised if job.elastic and job.elastic.confined is not None]
 
 
 def _figure(value: float) -> str:

@@ -440,7 +440,7 @@ class Loans:
     def _defer(self) -> None:
         for job in self._unanswered:
             state = job.elastic
-            if state and state.asked is not None and job.id in self.borrowers:
+            if state and state.asked is not None and self.borrowers.get(job.id) is job:
                 self._dispatch.actions.append(Answer(job.id, state.asked, "deferred", job.ranks))
         self._unanswered = []
 

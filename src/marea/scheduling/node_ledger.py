@@ -302,9 +302,7 @@ class NodeLedger:
         return joined
 
     def spot_of(self, job: Job, allocation: Allocation) -> Spot:
-        shapes = job.cohort.demand.shapes
-        first = allocation[0].node
-        shape = next((one for one in shapes if first in one.partition.nodes), shapes[0])
+        (shape,) = job.cohort.demand.shapes
         spot = self.table.spot_of(shape, allocation)
         spot.rate = billing_rate(allocation, shape.billing, job.spec.request, self._nodes)
         return spot

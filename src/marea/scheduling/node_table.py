@@ -100,7 +100,8 @@ class NodeTable:
             return whole if own is None else whole | (own[columns] != 0)
 
         if shape.exclusive:
-            return most * all_of(CORES)
+            rows = (CORES, *range(FIRST_GPU, len(free)))
+            return most * reduce(np.logical_and, map(all_of, rows))
         room = _within(most, free[CORES], 0, shape.cores_per_rank)
         if shape.all_memory:
             room *= all_of(MEMORY)

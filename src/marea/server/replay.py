@@ -120,6 +120,7 @@ def introduce(
                 set_up=run.set_up,
                 kept_at=job.narrowed[0] if job.narrowed else 0,
                 trust=trust,
+                partition=run.partition,
             ),
             now,
         )
