@@ -1,9 +1,12 @@
 """A job spares the files and the lines of other jobs."""
 
+import asyncio
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
+from marea.server.leasing import Leasing
 from tests.live import until
 
 pytestmark = pytest.mark.slow
@@ -122,3 +125,15 @@ def test_a_recovery_cuts_no_line_that_came_from_elsewhere(queue, mode):
     for name in "printed", "shared":
         assert (queue.folder / name).read_text().split() == [*"01234", "theirs", *"2345"]
     assert "another program has added to it too" in (queue.folder / "errors").read_text()
+
+
+def test_only_the_folders_of_this_books_forgotten_leases_are_removed(tmp_path):
+    kept = {"marea-notes", "marea-0badf00d-1", "marea-12345678-2"}
+    for name in *kept, "marea-12345678-1":
+        (tmp_path / name).mkdir()
+    (tmp_path / "marea-notes/data").touch()
+    (tmp_path / "marea-12345678-3").symlink_to("marea-notes")
+    book = SimpleNamespace(prefix="marea-12345678-", leases={"marea-12345678-2"})
+    asyncio.run(Leasing._tidy(SimpleNamespace(book=book, folders=SimpleNamespace(root=tmp_path))))
+    assert {path.name for path in tmp_path.iterdir() if not path.is_symlink()} == kept
+    assert (tmp_path / "marea-notes/data").exists()
