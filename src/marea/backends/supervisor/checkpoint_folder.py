@@ -25,6 +25,7 @@ from marea.protocol.shelf import Shelf
 _LAUNCH = re.compile(r"launch-[0-9a-f]{8}-[0-9]+")
 _NOTE = "files-to-read"
 """Of a job that is resized by signal: the files of which its next attempt must read one."""
+_TRANSCRIPTS = {"stdout": ".marea-stdout", "stderr": ".marea-stderr"}
 
 
 class CheckpointFolder:
@@ -117,7 +118,8 @@ class CheckpointFolder:
         for shelf in reversed(shelves):
             if shelf not in kept:
                 shelf.clear()
-                (shelf.folder / _NOTE).unlink(missing_ok=True)
+                for name in (_NOTE, *_TRANSCRIPTS.values()):
+                    (shelf.folder / name).unlink(missing_ok=True)
                 with suppress(OSError):
                     shelf.folder.rmdir()
         if not kept:
@@ -207,6 +209,15 @@ class JobShelf(Shelf):
 
     def undo_appends(self, locate: Callable[[str], str] = str) -> list[str]:
         return super().undo_appends(locate) if self.is_readable else []
+
+    def transcript(self, stream: str) -> Path:
+        """Where the copy of a redirected stream lies, which is `stdout` or `stderr`."""
+        return self.folder / _TRANSCRIPTS[stream]
+
+    def new_transcript(self, stream: str) -> Path:
+        """As `transcript`, for one that is about to be written. Raises OSError."""
+        self._secure()
+        return self.transcript(stream)
 
     def leave_note(self, note: bytes) -> None:
         with suppress(OSError):

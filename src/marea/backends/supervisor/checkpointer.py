@@ -79,11 +79,13 @@ class Checkpointer:
 
     @property
     def can_cut_output(self) -> bool:
-        """A label would stay behind when the mark that it precedes is taken out."""
-        return streams.is_file(self._launch.context.stdout) and not self._launch.options.label
+        """Whether it is of any use to know how far the output had come at a checkpoint."""
+        launch = self._launch
+        return streams.is_file(launch.context.stdout) or bool(launch.redirections.by_destination)
 
     def bookmark(self) -> rollback.Bookmark:
-        return rollback.bookmark(self._job.saves.owner, self._launch.context.stdout)
+        mark = rollback.bookmark(self._job.saves.owner, self._launch.context.stdout)
+        return replace(mark, printed=self._launch.redirections.lengths())
 
     async def await_output(self, generation: Generation, marks_before: int) -> None:
         """Return when all that a paused generation has printed is in the job's output."""
@@ -96,6 +98,8 @@ class Checkpointer:
 
     async def keep_for_restart(self, generation: Generation, paused: runtime.Paused) -> Path:
         """Turn the draft that a restart has had written into a checkpoint. Raises OSError."""
+        if self.shelf is self.lasting:
+            self._launch.redirections.keep()
         rollback.write(Path(paused.source), self.bookmark())
         caveats.write(Path(paused.source), self._caveats(generation))
         return await asyncio.to_thread(self.shelf.keep_draft, paused.step)
@@ -105,6 +109,7 @@ class Checkpointer:
         if self.shelf.folder != self.lasting.folder:
             with suppress(OSError):
                 draft = self.lasting.new_draft()
+                self._launch.redirections.keep()
                 await asyncio.to_thread(shutil.copytree, self.shelf.path(step), draft)
                 return await asyncio.to_thread(self.lasting.keep_draft, step)
             self.lasting.drop_drafts()
@@ -342,6 +347,8 @@ class Checkpointer:
         self.write_seconds = max(0.0, clock.awake() - paused.time)
         self.tried_at = job.limits.seconds_used()
         await self.await_output(generation, marks)
+        if shelf is self.lasting:
+            self._launch.redirections.keep()
         bookmark = self.bookmark()
         job.runtimes.drain()
         # The launcher of a program that has died may have dropped output, and added its own.

@@ -89,6 +89,8 @@ class Job:
         self.runtimes = Runtimes(self)
         self.saves = Saves(self)
         self.output = OutputWatch(partial(self.stop, JobState.FAILED))
+        self.outputs: tuple[int, ...] = ()
+        """The descriptors of the job's own standard output and error, once they are open."""
         self.last_save = LastSave(self)
         self.was_warned = False
         """It has been sent the signal of `--signal`."""
@@ -292,7 +294,8 @@ class Job:
         output = patterns.expand(submitted.output, order)
         if submitted.error and patterns.expand(submitted.error, order) != output:
             self._stderr = self._open_named_output(submitted.error)
-        self.output.add(stdout, self._stderr)
+        self.outputs = stdout, self._stderr
+        self.output.add(*self.outputs)
         stdin = streams.open_input(patterns.expand(submitted.input or os.devnull, order))
         return Context(submitted.workdir, variables, submitted.umask, stdin, stdout, self._stderr)
 

@@ -20,6 +20,7 @@ from marea.backends.supervisor.checkpointer import Checkpointer
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.recovery import Recovery
+from marea.backends.supervisor.redirections import Redirections
 from marea.backends.supervisor.refusals import Refusals
 from marea.backends.supervisor.starter import SHUTDOWN_SIGNALS, CannotRun, Plan, Rehearsing
 from marea.backends.supervisor.steering import Steering
@@ -64,6 +65,7 @@ class Launch:
         self.had_company = False
         """Another launch has run beside it."""
         self.checkpointer = Checkpointer(job, self)
+        self.redirections = Redirections(job, self)
         self.refusals = Refusals(job.id, context.stderr)
         self.checker = Checker(job, self)
         self.steering = Steering(job, self)
@@ -99,6 +101,7 @@ class Launch:
                 job.saves.place.launches.finish(self.checkpointer.match.name)
             return status
         finally:
+            self.redirections.close()
             job.launches.remove(self)
             with suppress(OSError):
                 self._on_term.unlink()
@@ -229,10 +232,19 @@ class Launch:
         # A launcher passes output on when it likes, so only marks tell how far that has come.
         # In a file that others append to, only the relay's count tells which bytes are this job's.
         is_tracked = bool(launcher) or streams.is_shared(context.stdout) or job.saves.expected
-        if first and not resumed and not (is_tracked and self.checkpointer.can_cut_output):
+        transcripts = self.redirections.by_destination
+        if first and not (
+            resumed or transcripts or (is_tracked and streams.is_file(context.stdout))
+        ):
             streams.note_direct_writer(context.stdout)
             return job.starter.start(plan, launcher, context, None)
-        relay = streams.Relay(context, job.changes, job.output.note_failure)
+        relay = streams.Relay(
+            context,
+            job.changes,
+            job.output.note_failure,
+            transcripts,
+            labelled=bool(launcher and plan.label),
+        )
         if not resumed or self.checkpointer.stopper:
             relay.pass_through()
         try:

@@ -5,6 +5,8 @@ import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from marea.backends.supervisor import caveats, rollback, streams
 from marea.backends.supervisor.checkpointer import MARKS_SECONDS
 from marea.backends.supervisor.generation import Generation
@@ -30,6 +32,8 @@ class Recovery:
         self._launch = launch
         self._checkpointer = launch.checkpointer
         self._beginning = launch.checkpointer.bookmark()
+        self._taken_over = self._beginning
+        """How far the output had come when the launch first resumed from an earlier job's state."""
         is_first = not (job.has_run_before or job.charter.order.will)
         self._foreign = launch.checkpointer.lasting.steps() if is_first else []
         """An earlier job's, which may have had the same id on another server."""
@@ -40,6 +44,7 @@ class Recovery:
         await self._heed_match()
         if checkpointer.stopper:
             checkpointer.stopper.begin()
+            await self._keep_output_of_own_saves()
         elif checkpointer.newest():
             requeued = job.charter.order.attempt > 0 and not job.reruns
             if await self._resume("the job was requeued" if requeued else "it has a checkpoint"):
@@ -54,6 +59,15 @@ class Recovery:
             with suppress(OSError):
                 self._tell(checkpointer.shelf.begin(again=job.has_run_before))
         await self._start(resumed=False)
+
+    async def _keep_output_of_own_saves(self) -> None:
+        """A program that saves itself may do so at any time, so its transcripts are always kept."""
+        redirections = self._launch.redirections
+        if self._job.has_run_before:
+            await redirections.restore(None)
+        if redirections.by_destination:
+            redirections.keep()
+            self._checkpointer.lasting.leave_note(b"")
 
     async def _heed_match(self) -> None:
         """A launch whose line has changed never passes a checkpoint over in silence."""
@@ -145,7 +159,12 @@ class Recovery:
                 shelves = (shelf, self._checkpointer.shelf) if not new_run else ()
                 notes = [note for each in shelves for note in each.undo_appends()]
                 words = f"resuming at step {step}, from {shelf.path(step)}"
-                self._announce(cause, words, step, mark if ours else self._beginning)
+                if is_rerun := launch.current is None:
+                    await launch.redirections.restore(mark or replace(self._beginning, printed={}))
+                    self._taken_over = self._checkpointer.bookmark()
+                self._announce(
+                    cause, words, step, mark if ours else self._taken_over, is_rerun=is_rerun
+                )
                 self._tell(notes)
                 launch.current, launch.incoming = new, None
                 new.send(runtime.Go)
@@ -216,18 +235,34 @@ class Recovery:
         streams.tell(self._launch.context.stderr, "".join(f"marea: {note}\n" for note in notes))
 
     def _announce(
-        self, cause: str, remedy: str, step: int | None, mark: rollback.Bookmark | None
+        self,
+        cause: str,
+        remedy: str,
+        step: int | None,
+        mark: rollback.Bookmark | None,
+        *,
+        is_rerun: bool = False,
     ) -> None:
+        """`is_rerun` means that the launch has just begun, and has restored its output."""
         saves, context = self._job.saves, self._launch.context
+        redirections, cut = self._launch.redirections, b""
+        is_copied = context.stdout in redirections.by_destination
         note = f"marea: {cause}; {remedy}"
         if saves.retries_used:
             note += f" (retry {saves.retries_used} of {saves.retries})"
         # What other launches have printed meanwhile will not be printed again.
-        if mark and self._job.launches == [self._launch] and not self._launch.had_company:
+        is_alone = self._job.launches == [self._launch] and not self._launch.had_company
+        if mark and is_alone and not (is_rerun and is_copied):
             cut = rollback.cut_back(context.stdout, mark)
             if saves.retries_used and cut and (path := saves.keep_lost_output(cut)):
                 note += f". What it had printed since is in {path}"
-            elif saves.retries_used and rollback.may_hold_others_lines(context.stdout, mark):
+            elif (
+                saves.retries_used
+                and not is_copied
+                and rollback.may_hold_others_lines(context.stdout, mark)
+            ):
                 note += ". Others write to its output file too, so what it had printed since stays"
+        if mark and not is_rerun:
+            redirections.go_back(mark, has_cut_stdout=bool(cut))
         streams.tell(context.stderr, note + "\n")
         saves.record_recovery(step, cause)

@@ -35,6 +35,8 @@ class Bookmark(Struct, frozen=True):
     supervisor: str = ""
     written: int = 0
     """How many of the file's bytes that supervisor had written."""
+    printed: dict[str, int] = {}
+    """The length of the launch's transcript of each stream that its script has redirected."""
 
 
 def bookmark(job: str, stdout: int) -> Bookmark:

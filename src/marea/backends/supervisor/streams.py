@@ -3,16 +3,18 @@
 import asyncio
 import fcntl
 import os
+import re
 import select
 import stat
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import count
 
 from marea.backends.patterns import numbered
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Context
+from marea.backends.supervisor.transcript import Transcript
 from marea.model.errors import InputError
 from marea.protocol.runtime import MARK
 
@@ -20,6 +22,8 @@ KEPT_SETUP_BYTES = 1 << 16
 """The end of a set-up's output, which holds the traceback if there is one."""
 HELD_BYTES = 1 << 20
 """What a new generation can print without waiting, while the old one exits."""
+
+_LABELLED_MARK = re.compile(rb"(?:[0-9]+: |\[[0-9,]+\]<std(?:out|err)>: ?)?" + re.escape(MARK))
 
 _shared: dict[tuple[int, int], bool] = {}
 """For each output file that this supervisor has opened: whether other jobs may write to it too."""
@@ -146,6 +150,16 @@ async def ready(descriptor: int, *, writing: bool) -> None:
         (loop.remove_writer if writing else loop.remove_reader)(descriptor)
 
 
+async def write_all(descriptor: int, data: bytes) -> None:
+    # A pipe that is ready takes PIPE_BUF bytes without blocking; a file takes any number.
+    size = len(data) if is_file(descriptor) else select.PIPE_BUF
+    rest = memoryview(data)
+    while rest:
+        if not _is_writable(descriptor):
+            await ready(descriptor, writing=True)
+        rest = rest[write(descriptor, rest[:size]) :]
+
+
 def _is_writable(descriptor: int) -> bool:
     poll = select.poll()
     poll.register(descriptor, select.POLLOUT)
@@ -156,9 +170,20 @@ class Relay:
     """A generation's output: first swallowed, then held, then passed on without its marks."""
 
     def __init__(
-        self, destination: Context, changes: Changes, on_failure: Callable[[int, OSError], None]
+        self,
+        destination: Context,
+        changes: Changes,
+        on_failure: Callable[[int, OSError], None],
+        transcripts: Mapping[int, Transcript],
+        *,
+        labelled: bool,
     ) -> None:
-        """`on_failure` is given the descriptor that could not be written to, and the cause."""
+        """`on_failure` is given the descriptor that could not be written to, and the cause.
+
+        If the output is `labelled`, the launcher begins each line with its rank, and marks too.
+        """
+        self._transcripts = transcripts
+        self._labelled = labelled
         self._changes = changes
         self._on_failure = on_failure
         self._loop = asyncio.get_running_loop()
@@ -222,21 +247,19 @@ class Relay:
         self._changes.announce()
 
     async def _copy(self, source: int, target: int) -> None:
-        # A pipe that is ready takes PIPE_BUF bytes without blocking; a file takes any number.
-        size = HELD_BYTES if is_file(target) else select.PIPE_BUF
-        begun = b""
+        transcript, begun = self._transcripts.get(target), b""
+        record = transcript.record if transcript else bytes
+        split = _without_begun_line if self._labelled else _without_begun_mark
         try:
             while True:
                 await ready(source, writing=False)
                 if not (data := os.read(source, HELD_BYTES)):
-                    write(target, begun)
+                    await write_all(target, record(begun))
+                    await write_all(target, transcript.unfinished_line() if transcript else b"")
                     break
-                data, begun = _without_begun_mark(begun + data)
-                rest = memoryview(data.replace(MARK, b""))
-                while rest:
-                    if not _is_writable(target):
-                        await ready(target, writing=True)
-                    rest = rest[write(target, rest[:size]) :]
+                data, begun = split(begun + data)
+                text = _LABELLED_MARK.sub(b"", data) if self._labelled else data.replace(MARK, b"")
+                await write_all(target, record(text))
                 if marks := data.count(MARK):
                     self.marks += marks
                     self._changes.announce()
@@ -244,6 +267,14 @@ class Relay:
             self._on_failure(target, error)
         # After a failed write this tells the program, as a reader that has gone away would.
         os.close(source)
+
+
+def _without_begun_line(data: bytes) -> tuple[bytes, bytes]:
+    """A label may turn out to be that of a mark, so it waits for the rest of its line."""
+    end = data.rfind(b"\n") + 1
+    if len(data) - end > select.PIPE_BUF:
+        return _without_begun_mark(data)
+    return data[:end], data[end:]
 
 
 def _without_begun_mark(data: bytes) -> tuple[bytes, bytes]:
