@@ -52,6 +52,7 @@ EVIDENCE = {
         backends/supervisor/checkpointer.py copytree
         backends/supervisor/launch_log.py open-w
         backends/supervisor/rollback.py open-w
+        backends/supervisor/transcript.py O_TRUNC ftruncate
         native/c/save.c mra_remove_folder*2 open-w remove rename
         native/c/shelf.c mra_remove_folder*2 rename*2 rmdir*2 unlink*2
         runtime/checkpoint.py open-w*2 rename
