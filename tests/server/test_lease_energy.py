@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -32,6 +33,8 @@ def account(tmp_path, monkeypatch, sacct):
     lease = Lease("tag", Ask("all", (), 2, 2, 60, 60), 0, id="7", nodes=("n1", "n2"), started=100)
     queue = SimpleNamespace(
         store=store,
+        optional_note=store.note,
+        faults=SimpleNamespace(contained=nullcontext),
         active={},
         engine=SimpleNamespace(cluster=Cluster((Node("n1", 4), Node("n2", 4)))),
         leasing=SimpleNamespace(book=SimpleNamespace(leases={"tag": lease})),
