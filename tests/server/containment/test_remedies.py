@@ -20,11 +20,13 @@ from marea.protocol import requests as ask
 from marea.protocol.client import ServerError
 from marea.protocol.home import Home
 from marea.scheduling import choices
+from marea.scheduling.backfill import FirstK
 from marea.scheduling.dispatch import Dispatch
 from marea.scheduling.engine import Engine
 from marea.server import control, daemon, sharing, verdict, views
 from marea.server.api import Api
 from marea.server.containment.faults import Faults
+from marea.server.containment.watchdog import Stalled
 from marea.server.database import Damaged
 from marea.server.lookup import find_job
 from marea.server.reports import on_report
@@ -142,6 +144,16 @@ def test_a_rule_that_raises_is_off_until_a_reload(bench, monkeypatch):
     answer(bench, ask.Reload(ask.Settings(backend="local")))
     assert not warnings(bench)
     assert "evacuation" in map(choices.name_of, bench.queue.engine.policy.rules)
+
+
+def test_a_built_in_choice_that_never_returns_gives_way_to_the_simplest(bench, monkeypatch):
+    def admit(self, plan):
+        raise Stalled("did not return within 30 s")
+
+    monkeypatch.setattr(FirstK, "admit", admit)
+    bench.submit()
+    settle(bench, lambda: bench.running() == ["1"])
+    assert "backfill is switched off after an error (it did not return" in warnings(bench)
 
 
 @pytest.mark.parametrize("method", ["schedule", "handle"])
