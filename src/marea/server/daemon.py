@@ -45,7 +45,7 @@ def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
     if shared := startup.shared or home.shared:
         sharing.prepare(home)
     start_logging(home)
-    with holding(home) as claim, watchdog.installed():
+    with holding(home) as claim:
         # A home gets a store only with a server that starts, since a store makes others start.
         site = None if home.used else _choose_site(shared, startup, None)
         if site and site.backend != "local":
@@ -60,7 +60,10 @@ def serve(startup: Startup, on_ready: Callable[[Status], None]) -> None:
                 claim.take()
             if shared:
                 sharing.share(home, store)
-            with asyncio.Runner(loop_factory=event_loop.new_event_loop) as runner:
+            with (
+                asyncio.Runner(loop_factory=event_loop.new_event_loop) as runner,
+                watchdog.installed(),
+            ):
                 runner.run(_run(home, claim, store, site, startup, on_ready))
 
 
@@ -71,7 +74,8 @@ def _choose_site(shared: bool, startup: Startup, last: Site | None) -> Site:
     try:
         site = sharing.choose_site(shared, change, last)
         if change or not last:
-            vet_policy(site.cluster)
+            with watchdog.installed():
+                vet_policy(site.cluster)
     except InputError:
         if not (shared and last and change and _is_service_start(change, last)):
             raise
