@@ -21,6 +21,7 @@ FORTRAN_FLAGS = ("-O2", "-fPIC")
 
 _WRAPPED = (
     *("malloc", "calloc", "realloc", "free", "aligned_alloc", "posix_memalign", "time"),
+    *("fopen", "fopen64"),
     *("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm"),
     *(f"_ZNSt6chrono3_V212{clock}_clock3nowEv" for clock in ("steady", "system")),
 )
@@ -28,7 +29,8 @@ _WRAPPED_IN_FORTRAN = (
     *(f"_gfortran_st_{name}" for name in ("read", "write", "inquire", "open", "close", "flush")),
     "_gfortran_system_clock_4",
 )
-"""The linker sends these calls through checks/wrappers.c and fortran/statements.c."""
+"""The linker sends these calls through checks/wrappers.c, c/plain_fopen.c and
+fortran/statements.c."""
 
 _SECTIONS = {
     "marea_text": (".text", ".text.unlikely", ".text.startup"),

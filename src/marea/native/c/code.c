@@ -1,9 +1,12 @@
-/* A new generation must run the same program: the executable, and the user's own libraries. */
+/* A new generation must run the same program: the executable, the user's own libraries, and the
+ * input files that the set-up reads. */
 #include "files.h"
 #include "layout.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,6 +19,21 @@ enum { ONCE_KNOWN_BY_TIME = 64 << 20 };
 static struct mra_files code;
 static struct stat *seen;
 
+/* A larger input is known by its modification time, since reading it again would hold the job up. */
+enum { INPUT_KNOWN_BY_BYTES = 64 << 20, MOST_INPUTS = 1000 };
+
+/* The files that the set-up has opened, as they were then. They follow the code in its list. */
+static struct input {
+    char *path;
+    struct stat status;
+    /* The program writes it, or opens it again in a step, so it is meant to change. */
+    bool changes;
+} *inputs;
+static int input_count;
+static int64_t first_input = INT64_MAX;
+static bool setup_is_over;
+static pthread_mutex_t inputs_lock = PTHREAD_MUTEX_INITIALIZER;
+
 bool mra_is_users(const char *path)
 {
     static const char *const SYSTEM[] = {"/proc/", "/sys/",    "/dev/",  "/etc/",      "/run/",
@@ -26,7 +44,7 @@ bool mra_is_users(const char *path)
     return !strstr(path, "/.cache/");
 }
 
-static bool take_stamp(const char *path, struct mra_file *file, struct stat *status)
+static bool take_stamp(const char *path, int64_t index, struct mra_file *file, struct stat *status)
 {
     char buffer[1 << 15];
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
@@ -34,8 +52,9 @@ static bool take_stamp(const char *path, struct mra_file *file, struct stat *sta
         return false;
     bool known = fstat(descriptor, status) == 0;
     file->size = status->st_size;
-    file->stamp = 0;
-    for (ssize_t got; (got = read(descriptor, buffer, sizeof buffer)) > 0;)
+    bool by_time = index >= first_input && file->size > INPUT_KNOWN_BY_BYTES;
+    file->stamp = by_time ? status->st_mtime : 0;
+    for (ssize_t got; !by_time && (got = read(descriptor, buffer, sizeof buffer)) > 0;)
         file->stamp = mra_crc((uint32_t)file->stamp, buffer, (size_t)got);
     close(descriptor);
     return known;
@@ -48,7 +67,7 @@ static void add(const char *path, const char *contents)
     seen = mra_allocate(seen, (count + 1) * sizeof *seen);
     memset(&code.each[count], 0, sizeof *code.each);
     snprintf(code.each[count].path, PATH_MAX, "%s", path);
-    code.count += take_stamp(contents, &code.each[count], &seen[count]);
+    code.count += take_stamp(contents, code.count, &code.each[count], &seen[count]);
 }
 
 static int add_library(struct dl_phdr_info *library, size_t bytes, void *unused)
@@ -60,24 +79,79 @@ static int add_library(struct dl_phdr_info *library, size_t bytes, void *unused)
     return 0;
 }
 
+static struct input *find_input(const char *path)
+{
+    for (int index = 0; index < input_count; index++)
+        if (strcmp(inputs[index].path, path) == 0)
+            return &inputs[index];
+    return NULL;
+}
+
+void mra_note_opening(const char *given, bool writes)
+{
+    char path[PATH_MAX];
+    struct stat status;
+    int error = errno;
+    if ((!setup_is_over || input_count) && realpath(given, path) && mra_is_users(path) &&
+        stat(path, &status) == 0 && S_ISREG(status.st_mode)) {
+        pthread_mutex_lock(&inputs_lock);
+        struct input *known = find_input(path);
+        if (known) {
+            known->changes |= writes || setup_is_over;
+        } else if (!setup_is_over && input_count < MOST_INPUTS) {
+            inputs = mra_allocate(inputs, (size_t)(input_count + 1) * sizeof *inputs);
+            char *copy = strcpy(mra_allocate(NULL, strlen(path) + 1), path);
+            inputs[input_count++] = (struct input){copy, status, writes};
+        }
+        pthread_mutex_unlock(&inputs_lock);
+    }
+    errno = error;
+}
+
+static bool is_meant_to_change(int64_t index)
+{
+    if (index < first_input)
+        return false;
+    pthread_mutex_lock(&inputs_lock);
+    bool changes = find_input(code.each[index].path)->changes;
+    pthread_mutex_unlock(&inputs_lock);
+    return changes;
+}
+
+/* Fortran opens a file for writing too by default, so only its time shows that it was just read. */
+static void add_inputs(void)
+{
+    struct stat now;
+    pthread_mutex_lock(&inputs_lock);
+    first_input = code.count;
+    for (struct input *each = inputs; each < inputs + input_count; each++)
+        if (!each->changes && stat(each->path, &now) == 0 && mra_writer_of(each->path, -1) < 0 &&
+            memcmp(&now.st_mtim, &each->status.st_mtim, sizeof now.st_mtim) == 0)
+            add(each->path, each->path);
+    pthread_mutex_unlock(&inputs_lock);
+}
+
 /* The link leads to what runs, even if its name has since been given to another file. */
 void mra_note_code(void)
 {
     char path[PATH_MAX] = "", *gone;
-    if (readlink("/proc/self/exe", path, sizeof path - 1) < 0)
+    setup_is_over = true;
+    if (mra_world.rank != 0 || readlink("/proc/self/exe", path, sizeof path - 1) < 0)
         return;
     if ((gone = strstr(path, " (deleted)")))
         *gone = '\0';
     add(path, "/proc/self/exe");
     dl_iterate_phdr(add_library, NULL);
+    add_inputs();
 }
 
 struct mra_files mra_list_code(void)
 {
     size_t bytes = (size_t)code.count * sizeof *code.each;
-    struct mra_files copy = {mra_allocate(NULL, bytes), code.count};
-    if (bytes)
-        memcpy(copy.each, code.each, bytes);
+    struct mra_files copy = {mra_allocate(NULL, bytes), 0};
+    for (int64_t index = 0; index < code.count; index++)
+        if (!is_meant_to_change(index))
+            copy.each[copy.count++] = code.each[index];
     return copy;
 }
 
@@ -91,7 +165,7 @@ void mra_refuse_edit(const char *path)
     if (!mra_refused())
         snprintf(mra_refusal.edited, sizeof mra_refusal.edited, "%.999s", path);
     mra_refuse("%s was edited or removed after the job began, so a new generation would not run "
-               "the same program; put it back, and build a copy", path);
+               "the same program; put it back, and work on a copy", path);
 }
 
 void mra_check_code_unedited(void)
@@ -102,7 +176,8 @@ void mra_check_code_unedited(void)
         const struct mra_file *then = &code.each[index];
         bool untouched = stat(then->path, &status) == 0 && mra_same_file(&status, &seen[index]) &&
                          memcmp(&status.st_ctim, &seen[index].st_ctim, sizeof status.st_ctim) == 0;
-        if (!untouched && (!take_stamp(then->path, &now, &status) || differ(&now, then)))
+        if (!untouched && !is_meant_to_change(index) &&
+            (!take_stamp(then->path, index, &now, &status) || differ(&now, then)))
             mra_refuse_edit(then->path);
     }
 }

@@ -21,7 +21,9 @@ struct mra_files {
     int64_t count;
 };
 
-/* code.c: the executable and its libraries, as rank 0 sees them. */
+/* code.c: the executable, its libraries and its input, as rank 0 sees them. */
+/* The program is about to open a file. It is input if the set-up reads it, and nothing else. */
+void mra_note_opening(const char *path, bool writes);
 void mra_note_code(void);
 struct mra_files mra_list_code(void);
 void mra_check_code_unedited(void);
@@ -47,6 +49,9 @@ struct mra_opening *mra_prepare_opening(const char *path, bool appending);
 const char *mra_moved(const char *before, const char *path);
 /* Collective. For a new run, which may be in a copy of the folder, and must spare the original. */
 bool mra_relocate(struct mra_files *files, const char *before);
+/* Whether a file that the program opens for appending now, without marea's calls, is to be treated
+ * as if it had used them. */
+bool mra_may_follow_appends(void);
 bool mra_is_output(const struct stat *file);
 /* Collective. Rank 0 alone gets the list, with the sizes after a flush. */
 struct mra_files mra_list_outputs(void);

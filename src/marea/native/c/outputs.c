@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -28,6 +29,10 @@ static struct output {
 
 static struct mra_files inherited;
 static bool stepping;
+static pthread_t stepper;
+
+/* Each is listed in every checkpoint, and a program may append to a new file in each step. */
+enum { MOST_FOLLOWED_UNASKED = 1000 };
 
 static struct mra_file *find(const struct mra_files *files, const char *path)
 {
@@ -64,6 +69,7 @@ struct mra_opening *mra_prepare_opening(const char *given, bool appending)
     struct stat status;
     if (strlen(given) >= PATH_MAX)
         return errno = ENAMETOOLONG, NULL;
+    mra_note_opening(given, true);
     if (!(mra_launch()->address || mra_launch()->shelf) || strncmp(given, "/dev/std", 8) == 0 ||
         (stat(given, &status) == 0 && !S_ISREG(status.st_mode))) {
         strcpy(plain.path, given);
@@ -121,6 +127,16 @@ bool mra_relocate(struct mra_files *files, const char *before)
         strcpy(file->path, moved);
     }
     return mra_agree();
+}
+
+bool mra_may_follow_appends(void)
+{
+    if (!stepping || !pthread_equal(stepper, pthread_self()))
+        return false;
+    int count = 0;
+    for (struct output *each = outputs; each; each = each->next)
+        count++;
+    return count < MOST_FOLLOWED_UNASKED;
 }
 
 bool mra_is_output(const struct stat *file)
@@ -231,6 +247,7 @@ static void leave_scratch(struct output *output)
 
 void mra_resume_outputs(struct mra_files *before, bool from_checkpoint)
 {
+    stepper = pthread_self();
     stepping = true;
     if (!before)
         return;

@@ -99,8 +99,7 @@ static void end_setup(const marea_field *fields, int count, struct mra_layout *l
         mra_check_shelf();
     if (!mra_agree())
         mra_give_up();
-    if (mra_world.rank == 0)
-        mra_note_code();
+    mra_note_code();
     if (launch->address)
         connect_to_supervisor();
 }
