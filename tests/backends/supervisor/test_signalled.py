@@ -18,11 +18,14 @@ if size == "3":
 open(f"waiting-{size}", "w").close()
 while os.path.exists("slow-set-up"):
     time.sleep(0.01)
+if os.path.exists("state"):
+    open("state").read()
 if os.environ["SLURM_PROCID"] == "0":
     print("on", size, "resumed", os.environ["MAREA_RESUMED"], flush=True)
 signal.signal(signal.SIGTERM, lambda *_: told.append(True))
 while not (told or os.path.exists("halt") or os.path.exists("done")):
     time.sleep(0.01)
+open("state", "a").write("saved")
 """
 
 
@@ -126,6 +129,7 @@ def test_any_exit_code_will_do_after_a_save(site, end):
         ("save('missing/state')", "python saver.py", "printed `FileNotFoundError"),
         ("save(); 1 / 0", "python saver.py", "printed `ZeroDivisionError"),
         ("os.system('cp saver.py missing/state')", "python saver.py", "code 0, and printed `cp"),
+        ("pass", "python saver.py", "code 0, and wrote no file"),
     ],
     ids=[
         "it dies",
@@ -133,6 +137,7 @@ def test_any_exit_code_will_do_after_a_save(site, end):
         "it cannot write",
         "half a save",
         "it exits with 0",
+        "it only exits",
     ],
 )
 def test_a_failed_save_fails_the_job(site, when_told, line, evidence):
@@ -145,8 +150,18 @@ def test_a_failed_save_fails_the_job(site, when_told, line, evidence):
     assert not site.job_folder(job).read_record().clearances
 
 
-def test_a_file_that_the_next_launch_does_not_read_was_no_save(site):
-    job = start_saver(site, "save('state.partial'); sys.exit(1)")
+def test_a_save_is_found_in_a_folder_that_only_the_program_names(site, tmp_path_factory):
+    state = str(tmp_path_factory.mktemp("elsewhere") / "state")
+    job = start_saver(
+        site, f"save({state!r})", imports=f"os.path.exists({state!r}) and open({state!r}).read()"
+    )
+    assert isinstance(site.resize(job, 2, Mechanism.SIGNAL), Committed)
+    assert site.wait(Exited, job).state is JobState.COMPLETED
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_file_that_the_next_launch_does_not_read_was_no_save(site, code):
+    job = start_saver(site, f"save('state.partial'); sys.exit({code})")
     assert isinstance(site.resize(job, 2, Mechanism.SIGNAL), Abandoned)
     end = site.wait(Exited, job)
     assert end.state is JobState.FAILED

@@ -1,8 +1,8 @@
 """Evidence of whether a program that was told to save itself has done so.
 
 The program says nothing to marea, and its exit code alone does not tell: GROMACS exits with 1 after
-a good save, and so does Python after an exception. So after any code but 0, the program must have
-written a file since it was told, and its next launch must read such a file.
+a good save, and so does Python after an exception. Nor does 0 tell, since a handler may
+exit without saving. So the program must have written a file, and its next launch must read it.
 """
 
 import ctypes
@@ -11,6 +11,7 @@ import re
 import signal
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from marea.backends import catchers, processes
 from marea.backends.supervisor import streams
@@ -18,6 +19,10 @@ from marea.backends.supervisor.children import Context
 
 MAX_ENTRIES = 100_000
 """So many files and folders are looked at, and the least deep come first."""
+MAX_WATCHED = 1000
+"""Of the files that a program has written, so many of the newest are watched."""
+SETTINGS_BYTES = 1 << 18
+"""An argument that names a file of up to this size may name the folder of the saves in turn."""
 OUTPUT_BYTES = 1 << 16
 """So much of the end of the standard error is searched for a complaint."""
 
@@ -25,6 +30,11 @@ _COMPLAINT = re.compile(
     rb"^[\w.]+Error\b.*|^.*(?:No space left|quota exceeded|Permission denied|Read-only file system"
     rb"|File too large|Input/output error|No such file or directory|Not a directory).*",
     re.MULTILINE,
+)
+_PATH = re.compile(r"(?<![\w.:/#!}])(?:~|\.\.)?/[\w.+@/-]+")
+_SYSTEM = ("/proc", "/sys", "/dev", "/usr", "/bin", "/lib", "/etc", "/run")
+_GENERAL_VARIABLES = re.compile(
+    r"HOME|(OLD)?PWD|TMP|TEMP|TMPDIR|SHELL|_|VIRTUAL_ENV|.*PATH|(MAREA|CONDA|XDG|PBS)_.*"
 )
 _IN_ACCESS, _IN_CLOSE_NOWRITE, _IN_ONESHOT = 0x1, 0x10, 0x80000000
 _libc = ctypes.CDLL(None)
@@ -46,6 +56,15 @@ class Baseline:
         stamps = self._take_stamps().items()
         return [path for path, stamp in stamps if stamp != self._stamps.get(path)]
 
+    def written_since(self, time_ns: int, further_folders: Sequence[str]) -> list[str]:
+        """As `written`, but since an earlier time and in more folders. The newest come first."""
+        near = self._take_stamps()
+        stamps = near | self._take_stamps(further_folders)
+        # A file server's clock may be behind, so a change counts whatever its time.
+        new = {path for path, stamp in near.items() if stamp != self._stamps.get(path)}
+        new |= {path for path, stamp in stamps.items() if stamp[2] >= time_ns}
+        return sorted(new, key=lambda path: stamps[path][2], reverse=True)[:MAX_WATCHED]
+
     def complaint(self) -> str | None:
         """The last line since then that reports an exception, or a fault of a file."""
         if not streams.is_file(self._stderr):
@@ -56,9 +75,9 @@ class Baseline:
                 return os.fsdecode(lines[-1].strip()[:200])
         return None
 
-    def _take_stamps(self) -> dict[str, tuple[int, int, int]]:
+    def _take_stamps(self, tops: Sequence[str] | None = None) -> dict[str, tuple[int, int, int]]:
         stamps: dict[str, tuple[int, int, int]] = {}
-        folders, seen = list(self._folders), set(self._ignored)
+        folders, seen = list(self._folders if tops is None else tops), set(self._ignored)
         for folder in folders:
             with suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
@@ -69,7 +88,7 @@ class Baseline:
                         if (status.st_dev, status.st_ino) in seen:
                             continue
                         seen.add((status.st_dev, status.st_ino))
-                        if entry.is_dir():
+                        if entry.is_dir() and entry.name != "__pycache__":
                             folders.append(entry.path)
                         elif entry.is_file() and status.st_size:
                             stamps[entry.path] = status.st_ino, status.st_size, status.st_mtime_ns
@@ -87,6 +106,24 @@ def likely_folders(folder: str, command: Sequence[str], pids: Iterable[int]) -> 
             path = os.path.join(folder, word.rpartition("=")[2])
             found.append(path if os.path.isdir(path) else os.path.dirname(path))
     return list(dict.fromkeys(map(os.path.normpath, found)))
+
+
+def further_folders(context: Context, command: Sequence[str]) -> list[str]:
+    """Where else it may save: at the paths in its variables, its script and its input files."""
+    variables = context.environment
+    texts = [value for name, value in variables.items() if not _GENERAL_VARIABLES.fullmatch(name)]
+    files = [os.path.join(context.folder, word.rpartition("=")[2]) for word in command]
+    for path in [*files, f"/proc/self/fd/{context.stdin}"]:
+        with suppress(OSError, UnicodeDecodeError):
+            if os.path.isfile(path) and os.path.getsize(path) <= SETTINGS_BYTES:
+                texts.append(Path(path).read_text())
+    found = []
+    for word in _PATH.findall("\n".join([*texts, *command[1:]])):
+        path = os.path.join(context.folder, word.replace("~", variables.get("HOME", "~")))
+        folder = os.path.normpath(path if os.path.isdir(path) else os.path.dirname(path))
+        if folder.strip("/") and not folder.startswith(_SYSTEM) and os.access(folder, os.W_OK):
+            found.append(folder)
+    return list(dict.fromkeys(found))
 
 
 class ReadWatch:

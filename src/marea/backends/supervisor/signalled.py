@@ -37,7 +37,13 @@ SETUP_GRACE_SECONDS = 60.0
 LOOK_SECONDS = 0.02
 LONGEST_LOOK_SECONDS = 2.0
 
-_CURE = "have it save its state and then exit with code 0"
+FILE_CLOCK_NANOSECONDS = 10_000_000
+"""A file's time may lag this far behind the system's."""
+
+_CURE = (
+    "have it save its state in its working folder, or in one that its arguments name, and then "
+    "exit with code 0"
+)
 
 
 class Stopper:
@@ -51,17 +57,18 @@ class Stopper:
         self._baseline: Baseline | None = None
         """It is kept from when the program is told to stop until its save has been judged."""
         self._wrapped_status = 0
+        self._began_ns = time.time_ns() - FILE_CLOCK_NANOSECONDS
         self._unread: ReadWatch | None = None
-        """The next generation must read one of these files, since the save is in doubt."""
+        """The next generation must read one of these files, or they were no save."""
 
     def begin(self) -> None:
-        """Clear up after an earlier attempt, and take over its doubt of the last save."""
+        """Clear up after an earlier attempt, and take over the files that it left to be read."""
         self._remove_file()
         if self._job.charter.order.attempt and (paths := self._shelf.take_note()):
             self._unread = ReadWatch(os.fsdecode(paths).split("\0"))
 
     def leave_note(self) -> None:
-        """Pass any doubt of the last save on to the job's next attempt."""
+        """Tell the job's next attempt which files its program must read."""
         if self._unread:
             self._shelf.leave_note(os.fsencode("\0".join(self._unread.paths)))
 
@@ -119,11 +126,14 @@ class Stopper:
             return None
         status = generation.child.status or self._wrapped_status
         complaint = baseline.complaint()
-        if not (status or complaint):
-            return None
-        written = await asyncio.to_thread(baseline.written)
+        if status or complaint:
+            written = await asyncio.to_thread(baseline.written)
+        else:
+            # It may have saved itself for the last time, and finished, just before it was told.
+            further = own_saves.further_folders(self._launch.context, self._launch.options.command)
+            written = await asyncio.to_thread(baseline.written_since, self._began_ns, further)
         if written and not (status and complaint):
-            self._unread = ReadWatch(written) if status else None
+            self._unread = ReadWatch(written)
             return None
         evidence = f"printed `{complaint}`" if complaint else "wrote no file in its folder"
         return self._give_up(
@@ -146,8 +156,8 @@ class Stopper:
         if not read:
             self._job.stop(
                 JobState.FAILED,
-                "the program has not resumed: it exited with a failure when it was told to stop, "
-                f"and its next launch read none of the files that it had written then, such as "
+                "the program has not resumed: after it was told to stop, its next launch read "
+                "none of the files that it had written, such as "
                 f"{unread.paths[0]}; {_CURE}",
             )
 
