@@ -136,3 +136,16 @@ def test_a_netcdf_file_may_have_gained_records(box):
     (box.folder / "out.nc").write_bytes(b"CDF\1\0\0\0\2 header, one, two")
     assert box.harm(r"put('out.nc', 'CDF\1\0\0\0\1 header, one'); steps()")
     assert sandbox.can_cover(box.shadow)
+
+
+@pytest.mark.parametrize(
+    ("setup", "searches"),
+    [
+        ("import ctypes; ctypes.CDLL(None).glob(b'*.vtk', 0, None, (ctypes.c_char * 256)())", True),
+        ("import colorsys", False),
+    ],
+    ids=["a C library's search", "an import"],
+)
+def test_a_search_that_finds_nothing_now_may_find_files_to_delete_later(box, setup, searches):
+    assert box.harm(f"{setup}; steps()") is None
+    assert sandbox.may_clear(box.shadow) == searches

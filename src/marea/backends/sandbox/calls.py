@@ -37,6 +37,8 @@ class Calls:
         self._phases = phases
         self._marks = dict(zip(marks, (FILLED, STEPS), strict=True))
         self._listings = Listings(tree)
+        self._last_seen = ""
+        """The path whose status the program has asked for last."""
         self._handlers = {
             number: (getattr(self, name), indexes)
             for number, (name, indexes) in syscalls.HANDLERS.items()
@@ -66,6 +68,7 @@ class Calls:
 
     def look(self, call: Call, at: int | None, path: int, flags: int) -> None:
         text = call.text(path) if call[path] else ""
+        self._last_seen = text or self._last_seen
         if text in self._marks:
             self._phases.reach(self._marks[text])
         elif text and not self._tree.is_untouched(text):
@@ -97,7 +100,18 @@ class Calls:
             call.answer(len(data))
 
     def list_folder(self, call: Call) -> None:
-        self._listings.read(call, self._tree.known_as(_location(call, call.integer(0))))
+        folder = self._tree.known_as(_location(call, call.integer(0)))
+        if self._places.may_hold_output(folder) and not self._is_import(call, folder):
+            self._phases.note_clearing()
+        self._listings.read(call, folder)
+
+    def _is_import(self, call: Call, folder: str) -> bool:
+        """Python asks for the status of a folder on its path just before it lists that folder."""
+        program = os.path.basename(os.readlink(f"/proc/{call.thread}/exe"))
+        seen = os.path.join(f"/proc/{call.thread}/cwd", self._last_seen)
+        return (
+            program.startswith("python") and self._tree.known_as(os.path.realpath(seen)) == folder
+        )
 
     def open(self, call: Call, at: int | None, path: int, how: int | None) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC if how is None else call.integer(how)

@@ -63,7 +63,8 @@ def harm(shadow: Path, job_began: float = 0.0) -> str | None:
 def may_clear(shadow: Path) -> bool:
     """Whether a set-up that did no harm now might do so later, to files that do not yet exist.
 
-    An example is `rm -f frame_*`, before the first frame has been written.
+    An example is `rm -f frame_*` before the first frame has been written. Any search of a folder
+    may be the beginning of that.
     """
     journals = read_journals(shadow).values()
     return any(event.act == Act.MAY_CLEAR for journal in journals for event in journal)

@@ -4,6 +4,7 @@ import os
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/lib", "/usr/share/")
 _CACHES = ("/__pycache__/", "/.cache/", "/.nv/", "/site-packages/", "/dist-packages/")
+_INSTALLED = frozenset(["lib", "lib64", "bin", "etc", "share"])
 _SEGMENTS = (
     *("mpich_", "Intel_MPI_", "ib_shmem", "vader_segment.", "sm_segment.", "open_mpi."),
     *("osc_sm.", "osc_rdma.", "ucx_shm_", "psm_shm", "psm2_shm", "psm3_shm", "nccl-", "cuda.shm."),
@@ -46,6 +47,12 @@ class Places:
 
     def is_mpis(self, path: str) -> bool:
         return path.startswith(self._mpi)
+
+    def may_hold_output(self, folder: str) -> bool:
+        """It is the user's to write in, and not one in which a library looks for its plug-ins."""
+        names = folder.removeprefix(self._home).split("/")
+        is_own = self.is_users(folder + "/") and not self.is_real(folder)
+        return is_own and _INSTALLED.isdisjoint(names) and os.access(folder, os.W_OK)
 
     def is_users(self, path: str) -> bool:
         """It is not the system's, a library's or a cache. The job's folder may lie anywhere."""
