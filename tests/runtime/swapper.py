@@ -43,7 +43,7 @@ state = marea.State(
     history=history,
     rng=marea.rng(1),
 )
-first_u = state.u
+first_u, views = state.u, {"inner": (state.u[:, 1:-1],)}
 for step in state.steps():
     assert (state.u[:, 1:-1] == np.array(rows) + step).all()
     assert state.u.flags.f_contiguous
@@ -59,6 +59,10 @@ for step in state.steps():
     Path(f"rows.{comm.rank}").write_text(f"{len(rows)} of {comm.size}")
     if "stale" in sys.argv:
         first_u += 1
+    if "view" in sys.argv:
+        views["inner"][0][:] = 0
+    if "read" in sys.argv:
+        print(views["inner"][0] + 1)
     if "world" in sys.argv:
         MPI.COMM_WORLD.Barrier()
     time.sleep(0.005)

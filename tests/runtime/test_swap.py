@@ -69,7 +69,13 @@ def test_spares_let_a_program_finalize_by_itself(stage, one_active):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "words"), [("stale", "read-only"), ("world", "use marea.comm() in its place")]
+    ("mistake", "words"),
+    [
+        ("stale", "read-only"),
+        ("view", "read-only"),
+        ("read", "a swap has replaced"),
+        ("world", "use marea.comm() in its place"),
+    ],
 )
 def test_what_a_swap_has_outdated_cannot_be_used_unnoticed(stage, one_active, mistake, words):
     code, printed = stage.start(2, SWAPPER, mistake).finish()

@@ -287,6 +287,8 @@ class Measured(Message, frozen=True):
     """The fewest that the program has split; 0 if unknown."""
     moved_seconds: list[float] = []
     """Where the program times chunks: each rank's compute time if they were moved now."""
+    halo: int = 0
+    """The deepest halo of any field. No rank may be left with fewer rows."""
 
 
 class Swapped(Message, frozen=True):

@@ -8,7 +8,9 @@ import time
 from marea.protocol import runtime as protocol
 from marea.runtime import chunk_loads, waiting
 from marea.runtime.fields import Fields
+from marea.runtime.layouts.block import Block
 from marea.runtime.layouts.objects import Chunks, Custom
+from marea.runtime.layouts.tile import Tile
 from marea.runtime.shares import Shares
 
 WINDOW_SECONDS = 1.0
@@ -26,6 +28,9 @@ class Meter:
             isinstance(it, Custom) or getattr(it, "has_owner", False) for it in layouts
         )
         self._may_move_rows = method != "auto" or not places_its_own
+        self._halo = max(
+            (it.deepest_halo for it in layouts if isinstance(it, Block | Tile)), default=0
+        )
         self._window = WINDOW_SECONDS
         self._watching = False
         self._sees_waiting = waiting.is_asked_for()
@@ -59,7 +64,13 @@ class Meter:
             moved = chunk_loads.weigh(timings, computes, steps) if self._moves_chunks() else []
             self._window = max(WINDOW_SECONDS, (time.thread_time() - weighing) / MEASURING_SHARE)
             measured = protocol.Measured(
-                generation, seconds, seconds / steps, computes, Shares.fewest_rows or 0, moved
+                generation,
+                seconds,
+                seconds / steps,
+                computes,
+                Shares.fewest_rows or 0,
+                moved,
+                self._halo,
             )
         self._watch()
         self.restart(step)

@@ -13,6 +13,7 @@ from msgspec import Struct
 from marea.runtime import active, chunk_loads, handover, randomness, swap_fields, waiting
 from marea.runtime.fields import Fields
 from marea.runtime.manifest import Manifest, Source
+from marea.runtime.outdated import OldArrays
 from marea.runtime.outputs import ledger
 from marea.runtime.refusal import Refusal
 from marea.runtime.shares import Shares
@@ -39,6 +40,7 @@ class Swapper:
         world.each(active.check_opted_in)
         swap_fields.check(fields)
         self._bells = Bells(world)
+        self._old_arrays = OldArrays()
         waiting.close_world()
 
     def swap(self, step: int, ranks: int, weights: Sequence[int]) -> int:
@@ -77,6 +79,7 @@ class Swapper:
             except Refusal:
                 continue
         active.derive_again()
+        self._old_arrays.disable()
         return move.catalogue.manifest.step
 
     def _carry_out(self, move: Move) -> None:
@@ -110,7 +113,7 @@ class Swapper:
         except Refusal:
             Shares.weights, Shares.active = before
             raise
-        swap_fields.retire(fields.layouts, fields.values)
+        self._old_arrays.retire(fields.layouts, fields.values)
         if new:
             fields.adopt(remade[0], manifest)
             self._world.comm, self._world.size = new.comm, new.size

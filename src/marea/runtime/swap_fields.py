@@ -1,13 +1,11 @@
 """Under `swap` no set-up runs again, so the runtime makes each field's new part by itself."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from marea.runtime import shares
 from marea.runtime.fields import Fields
-from marea.runtime.layout import Layout
 from marea.runtime.layouts.block import Block
 from marea.runtime.layouts.objects import Chunks, Custom, Root, Sum
 from marea.runtime.layouts.records import Records
@@ -57,15 +55,6 @@ def blanks(fields: Fields, manifest: Manifest, rank: int, ranks: int) -> dict[st
             # Filling makes these read-only, and the swap may yet fail.
             made[name] = _like_records(value)
     return made
-
-
-def retire(layouts: Mapping[str, Layout[Any]], old: Mapping[str, Any]) -> None:
-    """A program that goes on writing to an array that is no longer the state's gets an error."""
-    for name, layout in layouts.items():
-        if isinstance(layout, Block | Records):
-            value = old[name]
-            for array in value.values() if isinstance(value, dict) else [value]:
-                array.flags.writeable = False
 
 
 def empty(fields: Fields) -> None:

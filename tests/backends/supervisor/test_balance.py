@@ -74,6 +74,7 @@ def test_the_rows_go_back_when_the_slow_rank_recovers():
 
 def test_no_rank_is_left_with_too_few_rows_for_a_halo():
     assert by_speed([1, 1], [1, 1000], 16) == [15_000, 5_000]
+    assert by_speed([1, 1], [1, 1000], 40, halo=9) == [15_000, 5_000]
     assert by_speed([1, 1], [1, 1000], 6) == [10_000, 10_000]
     assert by_speed([1, 1, 1], [1, 0, 1000], 0) == [1000, 28_000, 1000]
 

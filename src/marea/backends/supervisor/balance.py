@@ -24,7 +24,7 @@ SOON = 4
 LEAST_SHARE = 0.1
 """Of an even one. A rank with next to nothing to do could not be timed."""
 LEAST_ROWS = 4
-"""For each rank, so that a halo is still filled from the next rank alone."""
+"""For each rank, so that a halo which marea is not told of is still filled from the next rank."""
 WEIGHT_SCALE = 10_000
 """An even share's weight."""
 
@@ -55,7 +55,9 @@ class Balancer:
             return None
         compute = [fmean(each) for each in zip(*(w.compute_seconds for w in windows), strict=True)]
         old = list(weights) or [1] * ranks
-        new = old if measured.moved_seconds else by_speed(old, compute, measured.rows)
+        new = (
+            old if measured.moved_seconds else by_speed(old, compute, measured.rows, measured.halo)
+        )
         gain = min(_gain(window, old, new) for window in windows)
         if gain < LEAST_GAIN:
             self._lasted = 0.0
@@ -82,11 +84,15 @@ class Balancer:
         return proposal
 
 
-def by_speed(weights: Sequence[int], compute_seconds: Sequence[Seconds], rows: int) -> list[int]:
+def by_speed(
+    weights: Sequence[int], compute_seconds: Sequence[Seconds], rows: int, halo: int = 0
+) -> list[int]:
     """Shares in proportion to speed, as in FLEX-MPI (Martín and others), but none too small."""
     ranks = len(weights)
     speeds = [w / max(seconds, 1e-9) for w, seconds in zip(weights, compute_seconds, strict=True)]
-    least = min(max(LEAST_SHARE / ranks, LEAST_ROWS / rows if rows else 0), 1 / ranks)
+    # A share is rounded to a weight, and then to whole rows, which may cost it one.
+    least_rows = max(LEAST_ROWS, halo + 1)
+    least = min(max(LEAST_SHARE / ranks, least_rows / rows if rows else 0), 1 / ranks)
     left, speed_left, shares = 1.0, sum(speeds), [0.0] * ranks
     for rank in sorted(range(ranks), key=speeds.__getitem__):
         shares[rank] = max(least, left * speeds[rank] / speed_left)

@@ -84,4 +84,7 @@ void mra_move(const struct mra_form *form, const struct mra_part *held,
 /* crc.c: the CRC-32 of zlib and Ethernet. */
 uint32_t mra_crc(uint32_t crc, const void *data, size_t bytes);
 
+/* Of all the fields that have been outlined. The balancer leaves no rank fewer rows. */
+extern int64_t mra_deepest_halo;
+
 #endif

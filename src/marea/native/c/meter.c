@@ -32,9 +32,9 @@ void mra_measure(int64_t steps)
         end += sprintf(end, "," MRA_SECONDS, (long long)all[rank]);
     mra_send("Measured",
              ",\"seconds\":" MRA_SECONDS ",\"step_seconds\":" MRA_SECONDS
-             ",\"compute_seconds\":[%s],\"rows\":%" PRId64,
+             ",\"compute_seconds\":[%s],\"rows\":%" PRId64 ",\"halo\":%" PRId64,
              mra_nanoseconds(seconds), mra_nanoseconds(seconds / (double)steps), list + 1,
-             mra_fewest_rows);
+             mra_fewest_rows, mra_deepest_halo);
     free(all);
     free(list);
     mra_restart_meter();

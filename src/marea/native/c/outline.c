@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+int64_t mra_deepest_halo;
+
 const char *mra_kind_of_number(MPI_Datatype type)
 {
     const struct {
@@ -104,6 +106,7 @@ static bool place(const marea_field *field, int dim, struct mra_form *form, stru
 {
     int64_t length = field->capacity ? *field->capacity : field->axes[dim].length;
     int64_t halo = form->halos[dim] = field->axes[dim].halo;
+    mra_deepest_halo = mra_max(mra_deepest_halo, halo);
     form->periodic[dim] = field->axes[dim].periodic;
     form->sizes[dim] = field->axes[dim].size;
     if (field->kind == MRA_ROOT && mra_world.rank != 0)

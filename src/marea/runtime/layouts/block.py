@@ -41,7 +41,7 @@ class Block(ArrayLayout[Slab]):
     def __init__(self, array: Array, axis: int = 0, halo: int = 0) -> None:
         super().__init__(array)
         self._axis = operator.index(axis)
-        self._halo = operator.index(halo)
+        self._halo = self.deepest_halo = operator.index(halo)
         if halo < 0:
             raise InputError(f"halo counts ghost rows, so it cannot be {halo}")
 

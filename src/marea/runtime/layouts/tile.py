@@ -46,6 +46,7 @@ class Tile(ArrayLayout[Spot]):
         )
         self._halo = tuple(map(operator.index, per_axis("halo", halo, len(start))))
         self._periodic = tuple(map(bool, per_axis("periodic", periodic, len(start))))
+        self.deepest_halo = max(self._halo, default=0)
         if min(self._halo, default=0) < 0:
             raise InputError(f"halo counts ghost cells, so it cannot be {halo}")
 
