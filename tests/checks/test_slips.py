@@ -23,6 +23,7 @@ REFUSED = {
     "input_read_as_it_goes": "rainfall would be lost",
     "local_maximum": "state.largest is",
     "medium_drawn_anew": "the set-up makes speed differently",
+    "mesh_in_partition_order": "u.xdmf, whose mesh is in the order of the old partition",
     "momentum_in_an_object": "main().descent.momentum would be lost",
     "no_halo_exchange": "state.u comes out otherwise on 2 ranks than on 1",
     "numbered_run_folder": "the set-up gives folder another path each time",

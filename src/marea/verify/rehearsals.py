@@ -117,7 +117,7 @@ class _Window:
         self._progress(f"rehearsing step {self._resize.step:,} on {plural(ranks, 'rank')}")
         shadow = self._workspace.home / f"shadow.{number}"
         new = self._workspace.rehearse(number, ranks, variables, shadow)
-        with self._judged(new, shadow):
+        with self._judged(new, shadow, resized=trial.resized):
             what = f"a rehearsal on {plural(ranks, 'rank')}"
             new.await_setup(what)
             first, made = real.snapshot(evidence.SETUP), new.snapshot(evidence.SETUP)
@@ -128,7 +128,7 @@ class _Window:
             yield _Rehearsal(new, self._resize.step)
 
     @contextmanager
-    def _judged(self, rehearsal: Process, shadow: Path) -> Iterator[None]:
+    def _judged(self, rehearsal: Process, shadow: Path, *, resized: bool) -> Iterator[None]:
         """End the rehearsal after the block. Harm to a file outweighs all else that it showed."""
         try:
             yield
@@ -141,8 +141,11 @@ class _Window:
             harm = sandbox.harm(shadow, self._began)
             is_covered = bool(harm) and sandbox.can_cover(shadow, self._stepping_since)
             self.needs_cover |= is_covered or sandbox.may_clear(shadow)
+            if not harm or is_covered:
+                since = self._stepping_since
+                harm = sandbox.harm_at_another_size(shadow, since) if resized else None
             sandbox.remove(shadow)
-            if harm and not is_covered:
+            if harm:
                 raise Unsafe(harm)
 
 

@@ -13,12 +13,20 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from marea.backends.sandbox.judgement import can_cover, harm, may_clear
+from marea.backends.sandbox.judgement import can_cover, harm, harm_at_another_size, may_clear
 from marea.backends.sandbox.layout import UNAVAILABLE
 from marea.backends.sandbox.removal import remove
 from marea.protocol.runtime import PHASE_PATHS
 
-__all__ = ["UNAVAILABLE", "can_cover", "command", "harm", "may_clear", "remove"]
+__all__ = [
+    "UNAVAILABLE",
+    "can_cover",
+    "command",
+    "harm",
+    "harm_at_another_size",
+    "may_clear",
+    "remove",
+]
 
 
 def command(

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +19,8 @@ _FAR_LONGER = 1.5
 _BLOCK_BYTES = 1 << 20
 _NETCDF_COUNT_END = 12
 """A classic NetCDF file begins with `CDF` and its number of records, which end at this offset."""
+_PARTITIONED_MESH = re.compile(rb"\.h5:/Mesh/[^/<]+/topology")
+"""How an XDMF file of FEniCSx names its mesh, which it stores once, in the partition's order."""
 _CURE = "do that only in the first generation (`if not marea.resumed()`, or `marea_resumed()` in C)"
 
 
@@ -68,6 +71,24 @@ def may_clear(shadow: Path) -> bool:
     """
     journals = read_journals(shadow).values()
     return any(event.act == Act.MAY_CLEAR for journal in journals for event in journal)
+
+
+def harm_at_another_size(shadow: Path, stepping_since: float | None) -> str | None:
+    """Why a generation with another partition would spoil a file that goes on; or None."""
+    events = [event for journal in read_journals(shadow).values() for event in journal]
+    for path in sorted({event.path for event in events if event.path.endswith(".h5")}):
+        later = {event.act for event in events if event.path == path and event.phase != SETUP}
+        has_grown = stepping_since is not None and stamp(path)[1] > stepping_since * 1e9
+        if later.intersection(_DESTROYING) or not (has_grown or later.intersection(_WRITING)):
+            continue
+        with suppress(OSError), open(xdmf := path.removesuffix(".h5") + ".xdmf", "rb") as file:
+            if _PARTITIONED_MESH.search(file.read(_BLOCK_BYTES)):
+                return (
+                    f"a new generation would add to {xdmf}, whose mesh is in the order of the old "
+                    "partition, so its frames would be scrambled; write the mesh again into a new "
+                    "file in each generation"
+                )
+    return None
 
 
 def can_cover(shadow: Path, stepping_since: float | None = None) -> bool:

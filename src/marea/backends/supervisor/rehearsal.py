@@ -117,19 +117,21 @@ class Window(Transfer):
         finally:
             printed = await self._discard(failure)
             try:
-                self._judge_files(shadow)
+                self._judge_files(shadow, resized=trial.resized)
             finally:
                 await asyncio.to_thread(sandbox.remove, shadow)
             if failure and failure.crashed and (guard := reasons.said_by_guard(printed)):
                 raise Unsafe(guard)
         checker.note_harmless_setup()
 
-    def _judge_files(self, shadow: Path) -> None:
+    def _judge_files(self, shadow: Path, *, resized: bool) -> None:
         """Raises `Unsafe` if a real generation would spoil the job's files, even under cover."""
         checker = self._launch.checker
         harm = sandbox.harm(shadow, checker.began)
         if harm and not sandbox.can_cover(shadow, self._old.entered_on):
             raise Unsafe(harm)
+        if resized and (scrambling := sandbox.harm_at_another_size(shadow, self._old.entered_on)):
+            raise Unsafe(scrambling)
         checker.findings.needs_cover |= bool(harm) or sandbox.may_clear(shadow)
 
     async def _hand_over(self, new: Generation) -> None:
