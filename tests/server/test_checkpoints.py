@@ -129,7 +129,8 @@ def test_a_new_job_continues_from_a_named_folder_and_may_take_more_steps(queue):
     queue.run("wait", job)
     output, files = walks.undisturbed(30)
     assert walks.results(queue.folder) == files
-    note, *lines = queue.output(job).splitlines()
+    warning, note, *lines = queue.output(job).splitlines()
+    assert "was saved by another command" in warning
     assert "resuming at step 5" in note
     assert lines == output.splitlines()[6:]
 

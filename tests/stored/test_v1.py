@@ -16,6 +16,7 @@ from marea.backends.leased import wire
 from marea.backends.supervisor import rollback
 from marea.formats.application_file import read_application
 from marea.formats.cluster_file import read_cluster
+from marea.model.cluster import Billing
 from marea.model.errors import InputError
 from marea.model.job import JobState
 from marea.protocol.checksums import json_with_checksum
@@ -150,6 +151,8 @@ def test_a_server_takes_up_the_home_and_lists_what_it_listed(queue, backup):
     listed["history"] = [job for job in listed["history"] if job["id"] < 6]
     for name, now in listed.items():
         then = read_json(f"listed/{name}.json")
+        if name == "queue":  # that release let a user's small jobs outrank their earlier wide one
+            now, then = (sorted(jobs, key=lambda job: job["id"]) for jobs in (now, then))
         assert as_far_as(now, then) == then
     assert unseen["exit_code"] == 7
     assert "it ran on lab" in cut_off["reason"]
@@ -163,7 +166,8 @@ def test_the_small_files_say_what_they_said(tmp_path, store):
     assert rollback.read(tmp_path).output == "/home/ana/plate/marea-1.out"
     assert read_application(V1 / "application.toml") == store.job(2).spec.application
     cluster, stored = read_cluster(V1 / "cluster.toml"), store.note("site", Site).cluster
-    assert cluster == stored
+    # The file leaves billing to the default, which was to bill only cores when this was stored.
+    assert replace(cluster, scheduler=replace(cluster.scheduler, billing=Billing())) == stored
 
 
 def test_a_newer_store_is_refused(backup):

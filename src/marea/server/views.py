@@ -224,8 +224,8 @@ def _trust(queue: Queue, job: Job) -> Trust | None:
 
 
 def _why_waiting(job: Job, reason: str) -> str:
-    """The engine knows only that a job is held. If marea held it, the job has the cause."""
-    return f"{reason}: {job.reason}" if job.spec.hold and job.reason else reason
+    """The engine knows only that a job is held. If it could not resume, the job has the cause."""
+    return f"{reason}: {job.reason}" if job.spec.hold and job.attempt and job.reason else reason
 
 
 def _reason(job: Job) -> str | None:
