@@ -14,6 +14,7 @@ import pytest
 from marea.protocol.records import Status
 from marea.protocol.requests import GetStatus
 from tests.live import until
+from tests.server.test_resuming import SOLVER, stop_after_some_steps
 
 pytestmark = pytest.mark.slow
 
@@ -197,3 +198,13 @@ def test_the_queue_follows_the_date_back_and_forward(queue, set_date):
     assert queue.show(later)["state"] == "pending"
     set_date(3600)
     assert queue.wait(later)["state"] == "completed"
+
+
+def test_a_job_finds_its_checkpoint_after_a_change_of_the_date(queue, set_date):
+    queue.start(1)
+    queue.write("p.py", SOLVER)
+    queue.write("mesh.dat", "fine")
+    job = queue.submit("--no-checks", "--", "python", "-E", "p.py")  # -E keeps the real date.
+    stop_after_some_steps(queue, job, lambda: set_date(-DAY))
+    assert queue.wait(job)["state"] == "completed"
+    assert queue.output(job).count("step 0\n") == 1

@@ -101,7 +101,7 @@ class Order(Struct, frozen=True):
     scratch: str | None = None
     """The path of its scratch folder, which the back end chooses; see `scratch`."""
     submitted: Seconds = 0.0
-    """With the id, it tells the job from those of other servers."""
+    """With the id, it tells the job from those of other servers. All attempts have one value."""
 
     @property
     def since(self) -> int:

@@ -155,6 +155,9 @@ class Job(Struct, omit_defaults=True, gc=False):
     attempt: int = 0
     held_for_owner: bool = False
     """By an administrator, so that its owner cannot release it."""
+    first_submitted: Seconds | None = None
+    """What `submitted` was before a change of the machine's date moved it. The job's checkpoints
+    are marked with this value, so it never changes."""
     requeued: Seconds | None = None
     released: Seconds | None = None
     """From its latest hold. It ages from then."""

@@ -248,7 +248,7 @@ class Queue:
             array=None if job.array is None or job.index is None else (job.array, job.index),
             clearances=self.clearances.of(job),
             output_number=job.output_number,
-            submitted=job.submitted,
+            submitted=job.first_submitted or job.submitted,
         )
 
     def check(self, spec: JobSpec) -> None:

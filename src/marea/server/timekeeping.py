@@ -53,6 +53,7 @@ class Timekeeper:
 
 def redate(job: Job, step: Seconds) -> None:
     """Move all that has happened to a job by this many seconds."""
+    job.first_submitted = job.first_submitted or job.submitted
     job.submitted += step
     job.requeued = job.requeued and job.requeued + step
     job.released = job.released and job.released + step
