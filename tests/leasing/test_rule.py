@@ -547,6 +547,26 @@ def test_a_change_of_the_date_neither_ages_a_lease_nor_hides_its_end(step):
     site.rule.redate(step)
     now = site.now + step
     assert (site.book.spent(now), lease.expires - now) == pytest.approx((spent, left))
+    list(site.rule.clerk.surveyed(Survey(now, dict(site.listed)), now))
+    assert lease.expires - now == pytest.approx(left)
     ended = {lease.tag: Sighting(lease.id, LeaseState.ENDED)}
     list(site.rule.clerk.surveyed(Survey(now, ended), now))
     assert lease.state is LeaseState.ENDED
+
+
+@pytest.mark.parametrize("ahead", [-280, 280])
+@pytest.mark.parametrize("is_polled_first", [False, True])
+def test_a_wrong_date_on_the_login_node_does_not_move_the_end_of_a_lease(ahead, is_polled_first):
+    site = Site()
+    job = site.submit(spec(1))
+    lease = site.accept()
+    site.wait(10 * MINUTE)
+    site.poll()
+    start, length = site.now - ahead, lease.ask.max_time
+    site.listed[lease.tag] = Sighting(lease.id, LeaseState.RUNNING, ("n1",), start, start + length)
+    if is_polled_first:
+        site.poll()
+    site.tell(notices.KeeperCame(lease.tag, lease.id, "n1", ("n1",), start))
+    site.poll()
+    assert (lease.started, lease.expires) == pytest.approx((site.now, site.now + length), abs=1)
+    assert job in site.held

@@ -7,6 +7,7 @@ none of its keepers answers. A poll that failed, or a state that we do not know,
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from marea.leasing import notices
 from marea.model.leases import LOAN_SUFFIX, Ask, Lease, LeaseState, Sighting, Survey
@@ -19,6 +20,8 @@ REMEMBERED = 20
 VIGIL = 10 * MINUTE
 """How long polls go on after a request whose fate is unknown, should it turn up after all."""
 LONGEST_BACKOFF = 30 * MINUTE
+LEAST_SKEW = 5.0
+"""A smaller difference between the site's date and the server's is not worth a correction."""
 
 
 class Setback(Struct):
@@ -93,15 +96,19 @@ class Bookkeeper:
         self._changed: dict[str, Seconds] = {}
         """When we last knew better than any poll that began before."""
         self._absences: dict[str, int] = {}
+        self._waited: dict[str, Seconds] = {}
+        """When each lease was last known not to have begun."""
 
     def redate(self, step: Seconds) -> None:
-        """Move the dates of all live leases. The next survey brings the site's own word again."""
+        """Move the dates of all live leases. The site's date is taken to be unchanged."""
         for lease in self.book.live():
+            lease.skew += step if lease.confirmed else 0.0
             for name in ("asked", "started", "expires", "expected_start", "counted_until"):
                 if (date := getattr(lease, name)) is not None:
                     setattr(lease, name, date + step)
         self.book.vigil_until = self.book.vigil_until and self.book.vigil_until + step
-        self._changed = {tag: date + step for tag, date in self._changed.items()}
+        for dates in (self._changed, self._waited):
+            dates.update({tag: date + step for tag, date in dates.items()})
 
     def accepted(self, lease: Lease, id: str, now: Seconds) -> None:
         self._changed[lease.tag] = now
@@ -124,7 +131,8 @@ class Bookkeeper:
         self.accepted(lease, came.id, now)
         lease.id, lease.head = came.id, came.node
         if lease.state is LeaseState.PENDING:
-            self._begin(lease, came.nodes, min(came.started, now))
+            started = came.started + self._skew(lease, came.started, now)
+            self._begin(lease, came.nodes, min(started, now))
 
     def set_nodes(self, lease: Lease, nodes: tuple[str, ...], now: Seconds) -> None:
         lease.node_seconds, lease.counted_until = lease.spent(now), now
@@ -134,7 +142,7 @@ class Bookkeeper:
         book = self.book
         lease.node_seconds = lease.spent(when)
         lease.state, lease.ended, lease.reason = LeaseState.ENDED, when, reason
-        for table in (self.keepers, self._changed, self._absences):
+        for table in (self.keepers, self._changed, self._absences, self._waited):
             table.pop(lease.tag, None)
         self.ended.append(lease)
         over = [one for one in book.leases.values() if one.ended is not None]
@@ -150,12 +158,26 @@ class Bookkeeper:
         for lease in self.book.live():
             if lease.tag in self.in_flight or survey.began < self._changed.get(lease.tag, 0):
                 continue
-            nodes = lease.nodes
-            self._enter(lease, survey.leases.get(lease.tag), now)
+            nodes, listed = lease.nodes, survey.leases.get(lease.tag)
+            if listed and listed.state is LeaseState.PENDING:
+                self._waited[lease.tag] = survey.began
+            self._enter(lease, listed and self._in_our_time(lease, listed, now), now)
             if lease.state is LeaseState.RETURNING:
                 yield notices.Return(lease.tag)
             elif not set(nodes) <= set(lease.nodes):
                 yield notices.Lost(lease.tag)
+
+    def _in_our_time(self, lease: Lease, seen: Sighting, now: Seconds) -> Sighting:
+        """The sighting with the server's dates, for a login node whose clock is wrong."""
+        if seen.start and seen.nodes and not lease.confirmed:
+            lease.skew = self._skew(lease, seen.start, now)
+        start, end = (date and date + lease.skew for date in (seen.start, seen.end))
+        return replace(seen, start=start, end=end)
+
+    def _skew(self, lease: Lease, start: Seconds, now: Seconds) -> Seconds:
+        """A lease cannot have begun while it was seen to wait, nor can it begin in the future."""
+        skew = min(max(start, self._waited.get(lease.tag, lease.asked)), now) - start
+        return skew if abs(skew) >= LEAST_SKEW else 0.0
 
     def _enter(self, lease: Lease, seen: Sighting | None, now: Seconds) -> None:
         answers = bool(self.keepers.get(lease.tag))

@@ -91,6 +91,8 @@ class Lease(Struct, omit_defaults=True):
     expires: Seconds | None = None
     confirmed: bool = False
     """`expires` is the site's word, and not just the least that was asked for."""
+    skew: Seconds = 0.0
+    """How far the server's date is known to be ahead of the site's."""
     ended: Seconds | None = None
     expected_start: Seconds | None = None
     reason: str | None = None
