@@ -48,7 +48,7 @@ EVIDENCE = {
     """,
     "It is a checkpoint with marea's mark, or has a name of marea's in a locked folder.": """
         backends/supervisor/caveats.py replace unlink write_bytes
-        backends/supervisor/checkpoint_folder.py rmdir*2 unlink*3 write_bytes
+        backends/supervisor/checkpoint_folder.py move rmdir*2 unlink*4 write_bytes*2
         backends/supervisor/checkpointer.py copytree
         backends/supervisor/launch_log.py open-w
         backends/supervisor/rollback.py open-w

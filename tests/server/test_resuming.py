@@ -51,6 +51,7 @@ def test_a_job_whose_input_has_changed_is_held_until_the_file_is_put_back(queue)
         assert "mesh.dat has changed" in said
         assert f"marea release {job}" in said
     assert not (queue.folder / "after").exists()
+    assert "it will go on" not in queue.output(job).partition("cannot resume")[2]
     queue.write("mesh.dat", "fine")
     queue.run("release", job)
     assert queue.wait(job)["state"] == "completed"

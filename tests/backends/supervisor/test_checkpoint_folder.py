@@ -23,8 +23,11 @@ def attempt(tmp_path):
     """Jobs all have the id 1, and those of different servers differ in when they were submitted."""
     opened = []
 
-    def begin(number=0, submitted=1.0, named=None):
-        launch = Launch(workdir=str(tmp_path), checkpoints=Checkpoints(folder=named))
+    def begin(number=0, submitted=1.0, named=None, workdir=tmp_path):
+        home = {"HOME": str(tmp_path / "home")}
+        launch = Launch(
+            workdir=str(workdir), environment=home, checkpoints=Checkpoints(folder=named)
+        )
         spec = JobSpec(request=Request(), launch=launch)
         place = CheckpointFolder(Order(1, number, spec, (), None, "", submitted=submitted), None)
         opened.append(place)
@@ -52,6 +55,17 @@ def test_jobs_with_one_id_each_find_and_remove_only_their_own(attempt, tmp_path)
     first.close(completed=True)
     assert shelf_of(attempt(1, submitted=2)).steps() == [3]
     assert os.listdir(tmp_path) == ["marea-1.2.checkpoints"]
+
+
+def test_a_job_that_cannot_write_in_its_working_folder_saves_in_the_home_folder(attempt, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    first = attempt(workdir="/proc")  # Not even root can write there.
+    assert save(shelf_of(first), 5) == home / "marea-1.checkpoints" / "step-5"
+    first.close(completed=False)
+    second = attempt(1, workdir="/proc")
+    assert shelf_of(second).steps() == [5]
+    second.close(completed=True)
+    assert not os.listdir(home)
 
 
 def test_what_the_user_has_put_in_a_default_folder_outlasts_the_job(attempt):

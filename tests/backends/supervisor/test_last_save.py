@@ -338,3 +338,41 @@ def test_a_job_that_fails_that_check_after_it_has_resumed_gives_no_result(site):
     assert end.state is JobState.FAILED
     assert "it had resumed before its program could be checked" in end.reason
     assert "is saved" not in site.output(job)
+
+
+APPENDS = """
+    import os, time, marea
+    with open("log", "a", buffering=1) as log:
+        for step in marea.State().steps():
+            print(step, file=log)
+            print(step, flush=True)
+            if os.path.exists("stop"):
+                break
+            time.sleep(0.01)
+"""
+
+
+def stop_at_the_limit(site, **options):
+    site.write("appends.py", APPENDS)
+    program, request = site.folder / "appends.py", Request(1, 1, checks=False)
+    job = site.start(
+        "python", str(program), request=request, output=f"{site.folder}/out", **options
+    )
+    site.until(lambda: (site.folder / "out").exists() and "3\n" in site.read("out"))
+    assert end_time(site, job).state is JobState.TIMEOUT
+    return job
+
+
+@slow
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_lines_that_others_add_while_a_job_waits_to_resume_are_kept(site, in_memory):
+    job = stop_at_the_limit(site, checkpoints=Checkpoints(in_memory=in_memory))
+    for name in ("out", "log"):
+        with open(site.folder / name, "a") as file:
+            file.write("theirs\n")
+    site.write("stop")
+    requeue(site, job)
+    assert site.wait(Exited, job).state is JobState.COMPLETED
+    assert site.wait(Recovered, job).step
+    assert ["theirs" in site.read(name) for name in ("out", "log")] == [True, True]
+    assert not list(site.folder.glob("*.checkpoints"))

@@ -3,10 +3,12 @@
 A folder that the user has named is taken when the job starts, and the job goes on from whatever
 checkpoints an earlier run has left in it. A default folder is one that the job makes itself, when
 it first needs one, under a name that is free. A later attempt finds it by the record inside it.
+If the job cannot make it in its working folder, it makes it in its user's home folder.
 """
 
 import os
 import re
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -17,7 +19,7 @@ from marea.backends.base import Order
 from marea.backends.supervisor import launch_log, rollback
 from marea.backends.supervisor.launch_log import LaunchLog
 from marea.model.errors import InputError
-from marea.protocol import folder_lock
+from marea.protocol import folder_lock, receipts
 from marea.protocol.folder_lock import FolderInUse, FolderLock
 from marea.protocol.records import job_label
 from marea.protocol.shelf import Shelf
@@ -25,6 +27,8 @@ from marea.protocol.shelf import Shelf
 _LAUNCH = re.compile(r"launch-[0-9a-f]{8}-[0-9]+")
 _NOTE = "files-to-read"
 """Of a job that is resized by signal: the files of which its next attempt must read one."""
+_OUTPUT_END = ".marea-output-end"
+"""How the job's output file ended when the last attempt did; see `rollback.describe_end`."""
 _TRANSCRIPTS = {"stdout": ".marea-stdout", "stderr": ".marea-stderr"}
 
 
@@ -38,8 +42,11 @@ class CheckpointFolder:
         self._order = order
         self._memory = memory
         self._is_named = bool(named)
-        self._first_choice = patterns.expand(named or "marea-%j.checkpoints", order)
-        self._lock = self._lock_of(Path(self._first_choice))
+        self._choices = [Path(patterns.expand(named or "marea-%j.checkpoints", order))]
+        """Where a default folder may be, apart from the number that makes its name free."""
+        if os.path.isabs(home := order.spec.launch.environment.get("HOME", "")):
+            self._choices.append(Path(home, self._choices[0].name))
+        self._lock = self._lock_of(self._choices[0])
         self._has_claimed = False
         self._is_read_only = False
         """The user has named it, and the job can resume from it but cannot write in it."""
@@ -98,6 +105,32 @@ class CheckpointFolder:
         usual.key = self.key
         return usual, lasting
 
+    def leave_output_end(self, end: bytes) -> None:
+        with suppress(OSError):
+            if self._lock.is_held:
+                (self.path / _OUTPUT_END).write_bytes(end)
+
+    def take_output_end(self) -> bytes | None:
+        """None if the last attempt has left no such note, as when it was killed."""
+        with suppress(OSError):
+            if self._lock.is_held:
+                end = (self.path / _OUTPUT_END).read_bytes()
+                (self.path / _OUTPUT_END).unlink()
+                return end
+        return None
+
+    def move_receipts(self, *, to_disk: bool) -> None:
+        """A job that saves to memory keeps its receipts there, but its next attempt needs them."""
+        if not (self._memory and self._lock.is_held):
+            return
+        for shelf in filter(Shelf.steps, self._on_disk()):
+            in_memory = self._memory / shelf.folder.relative_to(self.path)
+            source, target = (in_memory, shelf.folder) if to_disk else (shelf.folder, in_memory)
+            for file in source.glob(f"{receipts.PREFIX}*"):
+                with suppress(OSError):
+                    target.mkdir(mode=0o700, exist_ok=True)
+                    shutil.move(file, target / file.name)
+
     def close(self, *, completed: bool) -> list[str]:
         """Remove a default folder that is of no more use. The result is notes for the user."""
         notes = []
@@ -125,7 +158,7 @@ class CheckpointFolder:
         if not kept:
             # NFS cannot remove a folder while a file that was in it is open.
             self._lock.release()
-            for name in (launch_log.NAME, folder_lock.RECORD):
+            for name in (_OUTPUT_END, launch_log.NAME, folder_lock.RECORD):
                 (self.path / name).unlink(missing_ok=True)
             self.path.rmdir()
         return [f"no launch resumed from {shelf.folder}, so it is kept" for shelf in kept]
@@ -136,20 +169,21 @@ class CheckpointFolder:
         return FolderLock(folder, self.key, f"job {label} ({order.spec.name[:60]})")
 
     def _make_default(self) -> Path:
-        for number in count(1):
-            path = Path(patterns.numbered(self._first_choice, number))
-            with suppress(FileExistsError):
-                path.mkdir(mode=0o700)
-                return path
-        raise AssertionError
+        failures = []
+        for choice in self._choices:
+            try:
+                return _make_numbered(choice)
+            except OSError as error:
+                failures.append(error)
+        raise failures[0]
 
     def _find_earlier(self) -> Path | None:
         """The default folder that an earlier attempt has made."""
-        first = Path(self._first_choice)
-        for path in [first, *first.parent.glob(f"{first.stem}.*{first.suffix}")]:
-            if any(owner.key == self.key for owner in self._lock_of(path).owners()[:1]):
-                return path
-        return first if self._is_from_first_release() else None
+        for choice in self._choices:
+            for path in [choice, *choice.parent.glob(f"{choice.stem}.*{choice.suffix}")]:
+                if any(owner.key == self.key for owner in self._lock_of(path).owners()[:1]):
+                    return path
+        return self._choices[0] if self._is_from_first_release() else None
 
     def _is_from_first_release(self) -> bool:
         """marea 0.1.0 left no record, but its checkpoints tell whose they are, and how old."""
@@ -188,6 +222,15 @@ class CheckpointFolder:
 
     def _log_if_held(self) -> Path | None:
         return self.path / launch_log.NAME if self._lock.is_held else None
+
+
+def _make_numbered(first: Path) -> Path:
+    for number in count(1):
+        path = Path(patterns.numbered(str(first), number))
+        with suppress(FileExistsError):
+            path.mkdir(mode=0o700)
+            return path
+    raise AssertionError
 
 
 class JobShelf(Shelf):

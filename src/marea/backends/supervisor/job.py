@@ -145,7 +145,7 @@ class Job:
         if self.last_save.cause and state is not JobState.COMPLETED:
             # A program exits with 0 once it is saved, and that must not pass for success.
             self._status = self._status or 128 + signal.SIGTERM
-        if state is not JobState.COMPLETED and self._stderr is not None:
+        if state is not JobState.COMPLETED and self._stderr is not None and not self._hold:
             by_itself = state is JobState.PENDING or reason == LEASE_ENDS
             streams.tell(self._stderr, self.saves.advice(requeued=by_itself))
         # What ran on other hosts was not measured, and a part would pass for the whole.

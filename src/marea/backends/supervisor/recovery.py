@@ -254,7 +254,8 @@ class Recovery:
         is_alone = self._job.launches == [self._launch] and not self._launch.had_company
         if mark and is_alone and not (is_rerun and is_copied):
             cut = rollback.cut_back(context.stdout, mark)
-            if saves.retries_used and cut and (path := saves.keep_lost_output(cut)):
+            is_wanted = saves.retries_used or (is_rerun and saves.is_output_in_doubt)
+            if is_wanted and cut and (path := saves.keep_lost_output(cut)):
                 note += f". What it had printed since is in {path}"
             elif (
                 saves.retries_used

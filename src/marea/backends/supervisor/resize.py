@@ -91,7 +91,7 @@ class Resizing(Transfer):
     async def _write_state(self) -> tuple[runtime.Paused, Path | None]:
         """Pause the program, and give the path of its checkpoint.
 
-        There is none if the job cannot write in its working folder. Its state then goes by way of
+        There is none if the job cannot make a checkpoint folder. Its state then goes by way of
         the supervisor's own folder, and serves only this resize.
         """
         checkpointer = self._launch.checkpointer

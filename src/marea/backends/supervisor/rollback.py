@@ -1,6 +1,7 @@
 """Takes back what a program printed after its last checkpoint, which it is about to print again.
 
 Other jobs may append to the file too, so it is cut only if this supervisor wrote all that would go.
+What an earlier attempt printed is cut only if nobody has changed the file since that attempt ended.
 """
 
 import os
@@ -93,6 +94,23 @@ def may_hold_others_lines(stdout: int, mark: Bookmark) -> bool:
         return False
     own = streams.bytes_written(stdout) - mark.written if is_own_mark else 0
     return os.fstat(stdout).st_size - mark.size > own
+
+
+def describe_end(stdout: int) -> bytes:
+    """How the file ends now, in the form that `is_as_left` takes."""
+    size = os.fstat(stdout).st_size
+    return f"{size} {_checksum(stdout, size)}".encode()
+
+
+def is_as_left(stdout: int, end: bytes) -> bool:
+    """Whether the file still ends as `describe_end` found it, apart from marea's own notes."""
+    with suppress(OSError, ValueError), open(f"/proc/self/fd/{stdout}", "rb") as file:
+        size, checksum = map(int, end.split())
+        file.seek(size)
+        return checksum == _checksum(stdout, size) and all(
+            line.startswith(b"marea: ") for line in file
+        )
+    return False
 
 
 def _checksum(stdout: int, size: int) -> int | None:

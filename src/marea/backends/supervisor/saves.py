@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from marea.backends import patterns
+from marea.backends.supervisor import rollback, streams
 from marea.backends.supervisor.checkpoint_folder import CheckpointFolder
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.launch_lines import ScriptRun, describe
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from marea.backends.supervisor.job import Job
 
 DEFAULT_RETRIES = 3
+_SHARED = b"shared"
+"""It takes the place of an output file's end, and matches none, once others have written there."""
 
 
 class Saves:
@@ -43,6 +46,8 @@ class Saves:
         self.place = CheckpointFolder(order, self._memory)
         self.scratch = self._memory or job.folder.path
         """For the checkpoint of a restart."""
+        self.is_output_in_doubt = False
+        """An attempt was killed, so it is not known who wrote the end of the job's output file."""
         self._job = job
         self._answered = 0
         self._script_began = time.time()
@@ -62,10 +67,33 @@ class Saves:
                 f"cannot keep checkpoints in {error.filename or self.folder}: {error.strerror}; "
                 "name another folder with --checkpoint-to"
             ) from None
+        self.place.move_receipts(to_disk=False)
+        self._examine_output()
         if self._job.charter.order.spec.request.resize_by is Mechanism.SWAP and not self._memory:
             # Spare ranks write no checkpoint, so they could not learn of the folder later.
             with suppress(OSError):
                 self.place.claim()
+
+    def _examine_output(self) -> None:
+        """Find out whether others have written to the job's output since its last attempt."""
+        order, stdout = self._job.charter.order, self._job.outputs[0]
+        end = self.place.take_output_end()
+        if order.will or not order.attempt or not streams.is_file(stdout):
+            return
+        self.is_output_in_doubt = end is None
+        if end is not None and not rollback.is_as_left(stdout, end):
+            streams.note_other_writer(stdout)
+            self.place.leave_output_end(_SHARED)
+
+    def _note_output_end(self) -> None:
+        if not (self._job.outputs and streams.is_file(stdout := self._job.outputs[0])):
+            return
+        # A script's own lines are not counted, and would be taken for another job's.
+        mark = rollback.read(self.resumable[1]) if self.resumable and not self._job.script else None
+        if streams.is_shared(stdout) or (mark and rollback.may_hold_others_lines(stdout, mark)):
+            self.place.leave_output_end(_SHARED)
+        elif self.resumable or not self.is_output_in_doubt:
+            self.place.leave_output_end(rollback.describe_end(stdout))
 
     def identify(self, command: Sequence[str], context: Context) -> Match:
         """Which of the job's earlier launches a new one continues, if any."""
@@ -80,6 +108,9 @@ class Saves:
 
     def tidy(self, state: JobState) -> list[str]:
         """The result is notes for the user."""
+        if state is not JobState.COMPLETED:
+            self._note_output_end()
+        self.place.move_receipts(to_disk=True)
         if self._memory:
             shutil.rmtree(self._memory, ignore_errors=True)
         return self.place.close(completed=state is JobState.COMPLETED)

@@ -84,6 +84,10 @@ def is_shared(descriptor: int) -> bool:
     return _shared.get(_identity(descriptor), appends)
 
 
+def note_other_writer(descriptor: int) -> None:
+    _shared[_identity(descriptor)] = True
+
+
 def note_direct_writer(descriptor: int) -> None:
     _written_directly.add(_identity(descriptor))
 
