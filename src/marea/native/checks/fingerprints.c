@@ -129,14 +129,34 @@ static bool has_changed(int index, const struct mra_sums *sums)
     return (size_t)index < count && sketches[index] != sums->sketch;
 }
 
-/* Two fields may have one name, and the files allow no line break in it. */
-static void report(const marea_field *fields, int index, const char *role, struct mra_sums sums)
+static int by_name_and_place(const void *a, const void *b)
+{
+    const marea_field *one = *(const marea_field *const *)a;
+    const marea_field *other = *(const marea_field *const *)b;
+    int order = strcmp(one->name, other->name);
+    return order ? order : (one > other) - (one < other);
+}
+
+/* For each field, whether an earlier one has its name. The caller frees the result. */
+static bool *find_repeated_names(const marea_field *fields, int count)
+{
+    const marea_field **sorted = mra_allocate(NULL, (size_t)count * sizeof *sorted);
+    bool *repeated = mra_allocate(NULL, (size_t)count * sizeof *repeated);
+    for (int index = 0; index < count; index++)
+        sorted[index] = &fields[index];
+    qsort(sorted, (size_t)count, sizeof *sorted, by_name_and_place);
+    for (int at = 0; at < count; at++)
+        repeated[sorted[at] - fields] = at && strcmp(sorted[at - 1]->name, sorted[at]->name) == 0;
+    free(sorted);
+    return repeated;
+}
+
+/* A repeated name gets the field's number, and the files allow no line break in a name. */
+static void report(const marea_field *fields, int index, bool repeated, const char *role,
+                   struct mra_sums sums)
 {
     char name[MRA_NAME_BYTES];
-    int namesakes = 0;
-    for (int other = 0; other < index; other++)
-        namesakes += strcmp(fields[other].name, fields[index].name) == 0;
-    snprintf(name, sizeof name, namesakes ? "%s (field %d)" : "%s", fields[index].name, index + 1);
+    snprintf(name, sizeof name, repeated ? "%s (field %d)" : "%s", fields[index].name, index + 1);
     name[strcspn(name, "\n")] = '\0';
     sums.gathers = has_changed(index, &sums) && fields[index].kind == MRA_PLAIN;
     mra_report(name, role, &sums);
@@ -152,20 +172,25 @@ static const char *role_of(const marea_field *field, const struct mra_form *form
 
 void mra_report_fields(const marea_field *fields, const struct mra_layout *layout)
 {
+    bool *repeated = find_repeated_names(fields, (int)layout->fields);
     for (int index = 0; index < layout->fields; index++) {
         const struct mra_form *form = &layout->forms[index];
         const struct mra_part *part = mra_part_of(layout, mra_world.rank, index);
-        report(fields, index, role_of(&fields[index], form),
+        report(fields, index, repeated[index], role_of(&fields[index], form),
                (form->kind == MRA_SUM ? sum_up_total : mra_sum_up)(&fields[index], form, part));
     }
+    free(repeated);
 }
 
 void mra_report_plain_fields(const marea_field *fields, int count)
 {
     struct mra_form form;
     struct mra_part part;
+    bool *repeated = find_repeated_names(fields, count);
     for (int index = 0; index < count; index++)
         if (fields[index].kind == MRA_PLAIN && mra_outline(&fields[index], &form, &part))
-            report(fields, index, "plain", mra_sum_up(&fields[index], &form, &part));
+            report(fields, index, repeated[index], "plain",
+                   mra_sum_up(&fields[index], &form, &part));
+    free(repeated);
     mra_forget_refusal();
 }
