@@ -13,6 +13,7 @@ import os
 import shlex
 import stat
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from marea.backends import processes
@@ -20,6 +21,8 @@ from marea.backends import processes
 VARIABLE = "SLURM_TMPDIR"
 EVERYWHERE = "/tmp"
 """The one temporary folder that each node of a cluster can be expected to have."""
+SEARCHED_FILES, LISTED_FILES = 10_000, 100
+"""The program stands still during `written_since`, so its search and its result are bounded."""
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FOR_ALL_USERS = stat.S_ISVTX | 0o777
@@ -42,6 +45,18 @@ def local_parent(*, for_other_users: bool) -> str:
 def for_the_job(path: str) -> str:
     """The value of `$SLURM_TMPDIR`."""
     return os.path.join(path, "tmp")
+
+
+def written_since(path: str, date: float) -> list[str]:
+    """Some of the job's files that have changed since `date`, named from `$SLURM_TMPDIR`."""
+    top, found = for_the_job(path), []
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
+    for file in islice(files, SEARCHED_FILES):
+        with suppress(OSError):
+            status = os.lstat(file)
+            if status.st_size and status.st_mtime >= date and file.isprintable():
+                found.append(os.path.relpath(file, top))
+    return found[:LISTED_FILES]
 
 
 def users_of(path: str) -> list[int]:

@@ -376,3 +376,18 @@ def test_lines_that_others_add_while_a_job_waits_to_resume_are_kept(site, in_mem
     assert site.wait(Recovered, job).step
     assert ["theirs" in site.read(name) for name in ("out", "log")] == [True, True]
     assert not list(site.folder.glob("*.checkpoints"))
+
+
+@slow
+def test_a_job_whose_results_were_in_its_scratch_folder_is_held_once(site):
+    site.write("appends.py", APPENDS.replace('"log"', 'os.environ["SLURM_TMPDIR"] + "/log"'))
+    job = site.start("python", "appends.py", request=Request(1, 1, checks=False))
+    site.until(lambda: "3\n" in site.output(job))
+    end_time(site, job)
+    site.write("stop")
+    requeue(site, job)
+    end = site.wait(Exited, job)
+    assert (end.hold, "wrote $SLURM_TMPDIR/log" in (end.reason or "")) == (True, True)
+    requeue(site, job)
+    assert site.wait(Exited, job).state is JobState.COMPLETED, site.output(job)
+    assert site.wait(Recovered, job).step

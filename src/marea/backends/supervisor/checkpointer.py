@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from marea.backends import scratch
 from marea.backends.supervisor import caveats, rollback, streams
 from marea.backends.supervisor.caveats import Caveats
 from marea.backends.supervisor.generation import Generation
@@ -87,6 +88,11 @@ class Checkpointer:
         mark = rollback.bookmark(self._job.saves.owner, self._launch.context.stdout)
         return replace(mark, printed=self._launch.redirections.lengths())
 
+    def _with_scratch(self, mark: rollback.Bookmark) -> rollback.Bookmark:
+        folder = self._job.charter.order.scratch
+        files = scratch.written_since(folder, self._launch.date_of_first_step) if folder else []
+        return replace(mark, scratch=folder, scratch_files=files)
+
     async def await_output(self, generation: Generation, marks_before: int) -> None:
         """Return when all that a paused generation has printed is in the job's output."""
         relay, paused = generation.relay, generation.paused
@@ -100,7 +106,7 @@ class Checkpointer:
         """Turn the draft that a restart has had written into a checkpoint. Raises OSError."""
         if self.shelf is self.lasting:
             self._launch.redirections.keep()
-        rollback.write(Path(paused.source), self.bookmark())
+        rollback.write(Path(paused.source), self._with_scratch(self.bookmark()))
         caveats.write(Path(paused.source), self._caveats(generation))
         return await asyncio.to_thread(self.shelf.keep_draft, paused.step)
 
@@ -354,7 +360,7 @@ class Checkpointer:
         # The launcher of a program that has died may have dropped output, and added its own.
         if not generation.stepping:
             raise Abandon("the program died")
-        rollback.write(draft, bookmark)
+        rollback.write(draft, self._with_scratch(bookmark))
         inspection = generation.read_evidence(paused.step) if generation.observes else None
         if generation.observes and inspection is None:
             raise Abandon(f"the program's ranks left no evidence to check in {generation.evidence}")

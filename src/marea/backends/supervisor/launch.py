@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import tempfile
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +25,7 @@ from marea.backends.supervisor.redirections import Redirections
 from marea.backends.supervisor.refusals import Refusals
 from marea.backends.supervisor.starter import SHUTDOWN_SIGNALS, CannotRun, Plan, Rehearsing
 from marea.backends.supervisor.steering import Steering
-from marea.protocol import runtime
+from marea.protocol import clock, runtime
 from marea.protocol.supervisor import Placement
 
 if TYPE_CHECKING:
@@ -80,6 +81,11 @@ class Launch:
     @property
     def first_setup_seconds(self) -> float:
         return self._first.setup_seconds if self._first else 0.0
+
+    @property
+    def date_of_first_step(self) -> float:
+        entered = self._first and self._first.entered
+        return time.time() - (clock.awake() - entered.time if entered else 0.0)
 
     async def run(self) -> int:
         """The exit status of the last generation. Raises InputError if there can be no first."""

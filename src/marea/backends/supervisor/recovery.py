@@ -1,12 +1,14 @@
 """Brings a launch back from its newest whole checkpoint, after a fault or in a later attempt."""
 
 import asyncio
+import os
 import signal
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
 
+from marea.backends import scratch
 from marea.backends.supervisor import caveats, rollback, streams
 from marea.backends.supervisor.checkpointer import MARKS_SECONDS
 from marea.backends.supervisor.generation import Generation
@@ -71,13 +73,10 @@ class Recovery:
 
     async def _heed_match(self) -> None:
         """A launch whose line has changed never passes a checkpoint over in silence."""
-        match, saves = self._checkpointer.match, self._job.saves
+        match = self._checkpointer.match
         self._tell([match.note] if match.note else [])
         if match.doubt:
-            saves.hold_for_launch(match.doubt, self._checkpointer.lasting.folder)
-            # The script must get its TERM before it hears that this launch has ended.
-            await asyncio.sleep(0)
-            raise CannotRun(match.doubt, 1)
+            await self._hold(match.doubt)
 
     async def follow(self, last: Generation) -> bool:
         """Whether another generation has taken the place of one that has ended."""
@@ -144,6 +143,8 @@ class Recovery:
             if noted.objection and noted.sound_on != ranks and launch.checker.enabled:
                 cause = self._pass_over(shelf, step, cause, noted.objection, ours=ours)
                 continue
+            if mark:
+                await self._heed_lost_scratch(mark, shelf, step, ours=ours)
             launch.checker.resumed_unchecked = noted.provisional and launch.checker.enabled
             job.saves.resumable = step, shelf.path(step)
             launch.checker.findings.needs_cover |= noted.needs_cover
@@ -183,6 +184,34 @@ class Recovery:
                 await job.changes.until(lambda: job.ending or launch.stopped, wait)
                 wait = min(2 * wait, LONGEST_WAIT_SECONDS)
         return False
+
+    async def _heed_lost_scratch(
+        self, mark: rollback.Bookmark, shelf: Shelf, step: int, *, ours: bool
+    ) -> None:
+        """Results that were written in an earlier scratch folder would be missing at the end."""
+        folder = self._job.charter.order.scratch
+        if folder is None or folder == mark.scratch:
+            return
+        top = scratch.for_the_job(folder)
+        lost = [name for name in mark.scratch_files if not os.path.exists(os.path.join(top, name))]
+        if not lost:
+            return
+        doubt = (
+            f"before step {step} the program wrote ${scratch.VARIABLE}/{lost[0]}, which was "
+            "removed when the job stopped"
+        )
+        if not ours:
+            self._tell([f"warning: {doubt}"])
+            return
+        # The user is asked only once for each checkpoint.
+        rollback.write(shelf.path(step), replace(mark, scratch_files=[]))
+        await self._hold(doubt)
+
+    async def _hold(self, doubt: str) -> NoReturn:
+        self._job.saves.hold_for_launch(doubt, self._checkpointer.lasting.folder)
+        # The script must get its TERM before it hears that this launch has ended.
+        await asyncio.sleep(0)
+        raise CannotRun(doubt, 1)
 
     def _pass_over(self, shelf: Shelf, step: int, cause: str, objection: str, *, ours: bool) -> str:
         """The cause to give for the next try. An earlier job's checkpoint is left as it is."""

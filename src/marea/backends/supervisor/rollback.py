@@ -38,6 +38,10 @@ class Bookmark(Struct, frozen=True):
     """How many of the file's bytes that supervisor had written."""
     printed: dict[str, int] = {}
     """The length of the launch's transcript of each stream that its script has redirected."""
+    scratch: str | None = None
+    """The scratch folder of the attempt that wrote the checkpoint."""
+    scratch_files: list[str] = []
+    """Files that the program's steps had written there."""
 
 
 def bookmark(job: str, stdout: int) -> Bookmark:

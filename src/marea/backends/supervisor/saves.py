@@ -171,10 +171,10 @@ class Saves:
         )
 
     def hold_for_launch(self, doubt: str, folder: Path) -> None:
-        """Only the user knows whether a launch with other words is the one that was saved."""
+        """Only the user knows whether the launch may go on from its checkpoint in `folder`."""
         self._hold(
             f"{doubt}. To resume from there all the same, run `marea release {self._label}`; to "
-            f"begin that launch again, first remove {folder}"
+            f"begin that launch again, first remove the checkpoints in {folder}"
         )
 
     def _hold(self, reason: str) -> None:
