@@ -10,6 +10,11 @@ from tests.everything import promises
 
 def check_reasons(world):
     """The queue must be at rest: its last pass has seen all that has happened."""
+    if _blamed_on_the_last_pass(world):
+        for _ in world.jobs:  # each pass may let one more reservation move up
+            world.engine.changed = True
+            world.run(world.now + 0.01)
+        assert not _blamed_on_the_last_pass(world), "why names no cause that a pass would not mend"
     outlooks = world.engine.forecast(world.now)
     waiting = {job.id for job in world.jobs.values() if not job.run}
     assert outlooks.keys() == waiting, "the queue does not list the jobs that wait"
@@ -27,6 +32,14 @@ def check_reasons(world):
             for found in re.finditer(pattern, said):
                 world.counts["claims"] += 1
                 assert holds(world, job, *found.groups()), f"{found[0]!r} is false: {said}"
+
+
+def _blamed_on_the_last_pass(world):
+    """The jobs of which `why` says only that priorities or reservations have changed since."""
+    explain, stopped = world.engine.explain, "stopped come before it"
+    waiting = [job.id for job in world.jobs.values() if not job.run]
+    said = {job: " ".join(explain(job, world.now).sentences) for job in waiting}
+    return [job for job in waiting if "last scheduling" in said[job] and stopped not in said[job]]
 
 
 def is_refused(world, job):
@@ -141,9 +154,7 @@ def _lacks_room(world, job):
     return ranks is None or not plainly_fits(world, job, ranks, world.nodes)
 
 
-_CAUSE = re.compile(
-    "too few are free|There is room for it now, but|but not its power|stopped come before it"
-)
+_CAUSE = re.compile("too few are free|There is room for it now, but|but not its power")
 
 _CLAIMS = {
     r"It runs on (\d+) rank": lambda world, job, ranks: job.run.ranks == int(ranks),

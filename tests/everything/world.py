@@ -114,7 +114,7 @@ class World:
     def end(self, job, state):
         """With no state, the job is requeued."""
         self.tell(events.Ended(job.id, state))
-        self.searching.discard(job.id)
+        self.searching = {asked for asked in self.searching if asked[0] != job.id}
         if state:
             del self.jobs[job.id]
             self.outcomes[job.id], self.ended_at[job.id] = state, self.now
@@ -163,12 +163,12 @@ class World:
 
     def _search(self, search):
         engine = self.engine
-        self.searching.add(search.job)
+        self.searching.add(asked := (search.job, next(self._serial)))
 
         def answer():
             if self.engine is engine and (job := self.jobs.get(search.job)):
                 found = self.searches.answer(search.question)
-                self.searching.discard(job.id)
+                self.searching.discard(asked)
                 if not found.error:
                     self.tell(Searched(search, found.best))
                 elif not job.run:

@@ -75,7 +75,7 @@ def land(engine: "Engine", job: Job, succeeded: bool, now: Seconds) -> None:
 def _running_shape(engine: "Engine", demand: Demand, event: events.Adopted) -> Shape:
     """The job's shape in the partition where it runs.
 
-    A reload may have made that partition exclusive, or a node larger. A job that does not hold
+    A reload may have made that partition exclusive, or changed a node. A job that does not hold
     whole nodes must then pay a core for each further rank, as any other job does.
     """
     first, index = event.allocation[0].node, engine.catalogue.index
@@ -84,7 +84,7 @@ def _running_shape(engine: "Engine", demand: Demand, event: events.Adopted) -> S
         key=lambda one: (first in one.partition.nodes, one.partition.name == event.partition),
     )
     known = [share for share in event.allocation if share.node in index]
-    whole = all(share.cores >= engine.cluster.nodes[index[share.node]].cores for share in known)
+    whole = all(share.cores == engine.cluster.nodes[index[share.node]].cores for share in known)
     if shape.exclusive and not (whole and len(known) == len(event.allocation)):
         return replace(shape, exclusive=False, spots={})
     return shape

@@ -152,6 +152,11 @@ def _queued(engine: "Engine", forecast: Forecast, now: Seconds) -> Iterator[str]
         yield f"There is room for it now, but it would delay {_jobs(blocking)}."
     elif job.reservation and (spot := engine.ledger.fit(job, job.sizes[0])) and spot.gigahertz:
         yield f"There is room for it now, but only the power to run at {spot.gigahertz:g} GHz."
+    else:
+        yield (
+            "There is room for it now, but other jobs came first in the last scheduling pass. The "
+            "next pass is made when a job comes or goes."
+        )
     if outlook.expected_start is not None:
         wait = format_duration(max(0.0, outlook.expected_start - now))
         if job.reservation:

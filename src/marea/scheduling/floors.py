@@ -161,7 +161,7 @@ class Floors:
         state = job.elastic
         assert state
         assert job.base
-        state.options = tuple(size for size in state.options if size != ranks)
+        state.options = tuple(size for size in state.options if size != ranks) or (job.ranks,)
         if state.floor == ranks:
             above = (size for size in state.options if size > ranks)
             self._set(job, min(next(above, job.ranks), job.ranks), job.base, now)

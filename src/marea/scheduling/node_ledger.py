@@ -47,8 +47,8 @@ class NodeLedger:
         self._nodes = {node.name: node for node in cluster.nodes}
         self._one_machine = cluster.leasing is None
         """Whether the nodes are shares of one machine, and not machines of their own."""
-        self._transferred: Ints | None = None
-        """While a node is overbooked, what `even_out` has added to each node's figures."""
+        self._transferred: list[Ints] | None = None
+        """While a node is overbooked, what `even_out` has added to each of the figures."""
 
     def timeline(self, now: Seconds) -> Timeline:
         return NodeTimeline(self, now)
@@ -322,13 +322,15 @@ class NodeLedger:
     def even_out(self) -> None:
         figures = self.free, self._vacant, self._unpromised, self._spare
         if self._transferred is not None:
-            for figure in figures:
-                figure -= self._transferred
+            for figure, change in zip(figures, self._transferred, strict=True):
+                figure -= change
             self._transferred = None
         if self._vacant[CORES].min() < 0 or self._vacant[FIRST_GPU:].min(initial=0) < 0:
-            self._transferred = transfers(self._vacant, self.free, self._one_machine)
-            for figure in figures:
-                figure += self._transferred
+            moved = transfers(self._vacant, self.free, self._one_machine)
+            # A node is relieved only of what it lacks, so that no job is promised the relief.
+            self._transferred = [np.minimum(moved, (-figure).clip(0)) for figure in figures]
+            for figure, change in zip(figures, self._transferred, strict=True):
+                figure += change
         self._rooms.clear()
 
     def drain(self, nodes: Iterable[str], drained: bool) -> None:
@@ -374,7 +376,7 @@ class NodeLedger:
         assert isinstance(holder.base, NodeSpot)
         usable = sum(self.table.most(shape) for shape in self.shapes(job)) * self._open > 0
         if self._transferred is not None:
-            usable |= (self._transferred > 0).any(axis=0)
+            usable |= (np.array(self._transferred) > 0).any(axis=(0, 1))
         return bool(holder.base.use[self._rows(job, resource)][:, usable[holder.base.nodes]].any())
 
     def _allowed(self, names: Sequence[str] | None) -> Ints:

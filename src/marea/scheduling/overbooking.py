@@ -22,7 +22,7 @@ def transfers(vacant: Ints, free: Ints, one_machine: bool) -> Ints:
         for row, node in np.argwhere(vacant[rows] < 0).tolist():
             owed = -int(vacant[rows][row, node] + moved[row, node])
             unlent = np.minimum(vacant[rows], free[rows])
-            for supply in (unlent, free[rows]):
+            for supply in (unlent, free[rows], vacant[rows]):
                 givers = np.argwhere((supply + moved > 0) & (vacant[rows] >= 0)).tolist()
                 for kind, giver in sorted(givers, key=lambda at: at[1] != node):
                     if owed > 0 and (giver == node or one_machine):

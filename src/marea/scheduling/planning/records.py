@@ -48,5 +48,7 @@ class Entry(Struct, eq=False):
     admitted: bool = False
     loose: bool = False
     """It is held to no plan, because it runs already or because no plan could ever start."""
+    missed_starts: int = 0
+    """How often it was planned anew because its start had passed. Each doubles the next wait."""
     ceiling: int | None = None
     """The most ranks to plan for, once a larger plan has been found to pass a cap or a limit."""

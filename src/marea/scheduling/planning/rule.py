@@ -194,9 +194,14 @@ class Planning(Rule, Learner):
         seats = tuple(Vacancy(seat.node, seat.ranks, None) for seat in entry.choice.seats)
         if not any(within(seats, offer) for key, offer in current.items() if key[1] == entry.when):
             return True
-        if entry.when == "later" and entry.start + OVERRUN > plan.now:
-            plan.wake_at(entry.start + OVERRUN)
-        return entry.when == "later" and entry.asked < entry.start + OVERRUN <= plan.now
+        overdue = entry.start + OVERRUN * 2**entry.missed_starts
+        if entry.when != "later" or entry.asked >= overdue:
+            return False
+        if overdue > plan.now:
+            plan.wake_at(overdue)
+            return False
+        entry.missed_starts += 1
+        return True
 
     def _ask(self, entry: Entry, current: Offers, plan: Plan) -> None:
         job, demand = entry.job, entry.general.demand

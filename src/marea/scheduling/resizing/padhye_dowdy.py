@@ -17,7 +17,8 @@ class Adaptive(Resizing):
     lends = False
 
     def start_size(self, job: Job, plan: Plan) -> int:
-        ranks = at_most(job.sizes, plan.total_cores // plan.waiting // width(job))
+        waiting = max(plan.waiting, plan.queue.length)  # a promise may have been revoked since
+        ranks = at_most(job.sizes, plan.total_cores // waiting // width(job))
         return ranks if ranks * width(job) <= plan.stock.free else 0
 
     def resize(self, plan: Plan) -> None:
