@@ -7,7 +7,7 @@ import pytest
 from tests.everything.cases import ORDERS, run_case
 
 QUICK = range(20)
-RARE = [1448, 2045, 3084, 3375, 5178, 5347, 7028, 10269, 10969, 12174]
+RARE = [1448, 2045, 3084, 3375, 5178, 5347, 7028, 10269, 10969, 12174, 15255, 16702, 18195]
 """These seeds draw combinations that the first few hundred do not, and that were hard to get right.
 They lose that meaning when the draws change."""
 BATCH = 100

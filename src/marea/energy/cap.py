@@ -7,6 +7,7 @@ from marea.energy.ledger import TICK
 from marea.energy.power_plan import added_watts
 from marea.energy.power_profile import SLACK
 from marea.energy.sleep import power_ledger
+from marea.energy.states import BOOTING
 from marea.model.energy import PowerCap, format_watts
 from marea.model.units import DAY, Seconds, format_duration
 from marea.scheduling.actions import Action, Motive
@@ -25,8 +26,16 @@ class CapRule(Rule):
         self._busy_at, self._waiting = -math.inf, -1
 
     def prepare(self, plan: Plan) -> None:
-        """A promised job whose start has slipped may now run into a time with a lower cap."""
+        """Take back the promises for which there is no longer the power.
+
+        A job whose start has slipped may now run into a time with a lower cap. And if promised jobs
+        wait although nothing runs or boots, they counted on a node that has since gone to sleep.
+        """
         ledger = power_ledger(plan)
+        at_rest = not any(job.spot for job in ledger.claims) and BOOTING not in ledger.states.state
+        if at_rest and ledger.states.down:
+            for job in [job for job in plan.promised if ledger.waits_for(job) == "nodes booting"]:
+                plan.revoke(job)
         for job in reversed(list(plan.promised)) if len(self._cap.steps) > 1 else ():
             power = ledger.power_plan()
             if power and not job.spot and not power.holds(job):

@@ -33,7 +33,9 @@ def release(engine: "Engine", event: events.Released, job: Job, now: Seconds) ->
 
 
 def update(engine: "Engine", event: events.Updated, job: Job, now: Seconds) -> None:
-    if job.spot:
+    if job.spot and event.spec.request == job.spec.request:
+        job.spec, engine.changed = event.spec, True  # it keeps the limit that it started with
+    elif job.spot:
         demand = engine.catalogue.resolve(event.spec.request)
         limit = demand.time_limit
         if engine.gated and (limit or UNLIMITED) > (job.cohort.demand.time_limit or UNLIMITED):

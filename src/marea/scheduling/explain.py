@@ -150,8 +150,11 @@ def _queued(engine: "Engine", forecast: Forecast, now: Seconds) -> Iterator[str]
         yield f"There is room for it now, but {why}."
     elif blocking := forecast.in_way_of(job):
         yield f"There is room for it now, but it would delay {_jobs(blocking)}."
-    elif job.reservation and (spot := engine.ledger.fit(job, job.sizes[0])) and spot.gigahertz:
-        yield f"There is room for it now, but only the power to run at {spot.gigahertz:g} GHz."
+    elif (spot := engine.ledger.fit(job, job.sizes[0])) and spot.gigahertz:
+        slowed = f"at {spot.gigahertz:g} GHz it would run for too long to fit between reservations"
+        if job.reservation and job.reservation.spot.gigahertz != spot.gigahertz:
+            slowed = f"only the power to run at {spot.gigahertz:g} GHz"
+        yield f"There is room for it now, but {slowed}."
     else:
         yield (
             "There is room for it now, but other jobs came first in the last scheduling pass. The "
