@@ -41,9 +41,16 @@ def main(address: str, *command: str) -> int:
         [len(request).to_bytes(4, "big")], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)]
     )
     supervisor.sendall(request)
+
+    def pass_on(number: int, _: object) -> None:
+        try:  # noqa: SIM105
+            supervisor.send(bytes([number]))
+        except ConnectionError:
+            pass  # The supervisor has hung up, and its answer may still be waiting to be read.
+
     for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
         if _signal.getsignal(getattr(_signal, name)) != _signal.SIG_IGN:
-            _signal.signal(getattr(_signal, name), lambda n, _: supervisor.send(bytes([n])))
+            _signal.signal(getattr(_signal, name), pass_on)
     reply = b""
     try:
         while more := supervisor.recv(1 << 16):
