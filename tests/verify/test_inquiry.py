@@ -102,6 +102,7 @@ def test_no_run_reaches_a_real_file_by_a_relative_path_or_a_link(tmp_path):
     (work := tmp_path / "work").mkdir()
     (results := tmp_path / "results").mkdir()
     names = "argument", "relative", "linked", "in-linked-folder", "linked-later", "gone", "moved"
+    names += ("in-the-code",)
     for name in names:
         (results / name).write_text("precious")
     (work / "link").symlink_to(results / "linked")
@@ -114,6 +115,8 @@ def test_no_run_reaches_a_real_file_by_a_relative_path_or_a_link(tmp_path):
         for path in sys.argv[1], "link", "folder/in-linked-folder", "later":
             open(path, "w").write("toy")
         os.remove("later")
+        assert open("../results/in-the-code").read() in ("precious", "toy")
+        open("../results/in-the-code", "w").write("toy")
         os.chdir({str(work)!r})
         os.system("echo toy > ../results/relative; rm ../results/gone; mv folder/moved .")
     """

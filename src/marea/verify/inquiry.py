@@ -20,7 +20,7 @@ from marea.verify import scratch
 from marea.verify.comparison import Comparison, Finding, Rules
 from marea.verify.rehearsals import Checker, Resize
 from marea.verify.trial import Trial
-from marea.verify.workspace import RUN, Program, has_sandbox
+from marea.verify.workspace import Program, has_sandbox
 
 PROBES_TO_NARROW = 15
 """Between two steps. Each keeps a copy of the state on disk until it is compared."""
@@ -57,7 +57,7 @@ class Inquiry:
         origin = home / "inputs"
         scratch.copy_inputs(folder, origin)
         self._program = Program(
-            scratch.anchored(command, folder, origin), origin, has_sandbox(home)
+            scratch.anchored(command, folder, origin), origin, has_sandbox(home), folder.resolve()
         )
         if checks and not self._program.sandboxed:
             raise InputError(_NO_SANDBOX)
@@ -83,7 +83,7 @@ class Inquiry:
             self._locate(comparison)
             comparison.findings[-1].cause = self._explain(comparison)
         for finding in comparison.findings:  # The user knows a file by its name in the folder.
-            finding.message = finding.message.replace(f"{self._home / RUN}/", "")
+            finding.message = finding.message.replace(f"{self._program.folder_in(self._home)}/", "")
         self._notes += [
             f"state.{name} is a Custom value, whose parts were compared only at the first size."
             for name in sorted(comparison.uncompared)

@@ -20,6 +20,8 @@ from marea.verify import scratch
 from marea.verify.process import Process
 
 RUN = "run"
+LEVELS = 3
+"""A relative path finds the user's files up to this many folders above the current one."""
 
 
 class Program(Struct, frozen=True):
@@ -28,6 +30,12 @@ class Program(Struct, frozen=True):
     """The folder of which each run gets a copy."""
     sandboxed: bool
     """Whatever it writes outside that copy goes to a shadow, and is thrown away."""
+    real: Path = Path("/")
+    """The user's folder, of which `origin` is a copy."""
+
+    def folder_in(self, parent: Path) -> Path:
+        """Where each run takes place, if the homes of the runs are in `parent`."""
+        return parent.joinpath(RUN, *self.real.parts[1:][-LEVELS:])
 
 
 def has_sandbox(home: Path) -> bool:
@@ -43,7 +51,7 @@ class Workspace:
 
     def __init__(self, program: Program, home: Path, patience: Seconds) -> None:
         self.home = home
-        self.folder = home.parent / RUN
+        self.folder = program.folder_in(home.parent)
         """All runs have the same path, which a program may print or store."""
         self._scratch = home.parent / "scratch"
         self._program, self._shadow = program, home / "shadow"
@@ -55,6 +63,8 @@ class Workspace:
         self._shadow.mkdir(parents=True)
         self._held = ScratchFolder(str(self._scratch))
         shutil.copytree(self._program.origin, self.folder, symlinks=True)
+        if self._program.sandboxed:
+            self._link_surroundings()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -62,6 +72,17 @@ class Workspace:
         self._held.release()
         sandbox.remove(self._shadow)
         self.folder.rename(self.home / "files")
+        shutil.rmtree(self.home.parent / RUN, ignore_errors=True)
+
+    def _link_surroundings(self) -> None:
+        """Let a path such as `../data/mesh` lead to the real file, which the sandbox guards."""
+        for real, copy in zip(
+            self._program.real.parents[:LEVELS], self.folder.parents, strict=False
+        ):
+            with suppress(OSError):
+                for name in os.listdir(real)[: scratch.MAX_FILES]:
+                    with suppress(FileExistsError):
+                        (copy / name).symlink_to(real / name)
 
     def start(
         self, number: int, ranks: int, variables: Mapping[str, str], *, observed: bool
