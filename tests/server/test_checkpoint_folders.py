@@ -77,8 +77,10 @@ def test_a_folder_of_a_job_in_the_queue_is_only_for_jobs_that_wait_for_it(queue)
     second = queue.submit(*words("kept", "-d", f"afterany:{first}"))
     queue.submit(*words("kept", "-d", f"afterany:{second}"))
     queue.submit(*words("task-%a", "--array", "1-2"))
+    (queue.folder / "alias").symlink_to("kept")
     for refused in (
         words("./kept/"),
+        words("alias"),
         words("kept", "-d", f"afterok:{plain}"),
         words(f"marea-{plain}.checkpoints"),
         words("task-%a", "--array", "2-3"),

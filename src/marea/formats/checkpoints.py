@@ -1,8 +1,10 @@
 """From the options about checkpoints, and about stopping a program that makes its own."""
 
 import math
+import os
 import re
 import signal
+from pathlib import Path
 
 from marea.formats.settings import Settings
 from marea.formats.values import parse_count, parse_span, quoted
@@ -16,7 +18,7 @@ MAX_RETRIES = 100
 _NEED_THE_RUNTIME = ("checkpoint-every", "checkpoint-to", "checkpoint-signal")
 
 
-def build_checkpoints(settings: Settings) -> Checkpoints:
+def build_checkpoints(settings: Settings, workdir: Path) -> Checkpoints:
     by_signal = (settings.get("resize-by", str) or "").strip().lower() == Mechanism.SIGNAL
     for option in _NEED_THE_RUNTIME if by_signal else ():
         if option in settings:
@@ -36,13 +38,22 @@ def build_checkpoints(settings: Settings) -> Checkpoints:
         )
     return Checkpoints(
         every=settings.get("checkpoint-every", _parse_period),
-        folder=None if in_memory else place,
+        folder=None if in_memory else place and _without_links(place, workdir),
         in_memory=in_memory,
         signal=settings.get("checkpoint-signal", _parse_signal),
         retries=settings.get("retries", _parse_retries),
         stop_signal=settings.get("stop-signal", _parse_signal) or "TERM",
         stop_file=settings.get("stop-file", str),
     )
+
+
+def _without_links(pattern: str, workdir: Path) -> str:
+    """The server compares the folders of jobs by name, so each folder needs a single name."""
+    if "\0" in str(path := workdir / pattern):
+        return pattern
+    real = os.path.realpath(path)
+    is_same_pattern = real.isprintable() and real.count("%") == pattern.count("%")
+    return real if real != os.path.abspath(path) and is_same_pattern else pattern
 
 
 def _parse_period(text: str) -> Seconds | None:

@@ -46,7 +46,7 @@ def build_launch(
         append=bool(settings.get("open-mode", _parse_append)),
         umask=settings.get("umask", _parse_umask) if "umask" in settings else umask,
         warning_signal=settings.get("signal", _parse_signal),
-        checkpoints=build_checkpoints(settings),
+        checkpoints=build_checkpoints(settings, workdir),
         default_output=not named,
     )
 

@@ -2,7 +2,8 @@
 
 A job goes on from whatever it finds in a folder that it is given. That is meant if the earlier job
 has ended, or if the new one waits for it. Otherwise whichever started second would take the other's
-state for its own. Paths are compared as they are written; the supervisor's lock covers the rest.
+state for its own. Paths are compared as text, since `submit` has followed their links.
+The supervisor's lock covers the rest.
 """
 
 import os
