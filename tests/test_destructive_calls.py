@@ -43,12 +43,13 @@ EVIDENCE = {
     "Its random name is in the job's order or the book of leases. No link in it is followed.": """
         backends/cgroups.py rmdir write_text*2
         backends/scratch.py rmdir*3 unlink
+        backends/supervisor/scratch_outputs.py open-w unlink*3
         backends/warden/owner.py rmdir
         server/leasing.py rmtree
     """,
     "It is a checkpoint with marea's mark, or has a name of marea's in a locked folder.": """
         backends/supervisor/caveats.py replace unlink write_bytes
-        backends/supervisor/checkpoint_folder.py move rmdir*2 unlink*4 write_bytes*2
+        backends/supervisor/checkpoint_folder.py move rmdir*2 unlink*5 write_bytes*2
         backends/supervisor/checkpointer.py copytree
         backends/supervisor/launch_log.py open-w
         backends/supervisor/rollback.py open-w
@@ -95,7 +96,7 @@ EVIDENCE = {
         verify/process.py write_text
         verify/rehearsals.py rmtree
         verify/scratch.py copy2
-        verify/workspace.py copytree*3 rename replace rmtree
+        verify/workspace.py copytree*3 rename replace rmtree*2
     """,
     "It is in a sandbox's shadow folder, or the tracer has seen MPI make it.": """
         backends/sandbox/calls.py O_TRUNC*3 rename truncate

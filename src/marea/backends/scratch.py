@@ -17,8 +17,8 @@ from itertools import islice
 from pathlib import Path
 
 from marea.backends import processes
+from marea.protocol.scratch_paths import VARIABLE as VARIABLE
 
-VARIABLE = "SLURM_TMPDIR"
 EVERYWHERE = "/tmp"
 """The one temporary folder that each node of a cluster can be expected to have."""
 SEARCHED_FILES, LISTED_FILES = 10_000, 100

@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from marea.protocol import scratch_paths
 from marea.protocol.runtime import PHASE_PATHS
 from marea.protocol.shelf import is_checkpoint
 from marea.runtime import output, watch
@@ -81,6 +82,17 @@ class JobFiles:
                 sorted(set().union(*held)),
                 sorted(set().union(*lines)),
             )
+        )
+
+    def follow_scratch(self, files: Files) -> Files:
+        """The supervisor has brought the outputs over from the last attempt's scratch folder."""
+        scratch = os.environ.get(scratch_paths.VARIABLE, "")
+        locate = partial(scratch_paths.in_present_scratch, scratch=scratch)
+        return replace(
+            files,
+            written=list(map(locate, files.written)),
+            outputs={locate(path): saved for path, saved in files.outputs.items()},
+            held=list(map(locate, files.held)),
         )
 
     def relocate(self, files: Files) -> Files:

@@ -117,7 +117,8 @@ def save(world: "World", manifest: Manifest, arrays: list[Array], folder: Path) 
 
 def inherit(files: "JobFiles", manifest: Manifest, *, new_run: bool) -> str | None:
     """A warning, if any. Who starts a new run from a checkpoint may have mended the program."""
-    saved = files.relocate(manifest.files) if new_run and manifest.files else manifest.files
+    saved = manifest.files and files.follow_scratch(manifest.files)
+    saved = files.relocate(saved) if new_run and saved else saved
     try:
         files.inherit(saved)
     except Refusal as edit:

@@ -112,6 +112,53 @@ def test_a_script_is_saved_when_all_its_processes_are_signalled_at_once(site):
 
 
 @slow
+def test_what_a_program_wrote_in_the_scratch_folder_is_there_when_it_resumes(site):
+    script = f"""
+        home=$PWD; cd $SLURM_TMPDIR; ln -s $home/stop; echo $PWD > $home/scratch
+        srun python {walks.WALKER} && cp *.txt $home
+    """
+    job = site.start(script=script, request=Request(1, 1, checks=False), error="errors.txt")
+    site.until(lambda: (site.folder / "scratch").exists())
+    site.until(lambda: walks.lines_logged(Path(site.read("scratch").strip())) > 12)
+    assert shut_down(site, job).state is JobState.PENDING
+    requeue(site, job)
+    assert finish_as_if_undisturbed(site, job) > 12
+    assert not list(site.folder.glob("*.checkpoints"))
+
+
+SCRATCH_WRITER = """
+import os, time, marea
+state = marea.State()
+log = open(os.environ["SLURM_TMPDIR"] + "/log", "w")
+for step in state.steps():
+    print(step, file=log, flush=True)
+    time.sleep(0.01)
+    if step == 5: open("begun", "w").close()
+    if step > 5 and os.path.exists("stop"): break
+"""
+
+
+def check_log_in_scratch(site, program):
+    """The program logs its steps in `$SLURM_TMPDIR/log`, and is requeued after its time limit."""
+    script = f"srun {program} && cp $SLURM_TMPDIR/log ."
+    job = site.start(script=script, request=Request(1, 1, checks=False), error="errors.txt")
+    site.until((site.folder / "begun").exists)
+    assert end_time(site, job).state is JobState.TIMEOUT
+    site.write("stop")
+    requeue(site, job)
+    assert site.wait(Exited, job).state is JobState.COMPLETED, site.read("errors.txt")
+    steps = list(map(int, site.read("log").split()))
+    assert steps == list(range(max(len(steps), 7)))
+    assert "resuming at step" in site.read("errors.txt")
+
+
+@slow
+def test_a_file_named_by_its_path_in_the_scratch_folder_comes_out_whole(site):
+    (site.folder / "p.py").write_text(SCRATCH_WRITER)
+    check_log_in_scratch(site, "python p.py")
+
+
+@slow
 def test_all_the_launches_of_a_script_are_saved(site):
     script = f"for x in a b; do mkdir -p $x; (cd $x; srun -n 1 python {walks.WALKER}) & done; wait"
     job = site.start(script=script, ranks=2, request=Request(2, 2, checks=False))
@@ -379,11 +426,12 @@ def test_lines_that_others_add_while_a_job_waits_to_resume_are_kept(site, in_mem
 
 
 @slow
-def test_a_job_whose_results_were_in_its_scratch_folder_is_held_once(site):
+def test_a_job_whose_results_were_lost_with_its_scratch_folder_is_held_once(site):
     site.write("appends.py", APPENDS.replace('"log"', 'os.environ["SLURM_TMPDIR"] + "/log"'))
     job = site.start("python", "appends.py", request=Request(1, 1, checks=False))
     site.until(lambda: "3\n" in site.output(job))
     end_time(site, job)
+    next(site.folder.glob("*.checkpoints/.marea-scratch.zip")).unlink()
     site.write("stop")
     requeue(site, job)
     end = site.wait(Exited, job)

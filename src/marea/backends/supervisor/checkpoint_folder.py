@@ -29,6 +29,7 @@ _NOTE = "files-to-read"
 """Of a job that is resized by signal: the files of which its next attempt must read one."""
 _OUTPUT_END = ".marea-output-end"
 """How the job's output file ended when the last attempt did; see `rollback.describe_end`."""
+_SCRATCH_ARCHIVE = ".marea-scratch.zip"
 _TRANSCRIPTS = {"stdout": ".marea-stdout", "stderr": ".marea-stderr"}
 
 
@@ -151,7 +152,7 @@ class CheckpointFolder:
         for shelf in reversed(shelves):
             if shelf not in kept:
                 shelf.clear()
-                for name in (_NOTE, *_TRANSCRIPTS.values()):
+                for name in (_NOTE, _SCRATCH_ARCHIVE, *_TRANSCRIPTS.values()):
                     (shelf.folder / name).unlink(missing_ok=True)
                 with suppress(OSError):
                     shelf.folder.rmdir()
@@ -261,6 +262,16 @@ class JobShelf(Shelf):
         """As `transcript`, for one that is about to be written. Raises OSError."""
         self._secure()
         return self.transcript(stream)
+
+    def scratch_archive(self) -> Path:
+        """Where the files lie that the launch wrote in an earlier attempt's scratch folder."""
+        return self.folder / _SCRATCH_ARCHIVE
+
+    def new_scratch_archive(self) -> Path:
+        """As `scratch_archive`, for one that is about to be written. Raises OSError."""
+        self._secure()
+        self.scratch_archive().unlink(missing_ok=True)
+        return self.scratch_archive()
 
     def leave_note(self, note: bytes) -> None:
         with suppress(OSError):

@@ -45,6 +45,7 @@ class Checkpointer:
     def __init__(self, job: "Job", launch: "Launch") -> None:
         self.match = job.saves.identify(launch.options.command, launch.context)
         self.shelf, self.lasting = job.saves.place.shelves(self.match.name)
+        self.scratch_outputs = job.saves.scratch_outputs(self.match.name, self.lasting)
         self.stopper = Stopper(job, launch, self.lasting) if job.saves.by_signal else None
         self.busy = False
         """A checkpoint is under way, so a resize must wait."""

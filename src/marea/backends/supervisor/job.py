@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from marea.backends import environment, event_loop, patterns, processes
 from marea.backends.folder import Charter, JobFolder
-from marea.backends.scratch import ScratchFolder
+from marea.backends.scratch import ScratchFolder, for_the_job
 from marea.backends.standins import install
 from marea.backends.standins.options import LaunchOptions
 from marea.backends.supervisor import calls, script, signalled, streams, swap
@@ -124,10 +124,12 @@ class Job:
             launch.on_term(runtime.TERM_EXIT)
         await self.children.end_all(STOP_GRACE_SECONDS if self._verdict else LEFTOVER_GRACE_SECONDS)
         await self.changes.until(lambda: not self._tasks, STOP_GRACE_SECONDS)
+        state, reason = self._verdict or self._judge()
+        may_resume = self.owns_job and state not in (JobState.COMPLETED, JobState.RUNNING)
+        notes = self.saves.keep_scratch_outputs() if may_resume else []
         if self._scratch:
             self._scratch.release()
         self.output.finish()
-        state, reason = self._verdict or self._judge()
         if self.output.loss and state not in (JobState.CANCELLED, JobState.TIMEOUT):
             state, reason = self._verdict = JobState.FAILED, self.output.loss
             self._status = self._status or 1
@@ -139,7 +141,7 @@ class Job:
             fate = "was stopped" if reason in (LEASE_ENDS, SHUTTING_DOWN) else _FATES[state]
             fate = "cannot resume" if self._hold else fate
             streams.tell(self._stderr, f"marea: job {self.id} {fate}{because}\n")
-        for note in self.saves.tidy(state):
+        for note in notes + self.saves.tidy(state):
             if self._stderr is not None:
                 streams.tell(self._stderr, f"marea: {note}\n")
         if self.last_save.cause and state is not JobState.COMPLETED:
@@ -177,6 +179,12 @@ class Job:
     def has_run_before(self) -> bool:
         """It was requeued, or its script is being retried, so it may meet what it left then."""
         return self.charter.order.attempt > 0 or self.reruns > 0
+
+    @property
+    def scratch_path(self) -> str:
+        """The value of `$SLURM_TMPDIR`."""
+        assert self._scratch is not None
+        return for_the_job(self._scratch.path)
 
     @property
     def script_pid(self) -> int | None:

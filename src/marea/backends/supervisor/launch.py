@@ -107,6 +107,8 @@ class Launch:
                 job.saves.place.launches.finish(self.checkpointer.match.name)
             return status
         finally:
+            if not job.winds_up:
+                self.checkpointer.scratch_outputs.ended = time.time()
             self.redirections.close()
             job.launches.remove(self)
             with suppress(OSError):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from marea.backends.supervisor.generation import Generation
 from marea.backends.supervisor.starter import CannotRun
 from marea.model.units import plural
 from marea.protocol import runtime
+from marea.protocol.scratch_paths import in_present_scratch
 from marea.protocol.shelf import Shelf
 
 if TYPE_CHECKING:
@@ -48,9 +50,13 @@ class Recovery:
             checkpointer.stopper.begin()
             await self._keep_output_of_own_saves()
         elif checkpointer.newest():
+            context, outputs = self._launch.context, checkpointer.scratch_outputs
+            if not job.reruns and not job.charter.order.will:
+                await asyncio.to_thread(outputs.restore, (context.stdout, context.stderr))
             requeued = job.charter.order.attempt > 0 and not job.reruns
             if await self._resume("the job was requeued" if requeued else "it has a checkpoint"):
                 return
+            outputs.discard()
             if not job.has_run_before:
                 raise CannotRun(
                     f"no checkpoint in {checkpointer.lasting.folder} is whole, so the job would "
@@ -158,7 +164,8 @@ class Recovery:
                 new.relay.hold()
                 # Only the program knows where an earlier job's files now are.
                 shelves = (shelf, self._checkpointer.shelf) if not new_run else ()
-                notes = [note for each in shelves for note in each.undo_appends()]
+                locate = partial(in_present_scratch, scratch=job.scratch_path)
+                notes = [note for each in shelves for note in each.undo_appends(locate)]
                 words = f"resuming at step {step}, from {shelf.path(step)}"
                 if is_rerun := launch.current is None:
                     await launch.redirections.restore(mark or replace(self._beginning, printed={}))
@@ -183,6 +190,8 @@ class Recovery:
             if not new.refused:
                 await job.changes.until(lambda: job.ending or launch.stopped, wait)
                 wait = min(2 * wait, LONGEST_WAIT_SECONDS)
+        if launch.current is None and job.has_run_before:
+            self._tell([f"{cause}; beginning again"])
         return False
 
     async def _heed_lost_scratch(

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from marea.backends import patterns
 from marea.backends.supervisor import rollback, streams
-from marea.backends.supervisor.checkpoint_folder import CheckpointFolder
+from marea.backends.supervisor.checkpoint_folder import CheckpointFolder, JobShelf
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.launch_lines import ScriptRun, describe
 from marea.backends.supervisor.launch_log import Match
+from marea.backends.supervisor.scratch_outputs import ScratchOutputs
 from marea.model.errors import InputError
 from marea.model.job import JobState, Mechanism
 from marea.protocol.records import job_label
@@ -50,6 +51,7 @@ class Saves:
         """An attempt was killed, so it is not known who wrote the end of the job's output file."""
         self._job = job
         self._answered = 0
+        self._scratch_outputs: dict[str, ScratchOutputs] = {}
         self._script_began = time.time()
 
     @property
@@ -101,6 +103,17 @@ class Saves:
         line = describe(command, context, ScriptRun(job.script, job.script_pid, self._script_began))
         launches = self.place.launches
         return launches.match(line) if job.script else launches.match_command(line)
+
+    def scratch_outputs(self, launch: str, shelf: JobShelf) -> ScratchOutputs:
+        """A launch that `--retries` runs again has the same files as before."""
+        new = ScratchOutputs(Path(self._job.scratch_path), shelf)
+        outputs = self._scratch_outputs.setdefault(launch, new)
+        outputs.ended = new.ended
+        return outputs
+
+    def keep_scratch_outputs(self) -> list[str]:
+        """Call it before an unfinished job's scratch folder goes. The result is warnings."""
+        return list(filter(None, (each.keep() for each in self._scratch_outputs.values())))
 
     def rewind_script(self) -> None:
         """The script is to run again from its top, and its launches then find their own folders."""

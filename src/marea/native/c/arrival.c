@@ -48,6 +48,7 @@ int64_t mra_arrive(const struct mra_layout *layout)
     if (mra_refused())
         refuse(-1);
     new_run = fetch.new_run || !mra_launch()->address;
+    mra_follow_scratch(&source.manifest.outputs);
     if (new_run && !mra_relocate(&source.manifest.outputs, source.manifest.folder))
         refuse(source.manifest.step);
     mra_fill_single_values(&source, layout);

@@ -49,6 +49,8 @@ struct mra_opening *mra_prepare_opening(const char *path, bool appending);
 const char *mra_moved(const char *before, const char *path);
 /* Collective. For a new run, which may be in a copy of the folder, and must spare the original. */
 bool mra_relocate(struct mra_files *files, const char *before);
+/* Turns the paths in an earlier scratch folder of this job to the present one. */
+void mra_follow_scratch(struct mra_files *files);
 /* Whether a file that the program opens for appending now, without marea's calls, is to be treated
  * as if it had used them. */
 bool mra_may_follow_appends(void);

@@ -114,6 +114,29 @@ const char *mra_moved(const char *before, const char *path)
     return snprintf(moved, sizeof moved, "%s%s", now, rest) < PATH_MAX ? moved : "";
 }
 
+/* A scratch folder's name ends in "/marea-JOB-", 16 digits that are new at each attempt, and
+ * "/tmp". This gives `path` the present digits. */
+static void follow_scratch(char *path)
+{
+    enum { DIGITS = 16, TAIL = DIGITS + sizeof "/tmp" - 1 };
+    const char *scratch = getenv("SLURM_TMPDIR"), *name = NULL;
+    for (const char *at = scratch; at && (at = strstr(at, "/marea-")); at++)
+        name = at;
+    if (!name || strlen(name) <= TAIL)
+        return;
+    size_t head = strlen(name) - TAIL;
+    char *found = memmem(path, strlen(path), name, head);
+    if (found && strspn(found + head, "0123456789abcdef") == DIGITS &&
+        strncmp(found + head + DIGITS, "/tmp/", 5) == 0)
+        memcpy(found + head, name + head, DIGITS);
+}
+
+void mra_follow_scratch(struct mra_files *files)
+{
+    for (int64_t index = 0; index < files->count; index++)
+        follow_scratch(files->each[index].path);
+}
+
 bool mra_relocate(struct mra_files *files, const char *before)
 {
     for (int64_t index = 0; index < files->count; index++) {
