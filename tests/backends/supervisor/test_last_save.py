@@ -436,6 +436,7 @@ def test_a_job_whose_results_were_lost_with_its_scratch_folder_is_held_once(site
     requeue(site, job)
     end = site.wait(Exited, job)
     assert (end.hold, "wrote $SLURM_TMPDIR/log" in (end.reason or "")) == (True, True)
+    assert "it will go on from there" not in site.output(job)
     requeue(site, job)
     assert site.wait(Exited, job).state is JobState.COMPLETED, site.output(job)
     assert site.wait(Recovered, job).step
