@@ -87,6 +87,12 @@ else:
         return sorted({*globals(), *__all__})
 
 
+if "MAREA_JOB_DIRECT" in os.environ and "MAREA_GENERATION" not in os.environ:
+    import sys
+
+    from marea.runtime import direct
+
+    direct.become_a_launch(sys._getframe().f_back)
 if "MAREA_SUPERVISOR" in os.environ:
     from marea.runtime import abort
 

@@ -11,6 +11,7 @@ from marea.model.errors import InputError
 from marea.protocol.runtime import EVIDENCE
 from marea.runtime.alone import Alone
 from marea.runtime.bypass import bypassed
+from marea.runtime.direct import warn_if_unsaved
 from marea.runtime.fields import Fields
 from marea.runtime.generation import Generation, check_launcher
 from marea.runtime.launch import own_shelf, read_launch, resumed
@@ -65,6 +66,8 @@ class State:
         if _Process.generation:
             endless = total is None or total >= 1 << 63  # as no message could count them
             return _Process.generation.steps(None if endless else total)
+        if _Process.warns:
+            warn_if_unsaved()
         return itertools.count() if total is None else iter(range(total))
 
     def __setattr__(self, name: str, value: Any) -> None:

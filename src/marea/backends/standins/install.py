@@ -7,14 +7,20 @@ import sys
 from pathlib import Path
 
 LAUNCHERS = ("srun", "mpiexec", "mpirun", "mpiexec.hydra")
+DIRECT = "marea-direct"
+"""The stand-in into which a program turns if its script has called it without a launcher."""
 NAMES = (
     *LAUNCHERS,
+    DIRECT,
     *("scancel", "scontrol", "sbatch", "salloc", "sattach", "sbcast", "squeue", "sinfo"),
     *("sacct", "sacctmgr", "sstat", "sprio", "sshare", "sreport", "strigger", "scrontab"),
     *("qsub", "qdel", "qstat", "qalter", "qhold", "qrls", "qsig", "qrerun", "pbsnodes", "pbsdsh"),
 )
 ADDRESS = "MAREA_JOB_LAUNCHES"
 """The variable that holds the abstract name of the socket on which a supervisor hears them."""
+DIRECT_VARIABLE = "MAREA_JOB_DIRECT"
+"""It is set in a script whose direct calls may become launches, as `marea.runtime.direct` has them
+do. It holds the supervisor's process id, a colon, and the path of the stand-in `DIRECT`."""
 
 _SIGN = ".marea-stand-ins"
 _BASH = shutil.which("bash")

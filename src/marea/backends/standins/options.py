@@ -28,6 +28,8 @@ class LaunchOptions(Struct):
     append: bool = False
     variables: dict[str, str] = field(default_factory=dict)
     asks_version: bool = False
+    is_direct: bool = False
+    """The script has called the program itself, with no launcher."""
 
 
 def _table(**meanings: str) -> dict[str, str]:

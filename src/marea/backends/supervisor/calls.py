@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from marea.backends import patterns, processes
 from marea.backends.standins import commands, options
-from marea.backends.standins.install import LAUNCHERS
+from marea.backends.standins.install import DIRECT, LAUNCHERS
 from marea.backends.supervisor import streams
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.last_save import SAME_MOMENT_SECONDS
@@ -39,7 +39,7 @@ async def answer(job: "Job", peer: socket.socket, pid: int) -> None:
         peer.setblocking(False)
         (name, *arguments), context = await _receive(peer, pid, stack)
         try:
-            if name in LAUNCHERS:
+            if name in (*LAUNCHERS, DIRECT):
                 reply = await _launch(job, name, arguments, context, peer, stack)
             else:
                 reply = _obey(job, name, arguments, context)
@@ -87,7 +87,12 @@ async def _launch(
     peer: socket.socket,
     stack: ExitStack,
 ) -> int | list[str]:
-    asked = options.parse(name, arguments, context.environment.get("PBS_NODEFILE", ""))
+    if name == DIRECT and arguments:
+        asked = options.LaunchOptions(arguments, is_direct=True)
+    elif name == DIRECT:
+        raise InputError("this stand-in is for marea's own use; start your program with srun")
+    else:
+        asked = options.parse(name, arguments, context.environment.get("PBS_NODEFILE", ""))
     if asked.asks_version and name == "srun":
         streams.tell(context.stdout, "marea's stand-in for srun\n")
         return 0

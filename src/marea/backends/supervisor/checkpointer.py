@@ -43,7 +43,7 @@ _NO_OTHER_SIZE = "the program has not been checked on another number of ranks"
 
 class Checkpointer:
     def __init__(self, job: "Job", launch: "Launch") -> None:
-        self.match = job.saves.identify(launch.options.command, launch.context)
+        self.match = job.saves.identify(launch.options, launch.context)
         self.shelf, self.lasting = job.saves.place.shelves(self.match.name)
         self.scratch_outputs = job.saves.scratch_outputs(self.match.name, self.lasting)
         self.stopper = Stopper(job, launch, self.lasting) if job.saves.by_signal else None

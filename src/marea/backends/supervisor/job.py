@@ -70,6 +70,8 @@ class Job:
         self.owns_job = charter.order.will is None
         """False in an heir, until the job is handed to it."""
         self.script = spec.launch.script or ""
+        self.variables: dict[str, str] = {}
+        """The environment with which its script or command is started."""
         self.resizable = spec.request.kind in (Kind.MALLEABLE, Kind.EVOLVING)
         self.sizes = [charter.placement.ranks]
         """All that it has had."""
@@ -293,6 +295,9 @@ class Job:
         )
         door = Door(lambda peer, pid: self.in_background(calls.answer(self, peer, pid)))
         variables[install.ADDRESS] = door.name
+        if self._takes_direct_calls():
+            variables[install.DIRECT_VARIABLE] = f"{os.getpid()}:{home / 'bin' / install.DIRECT}"
+        self.variables = variables
         if submitted.umask is not None:
             os.umask(submitted.umask)
         if submitted.default_output:
@@ -306,6 +311,13 @@ class Job:
         self.output.add(*self.outputs)
         stdin = streams.open_input(patterns.expand(submitted.input or os.devnull, order))
         return Context(submitted.workdir, variables, submitted.umask, stdin, stdout, self._stderr)
+
+    def _takes_direct_calls(self) -> bool:
+        """Whether a program that becomes a launch keeps the cores and signals that it had."""
+        warning = self._submitted.warning_signal
+        is_signalled = self.saves.by_signal or (warning and not warning.script_only)
+        is_serial = self.record.placement.ranks == 1 and not self.resizable
+        return bool(self.script) and is_serial and not is_signalled
 
     def _make_scratch(self) -> ScratchFolder:
         if chosen := self.charter.order.scratch:

@@ -10,11 +10,13 @@ import os
 import re
 import socket
 import time
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from marea.backends.supervisor.children import Context
 
@@ -24,6 +26,7 @@ _CHANGING_VARIABLES = (
     *("SLURM_NODELIST", "SLURM_JOB_NODELIST", "SLURMD_NODENAME", "PBS_NP", "PBS_NODEFILE", "NCPUS"),
     "CUDA_VISIBLE_DEVICES",
 )
+_SHELLS_VARIABLES = ("_", "SHLVL", "PWD", "OLDPWD", "SLURM_RESTART_COUNT")
 _UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _EPOCH = r"(?<!\d)(\d{10})(\.?\d{3,9})?(?!\d)"
 _DATE_AND_TIME = r"(?<!\d)(\d{4})\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)(\D?\d\d(\.\d+)?)?(?!\d)"
@@ -61,6 +64,29 @@ def describe(command: Sequence[str], context: Context, script: ScriptRun) -> Lin
         values["hostname"] = socket.gethostname()
     values = {name: os.fsencode(value).decode(errors="replace") for name, value in values.items()}
     return Line(tuple(words), program, tuple(_shape(word, script) for word in words), values)
+
+
+def with_variables(
+    line: Line, inherited: Mapping[str, str], given: Mapping[str, str], script: ScriptRun
+) -> Line:
+    """The line with a word for each variable that the script has changed, as in `T=2 python p.py`.
+
+    A value may be a secret, so the word has only a checksum of it.
+    """
+    scratch = inherited.get("SLURM_TMPDIR")
+    words = []
+    for name in sorted({*inherited, *given}.difference(_SHELLS_VARIABLES)):
+        value = given.get(name)
+        if value != inherited.get(name) and name.isascii() and name.isidentifier():
+            if value and scratch:
+                value = value.replace(scratch, "$SLURM_TMPDIR")
+            checksum = zlib.crc32(ascii(value and _shape(value, script)).encode())
+            words.append(f"{name}={checksum:08x}")
+    return replace(
+        line,
+        words=(line.words[0], *words, *line.words[1:]),
+        shapes=(line.shapes[0], *words, *line.shapes[1:]),
+    )
 
 
 def unexplained(before: Line, now: Line) -> list[int]:

@@ -3,16 +3,16 @@
 import os
 import shutil
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from marea.backends import patterns
+from marea.backends.standins.options import LaunchOptions
 from marea.backends.supervisor import rollback, streams
 from marea.backends.supervisor.checkpoint_folder import CheckpointFolder, JobShelf
 from marea.backends.supervisor.children import Context
-from marea.backends.supervisor.launch_lines import ScriptRun, describe
+from marea.backends.supervisor.launch_lines import ScriptRun, describe, with_variables
 from marea.backends.supervisor.launch_log import Match
 from marea.backends.supervisor.scratch_outputs import ScratchOutputs
 from marea.model.errors import InputError
@@ -97,10 +97,13 @@ class Saves:
         elif self.resumable or not self.is_output_in_doubt:
             self.place.leave_output_end(rollback.describe_end(stdout))
 
-    def identify(self, command: Sequence[str], context: Context) -> Match:
+    def identify(self, options: LaunchOptions, context: Context) -> Match:
         """Which of the job's earlier launches a new one continues, if any."""
         job = self._job
-        line = describe(command, context, ScriptRun(job.script, job.script_pid, self._script_began))
+        script = ScriptRun(job.script, job.script_pid, self._script_began)
+        line = describe(options.command, context, script)
+        if options.is_direct:
+            line = with_variables(line, job.variables, context.environment, script)
         launches = self.place.launches
         return launches.match(line) if job.script else launches.match_command(line)
 

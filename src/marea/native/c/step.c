@@ -134,8 +134,18 @@ static void check_same_steps(const struct mra_boundary *at)
         mra_give_up();
 }
 
+/* The supervisor can save only the programs that it has started. */
+static void warn_if_unsaved(void)
+{
+    bool is_unseen = getenv("MAREA_JOB_LAUNCHES") && !getenv("MAREA_GENERATION");
+    if (is_unseen && !mra_launch()->shelf && getenv("PBS_WALLTIME"))
+        mra_say("warning: this program will not be saved at the job's time limit, since the script "
+                "calls it directly; start it with srun to have it saved");
+}
+
 static void enter(struct mra_boundary *at)
 {
+    warn_if_unsaved();
     loop.own_limit = at->limit;
     if (!marea_resumed())
         mra_resume_outputs(NULL, false);
