@@ -146,3 +146,9 @@ def test_the_queue_resumes_a_job_whose_rank_died(queue, cases):
     assert queue.wait(job)["state"] == "completed", queue.output(job)
     assert queue.output(job).endswith(result_of(50))
     assert_files_are_whole(queue.folder, 50)
+
+
+def test_a_program_that_a_script_calls_directly_says_that_it_will_not_be_saved(alone):
+    in_a_job = {"MAREA_JOB_LAUNCHES": "somewhere", "PBS_WALLTIME": "60"}
+    assert "will not be saved" not in alone(1, 5, **in_a_job).stderr
+    assert "will not be saved" in alone(1, 5, **in_a_job, MAREA_CHECKPOINT_DIR="").stderr
