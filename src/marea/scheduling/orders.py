@@ -16,7 +16,6 @@ LONGEST_PASSED_OVER: Seconds = 96 * HOUR
 
 _by_nice = attrgetter("cohort.nice")
 _size_factor = attrgetter("cohort.demand.size_factor")
-_line_of = attrgetter("cohort.association", "cohort.nice", "cohort.demand.partition")
 
 
 class ByArrival(Order):
@@ -44,12 +43,15 @@ class Multifactor(Order):
     def key(self, plan: Plan) -> Callable[[Job], float]:
         now, factors, max_age = plan.now, plan.fair_share, self._max_age
         size, age, fair_share = self._weights.size, self._weights.age, self._weights.fair_share
-        widest = self._widest_earlier(plan).of
+        widest, keeps_order = self._widest_earlier(plan), self._keeps_order
+        of_head = widest.size_factors.get
 
         def negated_priority(job: Job) -> float:
             cohort, waited = job.cohort, now - job.since
+            if (size_factor := of_head(job)) is None:
+                size_factor = (widest.of(job) if keeps_order else job).cohort.demand.size_factor
             return cohort.nice - (
-                size * widest(job).cohort.demand.size_factor
+                size * size_factor
                 + (age * waited / max_age if waited < max_age else age)
                 + fair_share * factors[cohort.association]
             )
@@ -84,16 +86,25 @@ class WidestEarlier:
 
     def __init__(self, heads: Iterable[Job]) -> None:
         """`heads` are the first jobs of the cohorts, in order of arrival."""
-        self._records: dict[object, list[Job]] = {}
-        """For each line, the jobs that are wider than all before them."""
+        self._lines: dict[object, list[Job]] = {}
+        """For each user's line, the jobs that are wider than all before them."""
+        self.size_factors: dict[Job, float] = {}
+        """The factor that counts for each head. A pass reads this, since `of` is much slower."""
+        lines, factors = self._lines, self.size_factors
         for job in heads:
-            if job.cohort.user and not job.enlarges:  # jobs without a user may be anybody's
-                records = self._records.setdefault(_line_of(job), [])
-                if not records or _size_factor(job) < _size_factor(records[-1]):
-                    records.append(job)
+            cohort = job.cohort
+            factor = cohort.demand.size_factor
+            line = lines.get(name := (cohort.association, cohort.nice, cohort.demand.partition))
+            if line and (least := factors[line[-1]]) <= factor:
+                factor = least
+            elif cohort.user and not job.enlarges:  # jobs without a user may be anybody's
+                lines.setdefault(name, []).append(job)
+            factors[job] = factor
 
     def of(self, job: Job) -> Job:
-        for earlier in reversed(self._records.get(_line_of(job), ())):
+        cohort = job.cohort
+        line = self._lines.get((cohort.association, cohort.nice, cohort.demand.partition), ())
+        for earlier in reversed(line):
             if earlier.place <= job.place:
                 return earlier if _size_factor(earlier) < _size_factor(job) else job
         return job
