@@ -38,9 +38,10 @@ def become_a_launch(importer: FrameType | None) -> None:
 def warn_if_unsaved() -> None:
     """Rank 0 calls this when the program enters `steps()`."""
     if _is_unseen() and "PBS_WALLTIME" in os.environ:
+        file = sys.argv[0] if sys.argv[0].endswith(".py") else "FILE"
         print(
             "marea: warning: this program will not be saved at the job's time limit, since the "
-            f"script calls it directly; start it with `srun python {sys.argv[0]} …` to "
+            f"script calls it directly; start it with `srun python {file} …` to "
             "have it saved",
             file=sys.stderr,
             flush=True,

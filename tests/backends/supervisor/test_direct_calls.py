@@ -67,3 +67,9 @@ def test_a_call_keeps_its_streams_and_exit_code_whether_or_not_it_becomes_a_laun
     launched, unchanged = ["3", "10,True,,a b"], ["10,False,input", "early"]
     assert output.splitlines() == [*launched, *unchanged, "10,False,", "10,False,"]
     assert site.read("errors.txt").count(WARNING) == 3
+
+
+def test_a_script_that_is_itself_the_program_runs_as_it_is(site):
+    script = f"#!/usr/bin/env python{ADDER}"
+    _, output = site.run(script=script, environment={"T": "1"})
+    assert output == "10,False,\n"

@@ -317,7 +317,9 @@ class Job:
         warning = self._submitted.warning_signal
         is_signalled = self.saves.by_signal or (warning and not warning.script_only)
         is_serial = self.record.placement.ranks == 1 and not self.resizable
-        return bool(self.script) and is_serial and not is_signalled
+        # A script that is itself the program has another path at each attempt, so cannot resume.
+        is_shell = bool(self.script) and script.is_for_a_shell(self.script)
+        return is_shell and is_serial and not is_signalled
 
     def _make_scratch(self) -> ScratchFolder:
         if chosen := self.charter.order.scratch:
