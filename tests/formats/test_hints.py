@@ -47,7 +47,21 @@ def hints(tmp_path, monkeypatch):
 )
 def test_several_ranks_of_a_program_without_mpi_draw_a_hint(hints, line):
     assert "use -c 2 in place of -n" in hints(*line.split(), ntasks="2")
-    assert hints(*line.split(), cpus_per_task="2") == hints(*line.split(), nodes="2") == ""
+    assert hints(*line.split(), cpus_per_task="2") == ""
+
+
+@pytest.mark.parametrize(
+    ("flags", "cure"),
+    [
+        ({"nodes": "2"}, "-c 2 in place of -N"),
+        ({"ntasks_per_node": "2"}, "-c 2 in place of --ntasks-per-node"),
+        ({"nodes": "1", "ntasks": "2"}, "-c 2 in place of -n"),
+        ({"nodes": "2", "ntasks_per_node": "3"}, "-c 6 in place of -N and --ntasks-per-node"),
+    ],
+)
+def test_the_hint_names_the_options_that_gave_the_ranks(hints, flags, cure):
+    assert hints("python", "plain.py", **flags).endswith(cure)
+    assert hints("python", "direct.py", **flags) == ""
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from marea.model.job import JobSpec, Launch
+from marea.model.job import JobSpec, Launch, Request
 from marea.model.units import MIB
 
 MOST_BYTES = 32 * MIB
@@ -56,15 +56,24 @@ def hints_for(spec: JobSpec) -> Iterator[str]:
         return
     if hint := _unread_directives(launch):
         yield hint
-    # One who asks for several nodes, or for ranks on each, means to have several copies.
-    copies_meant = request.min_nodes or request.ranks_per_node or spec.application
-    if request.max_ranks > 1 and not copies_meant and _Reader(launch).is_serial(launch.command):
+    if request.max_ranks > 1 and not spec.application and _Reader(launch).is_serial(launch.command):
         low, high = request.min_ranks, request.max_ranks
         yield (
             f"this program loads no MPI, so the job runs {low if low == high else f'up to {high}'} "
             f"copies of it, which all do the same work. To run it once on {high} cores, use "
-            f"-c {high} in place of -n"
+            f"-c {high} in place of {_options_for_ranks(request)}"
         )
+
+
+def _options_for_ranks(request: Request) -> str:
+    """The options that have given the job more than one rank."""
+    nodes, on_each = request.max_nodes or request.min_nodes or 1, request.ranks_per_node or 1
+    applies = {
+        "-n": request.max_ranks > nodes * on_each,
+        "-N": nodes > 1,
+        "--ntasks-per-node": on_each > 1,
+    }
+    return " and ".join(option for option in applies if applies[option])
 
 
 def _unread_directives(launch: Launch) -> str | None:
