@@ -47,7 +47,10 @@ def test_only_a_crash_or_a_submission_starts_the_server_unasked(queue):
     assert looker.ask(Why(str(held)), dict)["reason"] == "held"
     queue.run("server", "backup", "backup.db")
     looker.ask(Show(str(held)), object)
+    assert "no job 99" in queue.refusal("submit", "--dependency", "afterok:99", "--", "true")
+    assert "started again" not in queue.refusal("submit", "-n", 999, "--", "true")
     assert not queue.client.serving()
+    assert queue.home.stopped
     assert "started again" in queue.run("submit", "--wait", "--", "true").stderr
     assert queue.client.serving()
     assert not queue.home.stopped

@@ -11,12 +11,13 @@ from marea.protocol.home import Home
 def connect(to_run: bool = False) -> Client:
     """A client that starts the user's server, as it last ran, if none runs.
 
-    A queue that was stopped on purpose is started only for a command that is `to_run` a job.
+    A queue that was stopped on purpose is started only when it accepts a job. A command that is
+    `to_run` one is therefore not told that the queue is stopped.
     """
     return Client(
         Home.default(),
         start=True,
-        resume=to_run,
+        to_run=to_run,
         notify=lambda remark: click.echo(f"marea: {harmless(remark)}", err=True),
     )
 

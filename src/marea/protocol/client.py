@@ -59,7 +59,7 @@ class Client:
         home: Home,
         *,
         start: bool = False,
-        resume: bool = False,
+        to_run: bool = False,
         standby: bool = False,
         notify: Callable[[str], None] = lambda remark: None,
         deadline: float | None = None,
@@ -67,15 +67,16 @@ class Client:
         """With `start`, a server is started where none runs, and `notify` hears of it.
 
         A queue that was stopped on purpose stays stopped, and a standby server answers for it.
-        Only a submission starts such a queue, or any request of a client with `resume`. A client
-        with `standby` talks to a standby server that is already there, and to no other.
+        Only a submission that is accepted starts such a queue. A client that is `to_run` a job
+        does not remark that the queue is stopped. A client with `standby` talks to a standby
+        server that is already there, and to no other.
 
         Past `deadline`, on the monotonic clock, waiting for an answer raises `TimeoutError`.
         """
         self.home = home
-        self._start, self._resume = start, resume
+        self._start = start
         self._socket = home.standby_socket if standby else home.socket
-        self._told_stopped = False
+        self._told_stopped = to_run
         self._notify = notify
         self._deadline = deadline
 
@@ -118,22 +119,33 @@ class Client:
                     f"{error}, and one started from inside a job would end with that job; "
                     "run `marea server start` outside it"
                 ) from None
+        if not self.home.stopped:
+            self._start_server()
+            return self._exchange(request, answer)
+        if not isinstance(request, Submit):
+            self._tell_stopped(STOPPED)
+            return self._ask_standby(request, answer)
+        # The standby server takes the job in or refuses it, and starts none of those that wait.
+        receipt = self._ask_standby(request, answer)
+        try:
+            self._start_server()
+        except (InputError, ServerError) as error:
+            self._notify(f"warning: the job is accepted, but the queue cannot be started: {error}")
+        return receipt
+
+    def _start_server(self) -> None:
         from marea.protocol.startup import start_server
 
         was_stopped = self.home.stopped
-        if was_stopped and not (self._resume or isinstance(request, Submit)):
-            return self._ask_standby(request, answer)
         if status := start_server(self.home):
             if was_stopped:
                 self._notify("the queue was stopped, and has been started again for this job")
             for warning in status.warnings:
                 self._notify(f"warning: {warning}")
-        return self._exchange(request, answer)
 
     def _ask_standby(self, request: Request, answer: type[T]) -> T:
         from marea.protocol.startup import start_standby
 
-        self._tell_stopped(STOPPED)
         standby = Client(self.home, standby=True, deadline=self._deadline)
         # One that is found may leave before it is asked, or give way to a server that schedules.
         for _ in range(STANDBY_TRIES):
