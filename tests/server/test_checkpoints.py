@@ -71,7 +71,7 @@ def test_a_stopped_job_resumes_at_another_size_after_a_server_restart(queue):
     assert (queue.folder / "after").exists()
 
 
-def test_a_requeued_job_resumes_from_a_checkpoint_that_a_signal_asked_for(queue):
+def test_a_signal_asks_for_a_checkpoint_and_a_requeue_writes_a_later_one(queue):
     queue.start(2)
     job = walks.submit(queue, "-n", 2, "--checkpoint-signal", "usr1")
     walks.until_further(queue)
@@ -80,7 +80,11 @@ def test_a_requeued_job_resumes_from_a_checkpoint_that_a_signal_asked_for(queue)
     saved = queue.until(job, lambda record: record["checkpoint"])["checkpoint"]
     walks.until_further(queue)
     queue.run("requeue", job)
-    assert until_resumed(queue, job, 1)["step"] == saved["step"]
+    assert queue.show(job)["requeues"] == 1
+    assert until_resumed(queue, job, 1)["step"] > saved["step"]
+    assert f"job {job} was requeued\n" in errors(queue)
+    assert "cancelled" not in errors(queue)
+    assert "`marea requeue" not in errors(queue)
     walks.finish_as_if_undisturbed(queue, job)
 
 
@@ -163,3 +167,22 @@ def test_a_job_that_swaps_resumes_with_its_spares_and_swaps_again(queue):
     queue.write("release", "")
     assert queue.wait(job)["state"] == "completed"
     assert queue.output(job) == run_plain(*program).stdout
+
+
+EDITED = """
+import time, marea
+for step in marea.State().steps():
+    time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("code", [EDITED, "import time; time.sleep(600)"], ids=["steps", "plain"])
+def test_a_job_that_is_edited_and_requeued_begins_again_with_the_new_code(queue, code):
+    queue.start(1)
+    job = queue.submit("--", "python", queue.write("edited.py", f"print(1, flush=True)\n{code}"))
+    ready = "step" if code == EDITED else "has_output"
+    queue.until(job, lambda record: record[ready] and queue.output(job))
+    queue.write("edited.py", "print('new')")
+    queue.run("requeue", job)
+    assert queue.wait(job)["state"] == "completed"
+    assert queue.output(job).endswith(f"marea: job {job} was requeued\nnew\n")

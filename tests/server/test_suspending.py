@@ -1,5 +1,6 @@
 """Stopping a job so that it resumes, mostly with a back end that only takes notes."""
 
+import asyncio
 from functools import partial
 from pathlib import Path
 
@@ -88,3 +89,27 @@ def test_cancelling_outranks_a_suspension(bench):
     bench.do(control.cancel, ["1"])
     interrupt(bench)
     assert bench.show(1).state == "cancelled"
+
+
+def test_a_requeue_outlasts_the_server_and_cancels_a_job_that_refuses_to_save_itself(bench):
+    """Only a supervisor of marea 0.1.0 answers so."""
+    bench.submit()
+    bench.do(control.requeue, ["1"])
+    bench.boot()
+    assert (bench.backend.named("requeue"), bench.backend.named("cancel")) == ([(1, 1)], [])
+    bench.do(on_report, Saved(1, 1, 0.0, failure="its program is outside steps()"))
+    assert bench.backend.named("cancel") == [(1,)]
+    bench.end(1, JobState.CANCELLED)
+    assert (bench.show(1).state, bench.show(1).requeues) == ("running", 1)
+
+
+def test_a_requeued_job_that_never_answers_is_cancelled(bench, monkeypatch):
+    async def cancelled():
+        async with asyncio.timeout(60):
+            while not bench.backend.named("cancel"):
+                await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(checkpoints, "REQUEUE_SECONDS", 0)
+    bench.submit()
+    bench.do(control.requeue, ["1"])
+    bench.runner.run(cancelled())

@@ -133,6 +133,12 @@ class Backend(Protocol):
         from the job's newest checkpoint, at any size.
         """
 
+    def requeue(self, job: JobId, number: int) -> None:
+        """As `checkpoint` with `stop`, but a job that cannot be saved is stopped as well.
+
+        A supervisor of marea 0.1.0 takes it for a plain `checkpoint`, and may answer with `Saved`.
+        """
+
     def reply(self, job: JobId, number: int, outcome: str, ranks: int) -> None:
         """Tell the program what became of its `Wish` of that number."""
 

@@ -83,9 +83,10 @@ def release(jobs: tuple[str, ...]) -> None:
 def requeue(jobs: tuple[str, ...]) -> None:
     """Put running or ended jobs back in the queue.
 
-    A job keeps its id, and runs again from its beginning, or from its newest checkpoint.
+    A running job is saved first, if it can be. A job keeps its id, and runs again from its newest
+    checkpoint, or else from its beginning.
     """
-    _apply(ask.Requeue(jobs))
+    _apply(ask.Requeue(jobs, inside_job="MAREA_JOB_ID" in os.environ))
 
 
 @click.command()

@@ -152,6 +152,8 @@ class Release(Message, frozen=True):
 
 class Requeue(Message, frozen=True):
     jobs: tuple[str, ...]
+    inside_job: bool = False
+    """A job may be requeueing itself, and cannot finish its step while it waits for the answer."""
 
 
 class Update(Message, frozen=True):

@@ -131,6 +131,9 @@ class Checkpoint(Message, frozen=True):
     number: int
     stop: bool = False
     """If it is written, the job then ends as `PENDING`, and its next attempt resumes from it."""
+    requeue: bool = False
+    """With `stop`: its user has requeued the job, so it ends as `PENDING` even if it cannot be
+    saved, and its end is the only answer. A supervisor of marea 0.1.0 ignores this field."""
 
 
 class Report(Struct, frozen=True, tag=True):

@@ -45,7 +45,7 @@ from marea.server.verdict import explain
 log = logging.getLogger("marea")
 
 STOP_PATIENCE_SECONDS = 3.0
-"""`cancel` and `requeue` answer when the processes are gone, or after this long at the latest."""
+"""`cancel` answers when the processes are gone, or after this long at the latest."""
 
 
 class Api:
@@ -161,7 +161,9 @@ class Api:
             case ask.Cancel():
                 return await self._when_stopped(await control.cancel(queue, request.jobs))
             case ask.Requeue():
-                return await self._when_stopped(await control.requeue(queue, request.jobs))
+                saving = 0 if request.inside_job else checkpoints.REQUEUE_SECONDS
+                outcome = await control.requeue(queue, request.jobs)
+                return await self._when_stopped(outcome, STOP_PATIENCE_SECONDS + saving)
             case ask.Hold() | ask.Release():
                 held = isinstance(request, ask.Hold)
                 return await control.hold(queue, request.jobs, held, caller, still_allowed)
@@ -231,9 +233,11 @@ class Api:
             await self._queue.changed(job.id)
         return views.describe(self._queue, [job])[0]
 
-    async def _when_stopped(self, outcome: Outcome) -> Outcome:
+    async def _when_stopped(
+        self, outcome: Outcome, patience: float = STOP_PATIENCE_SECONDS
+    ) -> Outcome:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(STOP_PATIENCE_SECONDS):
+            async with asyncio.timeout(patience):
                 for number in outcome.changed:
                     job = self._queue.active.get(number)
                     while job and job.ended is None and job.run and job.run.stopping_to:

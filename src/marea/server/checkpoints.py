@@ -1,5 +1,6 @@
 """Checkpoints that the server asks for, and stopping a job so that it resumes later."""
 
+import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,22 @@ from marea.server.job import KEPT_EVENTS, Job, Run, Saving
 
 if TYPE_CHECKING:
     from marea.server.queue import Queue
+
+REQUEUE_SECONDS = 75.0
+"""A requeued job that still runs after this long is cancelled. Its supervisor gives up sooner,
+unless it is one of marea 0.1.0, which would wait for ever for a step that hangs."""
+
+
+def requeue(queue: "Queue", job: Job) -> None:
+    """Stop a running job for its user, with a checkpoint if it can write one, to run it again."""
+    run = job.run
+    assert run
+    if not run.stopping_to:
+        run.saves_asked += 1
+        run.saving = Saving(run.saves_asked, "its user requeued it", force=True, requeue=True)
+        order(queue, job)
+    run.stopping_to, run.evicted = "requeue", False
+    queue.save(job)
 
 
 def suspend(queue: "Queue", job: Job, motive: str, *, force: bool = False) -> None:
@@ -24,14 +41,25 @@ def suspend(queue: "Queue", job: Job, motive: str, *, force: bool = False) -> No
 
 def order(queue: "Queue", job: Job) -> None:
     """Safe to repeat, as after a restart of the server."""
-    assert job.run
-    assert job.run.saving
-    saving = job.run.saving
+    run = job.run
+    assert run
+    assert run.saving
+    saving = run.saving
     stop = saving.stop_because is not None
+    if saving.requeue and run.stopping_to == "cancel":
+        return
+
+    def give_up() -> None:
+        if job.run is run and job.ended is None:
+            queue.after_commit(partial(queue.backend.cancel, job.id))
 
     def send() -> None:
         try:
-            queue.backend.checkpoint(job.id, saving.number, stop)
+            if saving.requeue:
+                queue.backend.requeue(job.id, saving.number)
+                asyncio.get_running_loop().call_later(REQUEUE_SECONDS, give_up)
+            else:
+                queue.backend.checkpoint(job.id, saving.number, stop)
         except Exception as error:  # Whoever asked is waiting for an answer.
             queue.faults.note("ordering a checkpoint", error)
             failure = f"the server could not order it ({queue.faults.describe(error)})"
@@ -68,7 +96,9 @@ def on_saved(queue: "Queue", job: Job, run: Run, report: Saved) -> None:
         run.saving = None
         if saving.stop_because and not saving.force:
             queue.tell(Unsaved(job.id))
-        if saving.force and not run.stopping_to:
+        if saving.requeue:
+            queue.after_commit(partial(queue.backend.cancel, job.id))
+        elif saving.force and not run.stopping_to:
             run.stopping_to, run.evicted = "requeue" if job.spec.requeue else "cancel", True
             queue.after_commit(partial(queue.backend.cancel, job.id))
     queue.save(job)

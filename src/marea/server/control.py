@@ -12,6 +12,7 @@ from marea.model.units import Seconds
 from marea.protocol.records import Outcome
 from marea.protocol.requests import Drain, Narrow, Update
 from marea.scheduling.events import Drained, Held, Narrowed, Released, Updated
+from marea.server import checkpoints
 from marea.server.admission import ended_dependencies
 from marea.server.caller import Caller
 from marea.server.clearances import presumed_trust
@@ -75,9 +76,7 @@ async def requeue(queue: Queue, names: Iterable[str]) -> Outcome:
                 "submit it again instead"
             )
         if job.state is State.RUNNING and job.run:
-            job.run.stopping_to = "requeue"
-            queue.save(job)
-            queue.after_commit(partial(queue.backend.cancel, job.id))
+            checkpoints.requeue(queue, job)
         else:
             queue.roster.check_room(job.spec.user, 1, job.weight)
             queue.engine.quotas.check_room(job.spec.user)

@@ -42,6 +42,8 @@ class Saving(Struct, frozen=True):
     number: int
     stop_because: str | None
     force: bool
+    requeue: bool = False
+    """Its user has requeued the job, which runs again whether or not it is saved."""
 
 
 class Pace(Struct, frozen=True):
@@ -118,6 +120,12 @@ class Run(Struct, omit_defaults=True):
     """That program still runs. A script may go on to another one."""
     frozen: dict[int, Seconds] = {}
     """How long each of its supervisors has stood still; see `protocol.supervisor.Frozen`."""
+
+    @property
+    def is_to_be_cancelled(self) -> bool:
+        """Whether its processes are to be ended at once, with no checkpoint."""
+        saves_first = self.stopping_to == "requeue" and self.saving and self.saving.requeue
+        return bool(self.stopping_to) and not saves_first
 
     @property
     def frozen_seconds(self) -> Seconds:

@@ -149,9 +149,9 @@ class Queue:
         for job in self.running():
             assert job.run
             self._effects.append(partial(self.backend.set_time_limit, job.id, job.run.time_limit))
-            if job.run.stopping_to:
+            if job.run.is_to_be_cancelled:
                 self._effects.append(partial(self.backend.cancel, job.id))
-            elif job.run.resizing:
+            elif job.run.resizing and not job.run.stopping_to:
                 self._order_resize(job)
             if job.run.saving:
                 checkpoints.order(self, job)

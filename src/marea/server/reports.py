@@ -228,7 +228,7 @@ def _on_exited(queue: Queue, job: Job, run: Run, report: Exited) -> None:
             job.decisions += (DecisionRecord(when, f"it was requeued: {reason}"),)
     if run.stopping_to == "requeue" or again:
         queue.tell(Ended(job.id, None))
-        if queue.leasing and interrupted:
+        if queue.leasing and interrupted and not (run.saving and run.saving.requeue):
             _charge_kept_time(queue, job, run)
         queue_again(queue, job)
         return

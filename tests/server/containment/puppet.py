@@ -60,6 +60,9 @@ class Puppet:
     def checkpoint(self, job, number, stop):
         self.report(Saved(job, number, time.time(), failure="it has no state"))
 
+    def requeue(self, job, number):
+        self.end(job, JobState.PENDING)
+
     def cancel(self, job):
         self.end(job, JobState.CANCELLED)
 

@@ -121,6 +121,11 @@ class LeasedBackend:
     def checkpoint(self, job: JobId, number: int, stop: bool) -> None:
         self._call("checkpoint", job, number, stop)
 
+    def requeue(self, job: JobId, number: int) -> None:
+        if running := self._jobs.get(job):
+            call = wire.Call("checkpoint", job, [number, True], {"requeue": True})
+            self._say(running, call.method, call)
+
     def reply(self, job: JobId, number: int, outcome: str, ranks: int) -> None:
         self._call("reply", job, number, outcome, ranks)
 

@@ -52,8 +52,8 @@ class NodeBackend(LocalBackend):
             case wire.Move(job, generation, placement, mechanism):
                 self._given[job] = placement
                 self.resize(job, generation, placement.allocation, mechanism)
-            case wire.Call(method, job, arguments):
-                getattr(self, method)(job, *arguments)
+            case wire.Call(method, job, arguments, options):
+                getattr(self, method)(job, *arguments, **options)
                 if job not in self._running:
                     self._given.pop(job, None)
 

@@ -141,6 +141,8 @@ class Call(Message, frozen=True):
     method: str
     job: JobId
     arguments: list[Any]
+    options: dict[str, Any] = {}
+    """Keyword arguments. A keeper of marea 0.1.0 makes the call without them."""
 
 
 FromKeeper: TypeAlias = Hello | Told | Pong

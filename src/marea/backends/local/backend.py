@@ -123,10 +123,13 @@ class LocalBackend:
             running.requested = protocol.Resize(generation, placement, mechanism)
             running.send(running.requested)
 
-    def checkpoint(self, job: JobId, number: int, stop: bool) -> None:
+    def checkpoint(self, job: JobId, number: int, stop: bool, requeue: bool = False) -> None:
         if running := self._running.get(job):
-            running.checkpoint = protocol.Checkpoint(number, stop)
+            running.checkpoint = protocol.Checkpoint(number, stop, requeue)
             running.send(running.checkpoint)
+
+    def requeue(self, job: JobId, number: int) -> None:
+        self.checkpoint(job, number, stop=True, requeue=True)
 
     def reply(self, job: JobId, number: int, outcome: str, ranks: int) -> None:
         if running := self._running.get(job):

@@ -330,8 +330,10 @@ class Checkpointer:
         number, draft = -self._taken, shelf.new_draft()
         marks = generation.relay.marks if generation.relay else 0
         mark = self.can_cut_output and generation.relay is not None
-        # A job that is stopped in any case is saved even if its program has been edited.
-        goes_on = not stop or self._has_tried_last
+        # A job that is stopped in any case is saved even if its program has been edited. But a
+        # user who edits a program and requeues it wants the new code, which no such state fits.
+        cause = job.last_save.cause if self._has_tried_last else None
+        goes_on = not cause.is_requeue if cause else not stop
         generation.pause(number, str(draft), mark=mark, goes_on=goes_on, observe=observe)
 
         def refusal() -> runtime.Refused | None:

@@ -22,7 +22,7 @@ from marea.backends.standins.options import LaunchOptions
 from marea.backends.supervisor import calls, script, signalled, streams, swap
 from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Child, Children, Context
-from marea.backends.supervisor.last_save import LastSave
+from marea.backends.supervisor.last_save import REQUEUED, LastSave
 from marea.backends.supervisor.launch import Launch
 from marea.backends.supervisor.limits import Limits, memory_limit
 from marea.backends.supervisor.output_watch import OutputWatch
@@ -109,6 +109,8 @@ class Job:
         self._stderr: int | None = None
         self._status: int | None = None
         self._hold = False
+        self._is_requeued = False
+        """Its user has requeued it, so it will run again however this attempt ends."""
         self._verdict: tuple[JobState, str | None] | None = None
 
     async def run(self) -> None:
@@ -138,11 +140,15 @@ class Job:
         if state is JobState.RUNNING or not self.owns_job:
             self.publish(end=Exited(self.id, time.time(), JobState.RUNNING, None))
             return
-        if self._verdict and self._stderr is not None:
+        if reason == REQUEUED and not self._is_requeued:  # It was cancelled meanwhile.
+            state, reason = JobState.CANCELLED, None
+        if self._verdict and self._stderr is not None and reason != REQUEUED:
             because = f": {reason}" if reason else ""
             fate = "was stopped" if reason in (LEASE_ENDS, SHUTTING_DOWN) else _FATES[state]
             fate = "cannot resume" if self._hold else fate
             streams.tell(self._stderr, f"marea: job {self.id} {fate}{because}\n")
+        if self._is_requeued:
+            notes.append(f"job {self.id} was requeued")
         for note in notes + self.saves.tidy(state):
             if self._stderr is not None:
                 streams.tell(self._stderr, f"marea: {note}\n")
@@ -150,7 +156,7 @@ class Job:
             # A program exits with 0 once it is saved, and that must not pass for success.
             self._status = self._status or 128 + signal.SIGTERM
         if state is not JobState.COMPLETED and self._stderr is not None and not self._hold:
-            by_itself = state is JobState.PENDING or reason == LEASE_ENDS
+            by_itself = state is JobState.PENDING or reason == LEASE_ENDS or self._is_requeued
             streams.tell(self._stderr, self.saves.advice(requeued=by_itself))
         # What ran on other hosts was not measured, and a part would pass for the whole.
         whole = self.runtimes.network_address is None and not self.charter.order.will
@@ -385,6 +391,7 @@ class Job:
     def _obey(self, request: ToSupervisor) -> None:
         match request:
             case protocol.Cancel():
+                self._is_requeued = False
                 self.stop(JobState.CANCELLED, None)
             case protocol.SetTimeLimit(seconds):
                 self.limits.set_time_limit(seconds)
@@ -392,6 +399,9 @@ class Job:
             case protocol.Reply():
                 for launch in self.launches:
                     launch.steering.reply(request)
+            case protocol.Checkpoint(requeue=True):
+                self._is_requeued = True
+                self.last_save.at_requeue()
             case protocol.Checkpoint():
                 self.saves.ask(request)
             case protocol.Resize(generation) if generation > self.record.last_requested:

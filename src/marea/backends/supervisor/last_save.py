@@ -1,4 +1,4 @@
-"""Saves a job's programs before the job is stopped at its time limit or at a shutdown.
+"""Saves a job's programs before the job is stopped at its limit, a shutdown or a requeue.
 
 When the limit or SIGTERM comes, each program that is in `steps()` is checkpointed at the end of its
 step, and only then is the job stopped. So no finished step is lost, and no job is stopped early.
@@ -25,7 +25,7 @@ OVERTIME_SECONDS = 25.0
 """A job may run this long past its limit to save itself. With the time from TERM to KILL, that
 makes the 30 s which Slurm allows by default."""
 SHUTDOWN_SECONDS = 60.0
-"""Likewise after SIGTERM. By default, systemd waits for 90 s."""
+"""Likewise after SIGTERM or a requeue. By default, systemd waits for 90 s."""
 QUICK_SECONDS = OVERTIME_SECONDS / 3
 """A save that is expected to take no longer than this is left until the limit."""
 MARGIN_FACTOR = 2
@@ -40,6 +40,7 @@ A short job is thus spared the cost, and a long one is ready for a shutdown."""
 SAME_MOMENT_SECONDS = 1.0
 """At a shutdown, a script or its `srun` may get SIGTERM this much earlier than the supervisor."""
 LEAST_LOOK_SECONDS = 0.2
+REQUEUED = "it was stopped in order to be requeued"
 
 
 class Cause(Struct, frozen=True):
@@ -48,6 +49,15 @@ class Cause(Struct, frozen=True):
     state: JobState
     reason: str
     is_shutdown: bool
+
+    @property
+    def is_requeue(self) -> bool:
+        return self.reason == REQUEUED
+
+    @property
+    def patience(self) -> Seconds:
+        """How long the job has for saving itself."""
+        return SHUTDOWN_SECONDS if self.is_shutdown or self.is_requeue else OVERTIME_SECONDS
 
 
 def expected_seconds(step: Seconds, write: Seconds, setup: Seconds, *, is_checked: bool) -> Seconds:
@@ -85,6 +95,9 @@ class LastSave:
 
     def at_shutdown(self, state: JobState, reason: str) -> None:
         self._begin(Cause(state, reason, is_shutdown=True))
+
+    def at_requeue(self) -> None:
+        self._begin(Cause(JobState.PENDING, REQUEUED, is_shutdown=False))
 
     def settle(self, launch: "Launch") -> None:
         """The launch has been saved, or cannot be."""
@@ -194,8 +207,7 @@ class LastSave:
             remaining = any(launch in job.launches for launch in self._unsettled)
             return not remaining and bool(self._was_cut_short or job.arriving)
 
-        seconds = SHUTDOWN_SECONDS if cause.is_shutdown else OVERTIME_SECONDS
-        await job.changes.until(lambda: job.ending or is_settled(), seconds)
+        await job.changes.until(lambda: job.ending or is_settled(), cause.patience)
         job.stop(cause.state, cause.reason)
 
     def _is_worth_waiting(self, launch: "Launch", cause: Cause) -> bool:
@@ -204,7 +216,7 @@ class LastSave:
             return False
         if cause.is_shutdown or checkpointer.busy or not checkpointer.newest():
             return True
-        return self._seconds_needed(launch) <= OVERTIME_SECONDS
+        return self._seconds_needed(launch) <= cause.patience
 
     def _seconds_needed(self, launch: "Launch") -> Seconds:
         assert launch.current is not None
