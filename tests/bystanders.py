@@ -4,6 +4,7 @@
 def scatter(folder, steps):
     """The result is each file's text."""
     names = ["draft/paper.tex", "draft.partial/notes", "appended", "cut/list", "notes"]
+    names += [".marea-draft/index", ".marea-draft-2.partial/rank-0"]
     for step in steps:
         names += [f"step-{step}/{name}" for name in ("index", "rank-0", "job.json", "appended")]
         names += [f"step-{step}.damaged/index"]

@@ -50,18 +50,18 @@ EVIDENCE = {
     "It is a checkpoint with marea's mark, or has a name of marea's in a locked folder.": """
         backends/supervisor/caveats.py replace unlink write_bytes
         backends/supervisor/checkpoint_folder.py move rmdir*2 unlink*5 write_bytes*2
-        backends/supervisor/checkpointer.py copytree
+        backends/supervisor/checkpointer.py copytree rename
         backends/supervisor/launch_log.py open-w
         backends/supervisor/rollback.py open-w
         backends/supervisor/transcript.py O_TRUNC ftruncate
         native/c/save.c mra_remove_folder*2 open-w remove rename
-        native/c/shelf.c mra_remove_folder*2 rename*2 rmdir*2 unlink*2
+        native/c/shelf.c mra_remove_folder rename*2 rmdir*2 unlink*2
         runtime/checkpoint.py open-w*2 rename
         runtime/saving.py rmtree
     """,
     "It is such a checkpoint, or the end of a file for which the job has receipts or a claim.": """
         native/c/journal.c truncate unlink*2
-        protocol/shelf.py open-w remove rename*3 rmdir*2 rmtree truncate unlink*4 write_text
+        protocol/shelf.py open-w remove rename*3 rmdir*3 rmtree truncate unlink*4 write_text
     """,
     "The program has itself opened the file to begin it anew, or has itself just made it.": """
         native/c/outputs.c O_TRUNC truncate

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from marea.protocol.shelf import MARK, Shelf
+from marea.protocol.shelf import MARK, Shelf, partial_of
 from tests.bystanders import assert_untouched, scatter
 
 STORED = Path(__file__).parents[1] / "stored" / "v1"
 
 
 def save(shelf, step):
-    (draft := shelf.new_draft()).mkdir()
+    draft = shelf.new_draft()
+    partial_of(draft).rename(draft)
     for name in ("index", "rank-0", "rank-1", "job.json"):
         (draft / name).write_text("state")
     return shelf.keep_draft(step)
@@ -54,6 +55,12 @@ def test_a_checkpoint_is_not_written_over_an_empty_folder_of_the_users(tmp_path)
         (tmp_path / name).mkdir()
     with pytest.raises(OSError, match="is in the way"):
         save(Shelf(tmp_path), 1)
+
+
+def test_a_draft_that_a_crash_has_left_is_removed(tmp_path):
+    (partial_of(Shelf(tmp_path).new_draft()) / "rank-0").write_text("half")
+    save(Shelf(tmp_path), 1)
+    assert os.listdir(tmp_path) == ["step-1"]
 
 
 def test_nothing_is_removed_through_a_link(tmp_path):

@@ -9,6 +9,9 @@ checkpoint only if it has marea's mark, and only the files that marea writes are
 one. Beside a `step-N` of the user's, new checkpoints are called `marea-step-N`. All else that marea
 keeps in the folder has a name that begins with `.marea-`. A `FolderLock` keeps other runs out.
 
+A checkpoint is written in `.marea-draft.partial`, which has the mark from the start and is renamed
+to `.marea-draft` when all ranks have written. If either name is the user's, a number is added.
+
 A checkpoint knows the sizes of the files that were opened before it. Of a file that is first opened
 later, to append or with "x", the program notes the size in a journal: `appended` in the newest
 checkpoint or, while there is none, `.marea-appended`. An entry is a size (-1 if there was no file),
@@ -40,6 +43,7 @@ MARK = ".marea-checkpoint"
 """This file in a checkpoint shows that marea wrote it. It holds the key of the job that did."""
 
 _JOURNAL = ".marea-appended"
+_DRAFT = re.compile(re.escape(DRAFT) + r"(-[0-9]+)?(\.partial)?")
 _CHECKPOINT = re.compile(r"(?:marea-)?step-(0|[1-9][0-9]*)")
 _DAMAGED = re.compile(_CHECKPOINT.pattern + r"\.damaged(\.[0-9]+)?")
 _OWN_FILES = (
@@ -57,12 +61,18 @@ def is_checkpoint(source: str) -> bool:
     return os.path.isabs(source) and bool(_CHECKPOINT.fullmatch(os.path.basename(source)))
 
 
+def partial_of(draft: Path) -> Path:
+    """The folder in which a checkpoint's files are written, before it is renamed to `draft`."""
+    return draft.with_name(f"{draft.name}.partial")
+
+
 class Shelf:
     def __init__(self, folder: Path, cuts: Path | None = None) -> None:
         self._folder = folder
         self.cuts = cuts or folder / "cut"
         self.key = ""
         """It goes into the mark of each new checkpoint."""
+        self._draft = DRAFT
 
     @property
     def folder(self) -> Path:
@@ -161,15 +171,29 @@ class Shelf:
         return kept
 
     def new_draft(self) -> Path:
-        """Where to write the next one, whose step is not known yet. Raises OSError."""
+        """Where to write the next one, whose step is not known yet. Raises OSError.
+
+        The writer fills the marked folder `partial_of` this path, and then renames it to the path.
+        """
         self._secure()
         self.drop_drafts()
-        return self.folder / DRAFT
+        for number in count(1):
+            draft = self.folder / (DRAFT if number == 1 else f"{DRAFT}-{number}")
+            if not (os.path.lexists(draft) or os.path.lexists(partial_of(draft))):
+                break
+        partial_of(draft).mkdir(mode=0o700)
+        try:
+            (partial_of(draft) / MARK).touch()
+        except OSError:
+            partial_of(draft).rmdir()
+            raise
+        self._draft = draft.name
+        return draft
 
     def keep_draft(self, step: int) -> Path:
         """Raises OSError."""
         self._secure()
-        path, draft = self.path(step), self.folder / DRAFT
+        path, draft = self.path(step), self.folder / self._draft
         if step in self.steps():
             self.drop_drafts()
             return path
@@ -187,8 +211,9 @@ class Shelf:
         return path
 
     def drop_drafts(self) -> None:
-        for name in {DRAFT, f"{DRAFT}.partial"}.intersection(self._names()):
-            shutil.rmtree(self.folder / name, ignore_errors=True)
+        for name in filter(_DRAFT.fullmatch, self._names()):
+            if _is_mareas(self.folder / name):
+                shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def set_aside(self, step: int) -> Path:
         """Keep a damaged one for its owner to look at, under a name that is never read."""

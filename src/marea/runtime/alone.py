@@ -83,7 +83,7 @@ class Alone:
     def _check_folder(self) -> None:
         try:
             was_empty = not (resumed() or self._shelf.steps())
-            self._shelf.new_draft().mkdir()
+            self._shelf.new_draft()
             if was_empty and self._shelf.steps():
                 raise FolderInUse("another run has just saved itself there")
         except OSError as error:

@@ -69,7 +69,7 @@ def own_shelf() -> Shelf | None:
 def learn_shelf(destination: Path) -> None:
     """A job gets its folder only when it first needs one, so the supervisor may not have named it
     when this generation was launched. The place of the first checkpoint then tells."""
-    if destination.name == DRAFT and protocol.ADDRESS in os.environ:
+    if destination.name.startswith(DRAFT) and protocol.ADDRESS in os.environ:
         os.environ.setdefault(protocol.SHELF, str(destination.parent))
 
 

@@ -22,7 +22,7 @@ from marea.checks.comparison import Snapshot
 from marea.model.job import JobState
 from marea.model.units import Seconds
 from marea.protocol import clock, runtime
-from marea.protocol.shelf import Shelf
+from marea.protocol.shelf import Shelf, partial_of
 from marea.protocol.supervisor import Checkpoint
 
 if TYPE_CHECKING:
@@ -117,7 +117,9 @@ class Checkpointer:
             with suppress(OSError):
                 draft = self.lasting.new_draft()
                 self._launch.redirections.keep()
-                await asyncio.to_thread(shutil.copytree, self.shelf.path(step), draft)
+                source, copy = self.shelf.path(step), partial_of(draft)
+                await asyncio.to_thread(shutil.copytree, source, copy, dirs_exist_ok=True)
+                copy.rename(draft)
                 return await asyncio.to_thread(self.lasting.keep_draft, step)
             self.lasting.drop_drafts()
         return self.shelf.path(step)

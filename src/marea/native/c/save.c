@@ -123,7 +123,7 @@ void mra_remove_folder(const char *folder)
 static void learn_shelf(const char *destination)
 {
     const char *name = strrchr(destination, '/');
-    if (!mra_launch()->address || !name || strcmp(name + 1, MRA_DRAFT) != 0)
+    if (!mra_launch()->address || !name || strncmp(name + 1, MRA_DRAFT, strlen(MRA_DRAFT)) != 0)
         return;
     snprintf(mra_learnt_shelf, PATH_MAX, "%.*s", (int)(name - destination), destination);
 }

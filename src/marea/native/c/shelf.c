@@ -171,10 +171,50 @@ void mra_journal_on_shelf(const char *shelf, char path[PATH_MAX])
                            : joined(of_step(shelf, step).text, "appended")).text);
 }
 
-static void drop_drafts(void)
+/* The path of the draft with this number, followed by `suffix`. */
+static struct path draft_path(int number, const char *suffix)
 {
-    mra_remove_folder(named(MRA_DRAFT).text);
-    mra_remove_folder(named(MRA_DRAFT ".partial").text);
+    char name[64];
+    if (number == 1)
+        snprintf(name, sizeof name, MRA_DRAFT "%s", suffix);
+    else
+        snprintf(name, sizeof name, MRA_DRAFT "-%d%s", number, suffix);
+    return named(name);
+}
+
+static void drop_if_mareas(struct path draft)
+{
+    if (!is_link(draft.text) && is_mareas(draft.text))
+        mra_remove_folder(draft.text);
+}
+
+/* Removes marea's own drafts, and gives the first number whose names the user has not taken. */
+static int drop_drafts(void)
+{
+    for (int number = 1;; number++) {
+        struct path whole = draft_path(number, ""), partial = draft_path(number, ".partial");
+        drop_if_mareas(whole);
+        drop_if_mareas(partial);
+        if (!exists(whole.text) && !exists(partial.text))
+            return number;
+    }
+}
+
+/* Makes the marked folder in which the ranks write. The result is the draft's number, or else 0
+ * with errno set. */
+static int new_draft(void)
+{
+    int number = drop_drafts();
+    struct path partial = draft_path(number, ".partial");
+    if (mkdir(partial.text, 0700) != 0)
+        return 0;
+    int mark = open(joined(partial.text, MARK).text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (mark >= 0 && close(mark) == 0)
+        return number;
+    int cause = errno;
+    rmdir(partial.text);
+    errno = cause;
+    return 0;
 }
 
 void mra_check_shelf(void)
@@ -186,11 +226,12 @@ void mra_check_shelf(void)
     if (!obstacle && !marea_resumed() && mra_newest_on_shelf(shelf, INT64_MAX) >= 0)
         obstacle = "another run has just saved itself there";
     if (!obstacle) {
-        drop_drafts();
         if (!marea_resumed())
             unlink(named(".marea-appended").text);
-        if (mkdir(named(MRA_DRAFT).text, 0700) == 0 && rmdir(named(MRA_DRAFT).text) == 0)
+        if (new_draft()) {
+            drop_drafts();
             return;
+        }
         obstacle = strerror(errno);
     }
     mra_refuse("cannot keep checkpoints in %.1000s: %s; set MAREA_CHECKPOINT_DIR to another folder",
@@ -221,25 +262,22 @@ void mra_open_shelved(struct mra_source *source)
     }
 }
 
-static bool name_draft(const char *name)
+static bool name_draft(const char *draft, const char *name)
 {
     if (exists(name)) {
         errno = EEXIST;
         return is_mareas(name);
     }
-    int mark = open(named(MRA_DRAFT "/" MARK).text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    return mark >= 0 && close(mark) == 0 && rename(named(MRA_DRAFT).text, name) == 0 &&
-           mra_sync_folder(name, "..");
+    return rename(draft, name) == 0 && mra_sync_folder(name, "..");
 }
 
 /* The newest stays, and one to fall back on. */
-static void keep_draft(int64_t step)
+static void keep_draft(const char *draft, int64_t step)
 {
     const char *shelf = mra_launch()->shelf;
     struct path kept = of_step(shelf, step);
-    if (!name_draft(kept.text))
+    if (!name_draft(draft, kept.text))
         mra_refuse("cannot write the checkpoint %s: %m", kept.text);
-    drop_drafts();
     int64_t old = mra_newest_on_shelf(shelf, mra_newest_on_shelf(shelf, INT64_MAX));
     while ((old = mra_newest_on_shelf(shelf, old)) >= 0)
         clear_out(of_step(shelf, old).text, NULL);
@@ -250,13 +288,18 @@ void mra_shelve(const struct mra_boundary *at)
     struct mra_manifest manifest = {0};
     const char *obstacle = mra_world.rank == 0 ? mra_hold_folder(mra_launch()->shelf) : NULL;
     mra_flush_streams();
+    int number = 0;
+    if (mra_world.rank == 0 && !obstacle && !(number = new_draft()))
+        obstacle = strerror(errno);
     if (obstacle)
         mra_refuse("cannot keep checkpoints in %.1000s: %s", mra_launch()->shelf, obstacle);
-    else if (mra_world.rank == 0)
-        drop_drafts();
-    if (mra_agree() && mra_capture(at, &manifest) && mra_save(&manifest, named(MRA_DRAFT).text) &&
+    mra_broadcast(&number, sizeof number, 0);
+    struct path draft = draft_path(number, "");
+    if (mra_agree() && mra_capture(at, &manifest) && mra_save(&manifest, draft.text) &&
         mra_world.rank == 0)
-        keep_draft(at->step);
+        keep_draft(draft.text, at->step);
+    if (number && mra_world.rank == 0)
+        drop_drafts();
     if (!mra_agree())
         mra_say("warning: no checkpoint was written at step %" PRId64 ": %s", at->step,
                 mra_refusal.reason);
