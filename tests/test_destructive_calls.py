@@ -72,7 +72,7 @@ EVIDENCE = {
         runtime/outputs/sizes.py truncate
     """,
     "The user has named it with -o or -e. It is cut back as `rollback` allows.": """
-        backends/supervisor/streams.py O_TRUNC ftruncate
+        backends/supervisor/streams.py O_TRUNC ftruncate*2
     """,
     "The user has named it with --stop-file, and it is empty.": """
         backends/supervisor/signalled.py remove

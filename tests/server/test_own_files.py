@@ -137,3 +137,20 @@ def test_only_the_folders_of_this_books_forgotten_leases_are_removed(tmp_path):
     asyncio.run(Leasing._tidy(SimpleNamespace(book=book, folders=SimpleNamespace(root=tmp_path))))
     assert {path.name for path in tmp_path.iterdir() if not path.is_symlink()} == kept
     assert (tmp_path / "marea-notes/data").exists()
+
+
+def test_tasks_and_running_jobs_keep_each_others_lines_in_one_output_file(queue):
+    tasks, jobs, lines = (queue.write(name, "old\n") for name in ("tasks", "jobs", "lines"))
+    queue.start(2)
+    script = "echo $SLURM_ARRAY_TASK_ID; srun -o lines echo $SLURM_ARRAY_TASK_ID"
+    queue.run("submit", "--wait", "--array", "1-3", "-o", "tasks", "--wrap", script)
+    assert sorted(tasks.read_text().split()) == sorted(lines.read_text().split()) == [*"123"]
+
+    first = queue.submit("-o", "jobs", "--wrap", "echo first; exec sleep 600")
+    until(lambda: jobs.read_text() == "first\n")
+    queue.run("submit", "--wait", "-o", "jobs", "--", "echo", "second")
+    assert jobs.read_text() == "first\nsecond\n"
+    queue.run("cancel", first)
+    queue.wait(first)
+    queue.run("submit", "--wait", "-o", "jobs", "--", "echo", "alone")
+    assert jobs.read_text() == "alone\n"

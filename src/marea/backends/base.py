@@ -102,6 +102,9 @@ class Order(Struct, frozen=True):
     """The path of its scratch folder, which the back end chooses; see `scratch`."""
     submitted: Seconds = 0.0
     """With the id, it tells the job from those of other servers. All attempts have one value."""
+    shared_outputs: dict[str, Seconds] = {}
+    """Its `-o` and `-e` files that another running job names too, each with the time from which
+    that job may have written there."""
 
     @property
     def since(self) -> int:

@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 
 from marea.backends.base import Order
+from marea.model.units import Seconds
 
 NO_ARRAY_INDEX = 4294967294
 """What Slurm puts for `%a` outside an array."""
@@ -42,6 +43,19 @@ def numbered(path: str, number: int | None) -> str:
 def is_shared_by_tasks(pattern: str, order: Order) -> bool:
     """Whether all the tasks of an array write to the one file that `pattern` names."""
     return bool(order.array) and not any(letter in "jJa" for _, letter in _FIELD.findall(pattern))
+
+
+def is_unique(pattern: str) -> bool:
+    """Whether `pattern` has the job's id in it, and so names a file for that job alone."""
+    return any(letter in "jJ" for _, letter in _FIELD.findall(pattern))
+
+
+def shared_since(pattern: str, order: Order) -> Seconds | None:
+    """The time from which a sibling task or another running job may have written to the file."""
+    dates = [order.submitted] if is_shared_by_tasks(pattern, order) else []
+    if other := order.shared_outputs.get(os.path.normpath(expand(pattern, order))):
+        dates.append(other)
+    return min(dates, default=None)
 
 
 @lru_cache(maxsize=256)

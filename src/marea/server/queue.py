@@ -40,6 +40,7 @@ from marea.server.forecasts import Forecasts
 from marea.server.job import Job, Resizing, Run
 from marea.server.leasing import Leasing
 from marea.server.metering import Metering
+from marea.server.outputs import NamedOutputs
 from marea.server.pacing import Pacing
 from marea.server.replay import reintroduce
 from marea.server.rescheduling import Rescheduling
@@ -80,6 +81,7 @@ class Queue:
         self.roster = Roster(store.active(partial(self._in_place_of_unreadable, shared)))
         self.active = self.roster.active
         """Waiting and running. `save` enters a job here, and takes it out."""
+        self._outputs = NamedOutputs(self.roster)
         self.drained: dict[str, str | None] = store.note("drained", dict[str, str | None]) or {}
         """With the reasons."""
         self.endings: Counter[JobState] = Counter()
@@ -148,6 +150,7 @@ class Queue:
             self.metering.open()
         for job in self.running():
             assert job.run
+            self._outputs.note(job)
             self._effects.append(partial(self.backend.set_time_limit, job.id, job.run.time_limit))
             if job.run.is_to_be_cancelled:
                 self._effects.append(partial(self.backend.cancel, job.id))
@@ -420,7 +423,9 @@ class Queue:
 
     def _launch(self, job: Job, order: Order) -> None:
         try:
-            self.backend.start(order)
+            # Only now are all of the jobs known that start in the same pass.
+            since = self._outputs.shared_since(job)
+            self.backend.start(replace(order, shared_outputs=since))
         except Exception as error:
             self.faults.log(f"starting job {job.id}", error)
             reason = f"the server could not start it ({self.faults.describe(error)})"
@@ -466,6 +471,7 @@ class Queue:
         job.state, job.run = JobState.RUNNING, run
         self.save(job)
         self._starting.append((job, order))
+        self._outputs.note(job)
         self._learning_due = min(self._learning_due, now + LEARNING_WHILE_RUNNING)
 
     def _resize(self, resize: Resize) -> None:

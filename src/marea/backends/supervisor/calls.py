@@ -140,13 +140,16 @@ def _redirect(
             raise InputError(f"marea cannot give each rank a file of its own, as {pattern} asks")
         name = os.devnull if pattern == "none" else os.path.join(folder, pattern)
         path = patterns.expand(name, job.charter.order)
-        shared = asked.append or patterns.is_shared_by_tasks(name, job.charter.order)
+        since = patterns.shared_since(name, job.charter.order)
         if reading or path not in opened:
             descriptor = (
                 streams.open_input(path)
                 if reading
                 else streams.open_output(
-                    path, append=asked.append or job.has_run_before, shared=shared
+                    path,
+                    append=asked.append or job.has_run_before,
+                    shared=asked.append,
+                    shared_since=since,
                 )
             )
             stack.callback(os.close, descriptor)

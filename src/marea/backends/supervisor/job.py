@@ -349,7 +349,8 @@ class Job:
         return streams.open_output(
             patterns.expand(pattern, order),
             append=asked or order.attempt > 0 or order.will is not None,
-            shared=asked or patterns.is_shared_by_tasks(pattern, order),
+            shared=asked,
+            shared_since=patterns.shared_since(pattern, order),
         )
 
     def _write_nodefile(self) -> Path:

@@ -6,6 +6,7 @@ import os
 import re
 import select
 import stat
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,12 +17,18 @@ from marea.backends.supervisor.changes import Changes
 from marea.backends.supervisor.children import Context
 from marea.backends.supervisor.transcript import Transcript
 from marea.model.errors import InputError
+from marea.model.units import Seconds
+from marea.protocol import clock
 from marea.protocol.runtime import MARK
 
 KEPT_SETUP_BYTES = 1 << 16
 """The end of a set-up's output, which holds the traceback if there is one."""
 HELD_BYTES = 1 << 20
 """What a new generation can print without waiting, while the old one exits."""
+TURN_SECONDS = 2.0
+"""A job waits this long for the lock on a shared output file, and then leaves the file as it is."""
+FILE_TIME_SECONDS = 0.02
+"""How coarse the times of files are, except on a file system that keeps only whole seconds."""
 
 _LABELLED_MARK = re.compile(rb"(?:[0-9]+: |\[[0-9,]+\]<std(?:out|err)>: ?)?" + re.escape(MARK))
 
@@ -37,8 +44,44 @@ def open_input(path: str) -> int:
     return _open(path, os.O_RDONLY, "read the input file")
 
 
-def open_output(path: str, *, append: bool, shared: bool = False) -> int:
-    return _open_output(path, 0 if append else os.O_TRUNC, shared)
+def open_output(
+    path: str, *, append: bool, shared: bool = False, shared_since: Seconds | None = None
+) -> int:
+    """Without `append` the file is emptied, unless it has been written to after `shared_since`."""
+    if shared_since is None:
+        return _open_output(path, 0 if append else os.O_TRUNC, shared)
+    descriptor = _open_output(path, 0, shared=True)
+    if not append and is_file(descriptor):
+        # If the file's age cannot be found out, its lines are kept.
+        with suppress(OSError):
+            _empty_if_older(descriptor, shared_since)
+    return descriptor
+
+
+def _empty_if_older(descriptor: int, date: Seconds) -> None:
+    """Jobs that start together take turns, so that none writes between another's look and cut."""
+    timeout = clock.Timeout(TURN_SECONDS)
+    while True:
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            if timeout.has_passed():
+                return
+            time.sleep(0.005)
+            continue
+        except OSError:
+            pass  # This file system has no locks.
+        break
+    try:
+        # A file server's clock may differ from this one, so the age is measured by its own.
+        written = os.fstat(descriptor).st_mtime
+        os.utime(descriptor)
+        age = os.fstat(descriptor).st_mtime - written
+        error = 1.0 if written.is_integer() else FILE_TIME_SECONDS
+        if 0 <= time.time() - date < age - error:
+            os.ftruncate(descriptor, 0)
+    finally:
+        fcntl.lockf(descriptor, fcntl.LOCK_UN)
 
 
 def create_output(path: str) -> tuple[int, int]:
