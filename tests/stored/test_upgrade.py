@@ -66,19 +66,20 @@ def test_checkpointed_jobs_resume_and_running_jobs_are_adopted(environment, queu
     queue.env.pop("PYTHONPATH", None)
     checks = environment.packages / "marea" / "checks"
     assert not checks.exists(), "the release had no such package"
-    queue.start(8)
+    queue.start(9)
 
     stopped = [
         Walk(queue, "command", "-n", 2, "--", *WALK.split()),
         Walk(queue, "script", "-n", 1, "--wrap", f"srun {WALK}"),
     ]
     running = Walk(queue, "running", "-n", "1-2", "--malleable", "--", *WALK.split())
+    requeued = Walk(queue, "requeued", "--", *WALK.split())
     gate = "touch waits; until [ -e ../upgraded ]; do sleep 0.05; done"
     launches_later = Walk(queue, "later", "-n", 2, "--wrap", f"{gate}; srun {WALK}")
     fails = queue.submit_gated("upgraded", then="exit 3")
     until((launches_later.folder / "waits").exists, launches_later.errors)
     until(lambda: queue.json("show", fails)["state"] == "running")
-    for walk in (*stopped, running):
+    for walk in (*stopped, running, requeued):
         walk.await_steps()
     queue.run("drain", "node")
     for walk in stopped:
@@ -90,6 +91,9 @@ def test_checkpointed_jobs_resume_and_running_jobs_are_adopted(environment, queu
     assert checks.exists()
     queue.run("server", "stop")
     queue.run("server", "start")
+    queue.run("requeue", requeued.job)
+    stopped.append(requeued)
+    saved.append(queue.until(requeued.job, state="pending")["checkpoint"]["step"])
     queue.run("resume", "node")
     queue.open_gate("upgraded")
 

@@ -1,6 +1,7 @@
 """Checkpoints that the server asks for, and stopping a job so that it resumes later."""
 
 import asyncio
+import re
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 REQUEUE_SECONDS = 75.0
 """A requeued job that still runs after this long is cancelled. Its supervisor gives up sooner,
 unless it is one of marea 0.1.0, which would wait for ever for a step that hangs."""
+_UPGRADED = re.compile(r"/marea/\S+\.py was edited")
+"""A program under marea 0.1.0 takes an upgrade for an edit. It then refuses to save itself in order
+to stop, but still writes a checkpoint after which it goes on."""
 
 
 def requeue(queue: "Queue", job: Job) -> None:
@@ -56,8 +60,9 @@ def order(queue: "Queue", job: Job) -> None:
     def send() -> None:
         try:
             if saving.requeue:
-                queue.backend.requeue(job.id, saving.number)
                 asyncio.get_running_loop().call_later(REQUEUE_SECONDS, give_up)
+            if saving.requeue and stop:
+                queue.backend.requeue(job.id, saving.number)
             else:
                 queue.backend.checkpoint(job.id, saving.number, stop)
         except Exception as error:  # Whoever asked is waiting for an answer.
@@ -96,7 +101,11 @@ def on_saved(queue: "Queue", job: Job, run: Run, report: Saved) -> None:
         run.saving = None
         if saving.stop_because and not saving.force:
             queue.tell(Unsaved(job.id))
-        if saving.requeue:
+        if saving.requeue and saving.stop_because and _UPGRADED.search(report.failure or ""):
+            run.saves_asked += 1
+            run.saving = Saving(run.saves_asked, None, force=True, requeue=True)
+            order(queue, job)
+        elif saving.requeue:
             queue.after_commit(partial(queue.backend.cancel, job.id))
         elif saving.force and not run.stopping_to:
             run.stopping_to, run.evicted = "requeue" if job.spec.requeue else "cancel", True
