@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -39,12 +40,14 @@ def end_time(site, job):
     return site.wait(Exited, job)
 
 
-def shut_down(site, job):
+def shut_down(site, job, lag=0.0):
     """Signal every process, as systemd does. The supervisor is last, which is the hardest order."""
     supervisor = site.supervisor(job)
     everyone = [*processes.descendants(supervisor), supervisor]
     for number in (signal.SIGTERM, signal.SIGHUP):
-        processes.send(everyone, number)
+        processes.send(everyone[:-1], number)
+        time.sleep(lag)
+        processes.send(everyone[-1:], number)
     return site.wait(Exited, job)
 
 
@@ -104,7 +107,7 @@ def test_a_script_is_saved_when_all_its_processes_are_signalled_at_once(site):
     script = f"trap 'exit 0' TERM; srun python {walks.WALKER} & wait; touch after"
     job = site.start(script=script, ranks=2, request=MALLEABLE, error="errors.txt")
     until_further(site)
-    assert shut_down(site, job).state is JobState.PENDING
+    assert shut_down(site, job, lag=0.1).state is JobState.PENDING
     assert not (site.folder / "after").exists()
     steps = walks.lines_logged(site.folder)
     requeue(site, job, ranks=3)

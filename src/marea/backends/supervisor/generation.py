@@ -166,6 +166,9 @@ class Generation:
                 self.advanced, self.advanced_at = message, clock.awake()
             case runtime.Paused():
                 self.paused = replace(message, time=clock.awake_at(message.time))
+                # An earlier check may have observed this very step. The pause's own evidence
+                # takes its place, and is complete only when the program says so again.
+                self.observed.pop(message.step, None)
             case runtime.Refused():
                 self.refused = message
                 if self.can_swap and not self.entered and (self.filled or not self.ready):

@@ -122,7 +122,7 @@ class LastSave:
     async def judge_exit(self, status: int) -> None:
         """The job's script has exited, which ends the job unless it is being saved."""
         job = self._job
-        if status and any(map(_can_be_saved, job.launches)):
+        if any(map(_can_be_saved, job.launches)):  # its trap for SIGTERM may exit with 0
             await job.changes.until(lambda: self.cause or job.ending, SAME_MOMENT_SECONDS)
         if self.cause and job.launches:
             await job.changes.until(lambda: job.ending or not job.launches)
