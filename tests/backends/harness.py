@@ -7,6 +7,8 @@ import textwrap
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from marea.backends import processes
 from marea.backends.base import Abandoned, Committed, Exited, Order, Stepping
 from marea.backends.folder import JobFolder
@@ -70,6 +72,8 @@ class Site:
         spec = JobSpec(request or Request(ranks, ranks), "ada", "test", launch=launch)
         job = len(self.orders) + 1
         self.orders[job] = Order(job, 0, spec, allocation or cores(ranks), time_limit, "all", array)
+        if array:  # its tasks empty a shared output file only of what is older than the array
+            self.orders[job] = replace(self.orders[job], submitted=time.time())
         return job
 
     def start(self, *command, **options):

@@ -82,6 +82,7 @@ def test_a_file_that_cannot_be_opened_is_named(site, options, words):
 def test_output_and_errors_go_where_the_patterns_say(site):
     site.write("test-0007.out", "old\n")
     site.write("ada.err", "old\n")
+    os.utime(site.folder / "ada.err", (1e9, 1e9))
     script = "echo out; echo err >&2"
     site.run(script=script, output="%x-%4a.out", error="%u.err", array=(1, 7))
     site.run(script=script, output="ada.err", append=True)
